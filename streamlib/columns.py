@@ -1,0 +1,190 @@
+"""The forms that one column of a block takes.
+
+A column is a plain array (one row per index of its first axis), a `Ragged`, or `Cells`. All three have `len`,
+`nbytes`, and indexing by a slice or an array of row numbers. The form is only storage: the value of a row, its *cell*,
+is the same in whichever form it travels, which is why blocks can be cut and joined anywhere.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from .workers import empty, loads
+
+
+class Ragged:
+    """Arrays that differ in their first axis: row i is `values[offsets[i]:offsets[i + 1]]`.
+
+    `offsets` is int64 and runs from 0 to `len(values)`.
+    """
+
+    __slots__ = ("offsets", "values")
+
+    def __init__(self, values: np.ndarray, offsets: np.ndarray) -> None:
+        self.values = values
+        self.offsets = offsets
+
+    @classmethod
+    def of(cls, pieces: Sequence[bytes], dtype: Any = np.uint8, inner: tuple[int, ...] = ()) -> Self:
+        """The column whose rows are these bytes, read as arrays of shape (-1, *inner)."""
+        values = np.frombuffer(bytearray().join(pieces), dtype).reshape(-1, *inner)
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        return cls(values, offsets_of(sizes // _width(values)))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return self.of(self.pieces(rows), self.values.dtype, self.values.shape[1:])
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.offsets.nbytes
+
+    def pieces(self, rows: slice | np.ndarray = slice(None)) -> list[bytes]:
+        """Each row's bytes."""
+        data, edges = self.values.tobytes(), self.offsets * _width(self.values)
+        return [data[a:b] for a, b in zip(edges[:-1][rows].tolist(), edges[1:][rows].tolist(), strict=True)]
+
+    def cells(self) -> list[Any]:
+        values = self.values
+        return [values[a:b] for a, b in pairwise(self.offsets.tolist())]
+
+
+class Text(Ragged):
+    """One string a row, as UTF-8. Its cell is a 0-d `U` array."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of_strings(cls, strings: Iterable[str]) -> Self:
+        return cls.of([string.encode("utf-8", "surrogatepass") for string in strings])
+
+    def strings(self) -> list[str]:
+        text = str(np.ascontiguousarray(self.values).data, "utf-8", "surrogatepass")
+        if len(text) == len(self.values):  # ASCII, so byte offsets are character offsets
+            return [text[a:b] for a, b in pairwise(self.offsets.tolist())]
+        return [piece.decode("utf-8", "surrogatepass") for piece in self.pieces()]
+
+    def cells(self) -> list[Any]:
+        return list(map(np.array, self.strings()))
+
+
+class Bytes(Ragged):
+    """One byte string a row. Its cell is a 0-d object array, because an `S` array drops trailing NULs."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        return [np.array(piece, object) for piece in self.pieces()]
+
+
+class Pickled(Ragged):
+    """Objects that are not arrays. Its cell is the object."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        return list(map(loads, self.pieces()))
+
+
+class Cells:
+    """Rows that have no form in common, as a list of their cells."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Cells:
+        return Cells(self.items[rows] if isinstance(rows, slice) else [self.items[row] for row in rows.tolist()])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(_size, self.items))
+
+    def cells(self) -> list[Any]:
+        return self.items
+
+
+Column: TypeAlias = np.ndarray | Ragged | Cells
+
+
+def offsets_of(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def cells(column: Column) -> Iterable[Any]:
+    """Each row's value, as user code and the trainer receive it."""
+    if not isinstance(column, np.ndarray):
+        return column.cells()
+    return column if column.ndim > 1 else [column[row, ...] for row in range(len(column))]
+
+
+def form(column: Column) -> tuple[Any, ...]:
+    """What two columns must share to be joined as they are."""
+    if isinstance(column, Cells):
+        return (Cells,)
+    values = column.values if isinstance(column, Ragged) else column
+    return type(column), values.dtype, values.shape[1:]
+
+
+def join(parts: Sequence[Any]) -> Column:
+    """Columns end to end."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, Cells) or len(set(map(form, parts))) > 1:
+        return Cells([cell for part in parts for cell in cells(part)])
+    if isinstance(first, Ragged):
+        sizes = np.concatenate([np.diff(part.offsets) for part in parts])
+        return type(first)(_concatenate([part.values for part in parts]), offsets_of(sizes))
+    return _concatenate(parts)
+
+
+def _concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays, out=empty((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype))
+
+
+def _width(values: np.ndarray) -> int:
+    """Bytes per index of the first axis."""
+    return values.itemsize * int(np.prod(values.shape[1:])) if values.ndim > 1 else values.itemsize
+
+
+def _size(cell: Any) -> int:
+    if isinstance(cell, dict):
+        return sum(map(_size, cell.values()))
+    if isinstance(cell, np.ndarray):
+        return sum(map(_size, cell.flat)) if cell.dtype == object else cell.nbytes
+    return sys.getsizeof(cell)
+
+
+_RAGGED = {kind.__name__: kind for kind in (Ragged, Text, Bytes, Pickled)}
+
+
+def pack(column: Column) -> Any:
+    """A column as the lists and arrays that a ring carries."""
+    if isinstance(column, Ragged):
+        return [type(column).__name__, column.values, column.offsets]
+    return ["Cells", column.items] if isinstance(column, Cells) else column
+
+
+def unpack(packed: Any) -> Column:
+    if isinstance(packed, np.ndarray):
+        return packed
+    kind, *parts = packed
+    return Cells(*parts) if kind == "Cells" else _RAGGED[kind](*parts)

@@ -1,0 +1,1 @@
+"""The steps of a pipeline, one to a file."""

@@ -1,0 +1,52 @@
+"""What a file format has to say: how to split a file into records, and how to turn records into columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..columns import Bytes, Column
+
+# About how much of a file one chunk holds.
+CHUNK_BYTES = 1 << 20
+
+
+class Chunk(NamedTuple):
+    """Consecutive records of one file. Each record is exactly one row."""
+
+    records: Bytes
+    places: np.ndarray  # int64: each record's line or byte offset, for messages
+    mark: Any  # ints, or a list of them, with which `split` starts again at this chunk
+
+
+class Format(ABC):
+    """A file format. It is pickled for workers that are not forked, so it holds no open file."""
+
+    unit = "line"  # what `Chunk.places` counts
+    may_be_empty = False  # whether files that hold no row at all are an empty dataset rather than an error
+
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The column names. Asked in the user's process before any worker starts; it may read the files' heads."""
+
+    @abstractmethod
+    def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
+        """Stream a file's records, from its start or from a chunk's mark.
+
+        One process splits for all workers, so this does as little as it can, with no Python per record. Headers and
+        blank lines are left out here. A fault that hides where the next record begins is a `PipelineError`, raised
+        after the records before it.
+        """
+
+    @abstractmethod
+    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+        """Convert records, which may be shuffled and come from several files, to columns of writable arrays.
+
+        Runs in the workers. Yields the rows in one or more parts. At a bad record it raises `BadRow`, after yielding
+        the rows before it. A row's value never depends on its neighbours.
+        """
+
+    def settings(self) -> list[Any]:
+        """The arguments that decide which rows and values a file gives. A saved state holds a digest of their repr."""
+        return []
