@@ -47,6 +47,9 @@ class Format(ABC):
         the rows before it. A row's value never depends on its neighbours.
         """
 
+    def prepare(self) -> None:  # noqa: B027
+        """Load whatever is slow to load. Called in the user's process, so that forked workers inherit it."""
+
     def settings(self) -> list[Any]:
         """The arguments that decide which rows and values a file gives. A saved state holds a digest of their repr."""
         return []
