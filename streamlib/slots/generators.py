@@ -1,0 +1,143 @@
+"""Generators: user code that turns raw lines into instances, and the text that those are written as.
+
+An instance is a list of `(slot name, values)` pairs. Its line holds, for each slot, the number of values and then the
+values: `[("words", [7, 8]), ("price", [1.5])]` is written as `2 7 8 1 1.5`.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from .. import checks
+
+__all__ = ["DataGenerator", "MultiSlotDataGenerator", "MultiSlotStringDataGenerator"]
+
+Reader = Callable[[], Iterable[Any]]
+
+
+class DataGenerator:
+    """The protocol that both generators share.
+
+    Its state starts as class attributes, so a subclass need not call `__init__`.
+    """
+
+    batch_size_ = 32
+
+    def generate_sample(self, line: Any) -> Reader:
+        """Override this: return a function without arguments that yields the instances of one line of input."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must override generate_sample(line), to return a function that yields instances "
+            "such as [('words', [7, 8]), ('label', [1])]."
+        )
+
+    def generate_batch(self, samples: list[Any]) -> Reader:
+        """Override this to work on several instances at once. It returns a function, as `generate_sample` does."""
+        return lambda: iter(samples)
+
+    def set_batch(self, batch_size: int) -> None:
+        """Set how many instances `generate_batch` is given at a time."""
+        self.batch_size_ = checks.integer("batch_size", batch_size, 1)
+
+    def run_from_stdin(self) -> None:
+        """Write the instances of every line of standard input to standard output."""
+        self._run(sys.stdin)
+
+    def run_from_memory(self) -> None:
+        """Write the instances of `generate_sample(None)` to standard output."""
+        self._run([None])
+
+    def _run(self, lines: Iterable[str | None]) -> None:
+        samples = (instance for line in lines for instance in instances_of(self, line))
+        while batch := list(islice(samples, self.batch_size_)):
+            for instance in _read(self.generate_batch(batch), "generate_batch"):
+                sys.stdout.write(self._gen_str(instance))
+
+    def _gen_str(self, line: Any) -> str:
+        """One instance as a line of text."""
+        raise NotImplementedError("Subclass MultiSlotDataGenerator or MultiSlotStringDataGenerator.")
+
+
+class MultiSlotStringDataGenerator(DataGenerator):
+    """Writes values that are strings already, as they are."""
+
+    def _gen_str(self, line: Any) -> str:
+        tokens = []
+        for _, values in pairs_of(line):
+            tokens += [str(len(values)), *values]
+        return " ".join(tokens) + "\n"
+
+
+class MultiSlotDataGenerator(DataGenerator):
+    """Writes ints and floats, and holds every instance to the slots of the first."""
+
+    _slot_names: list[str] | None = None
+    _float_slots: frozenset[int] = frozenset()
+
+    def _gen_str(self, line: Any) -> str:
+        pairs = pairs_of(line)
+        names = self._slot_names
+        if names is not None and len(pairs) != len(names):
+            raise ValueError(
+                "the complete field set of two given line are inconsistent: "
+                f"the first instance had {len(names)} slots, and this one has {len(pairs)}."
+            )
+        tokens = []
+        for position, (name, values) in enumerate(pairs):
+            _check_pair(name, values)
+            if names is not None and name != names[position]:
+                raise ValueError(
+                    "the field name of two given line are not match: "
+                    f"slot {position} was {names[position]!r} in the first instance, and is {name!r} in this one."
+                )
+            if position not in self._float_slots:
+                self._check_numbers(position, name, values)
+            tokens += [len(values), *values]
+        if names is None:
+            self._slot_names = [name for name, _ in pairs]
+        return " ".join(map(str, tokens)) + "\n"
+
+    def _check_numbers(self, position: int, name: str, values: list[Any]) -> None:
+        """As in Paddle, a slot that has held a float is not checked after the first instance."""
+        for value in values:
+            if isinstance(value, float):
+                self._float_slots |= {position}
+                if self._slot_names is not None:
+                    return
+            elif not isinstance(value, int):
+                raise ValueError(
+                    f"The values of slot {name!r} must be in int or float, got {value!r} ({type(value).__name__}). "
+                    "Convert it with int() or float(), or an array with tolist()."
+                )
+
+
+def instances_of(generator: DataGenerator, line: str | None) -> Iterator[Any]:
+    """The instances of one line of input."""
+    return (found for found in _read(generator.generate_sample(line), "generate_sample") if found is not None)
+
+
+def pairs_of(instance: Any) -> list[Any]:
+    if not isinstance(instance, list | tuple | zip):
+        raise ValueError(
+            "An instance must be in list or tuple type, such as [('words', [7, 8]), ('label', [1])], "
+            f"got {type(instance).__name__}."
+        )
+    return list(instance)
+
+
+def _read(reader: Any, method: str) -> Iterable[Any]:
+    if not callable(reader):
+        raise TypeError(
+            f"{method} must return a function that yields instances, got {type(reader).__name__}. "
+            "Yield from an inner function, and return that function without calling it."
+        )
+    return reader()
+
+
+def _check_pair(name: Any, values: Any) -> None:
+    if not isinstance(name, str):
+        raise ValueError(f"A slot's name must be in str type, got {name!r}.")
+    if not isinstance(values, list):
+        raise ValueError(f"The values of slot {name!r} must be in list type, got {type(values).__name__}.")
+    if not values:
+        raise ValueError(f"Slot {name!r}: the elements of each field can not be empty. Pad it, with [0] for example.")

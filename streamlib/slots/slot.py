@@ -1,0 +1,43 @@
+"""The declaration of one slot."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..dtype import to_numpy
+
+__all__ = ["Slot"]
+
+_PADDLE_NAMES = {"fp16": "float16", "fp32": "float32", "fp64": "float64"}
+
+
+@dataclass(frozen=True, init=False)
+class Slot:
+    """One position on a line. It is dense, with `shape` values an instance, if `lod_level` is 0, and else sparse."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    lod_level: int
+
+    def __init__(self, name: str, dtype: Any, shape: list[int] | tuple[int, ...] = (1,), lod_level: int = 0) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"A slot's name must be a str, got {name!r}.")
+        if not isinstance(shape, list | tuple):
+            raise TypeError(f"The shape of slot {name!r} must be a list of ints, got {shape!r}.")
+        if shape and shape[0] in (-1, None):  # Paddle's way to write the batch axis
+            shape = shape[1:]
+        vars(self).update(
+            name=name,
+            dtype=slot_dtype(dtype),
+            shape=tuple(checks.integer(f"A size in the shape of slot {name!r}", size, 1) for size in shape),
+            lod_level=checks.integer(f"The lod_level of slot {name!r}", lod_level, 0),
+        )
+
+
+def slot_dtype(value: Any) -> np.dtype:
+    """Also takes Paddle's dtypes, which print as `paddle.float32`, `VarType.FP32` or `DataType.FLOAT32`."""
+    owner, _, name = str(value).lower().partition(".")
+    return to_numpy(_PADDLE_NAMES.get(name, name) if owner in ("paddle", "vartype", "datatype") else value)
