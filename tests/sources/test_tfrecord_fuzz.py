@@ -1,0 +1,161 @@
+"""Random and mutated Examples: the plain decoder, the kernels and the protobuf library must agree."""
+
+import os
+import random
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tfrecords import entry, framed, oracle, plain, sized, varint
+
+import streamlib
+from streamlib.columns import Bytes, cells
+from streamlib.errors import BadRow
+from streamlib.sources import tfrecord_frames
+from streamlib.sources.tfrecord_format import TFRecordFormat
+
+KINDS = {"b": 1, "f": 2, "ids": 3, "né": 3}
+UNKNOWN = [b"\x20\x96\x01", b"\x29" + bytes(8), b"\x35" + bytes(4), sized(900, b"\xff"), b"\x23\x08\x01\x24"]
+EDGE_BYTES = b"\0\1\x08\x0a\x0b\x0c\x0d\x12\x1a\x7f\x80\xbf\xc0\xc2\xe0\xed\xf0\xf4\xf5\xff"
+
+
+def random_list(draw, kind):
+    count = draw.choice([0, 1, 1, 2, 5, 40])
+    if kind == 1:
+        fields = [sized(1, draw.randbytes(draw.choice([0, 1, 3, 130]))) for _ in range(min(count, 3))]
+    else:
+        numbers = [draw.getrandbits(draw.choice([1, 7, 8, 21, 63, 64])) for _ in range(count)]
+        values = [varint(n) if kind == 3 else struct.pack("<f", n / 7) for n in numbers]
+        cut = draw.choice([0, count, draw.randint(0, count)])
+        fields = [sized(1, *values[:cut])] + [(b"\x08" if kind == 3 else b"\x0d") + value for value in values[cut:]]
+    return sized(kind, *seasoned(draw, fields))
+
+
+def seasoned(draw, fields):
+    if draw.random() < 0.04:
+        fields.insert(draw.randint(0, len(fields)), draw.choice(UNKNOWN))
+    return fields
+
+
+def random_example(draw):
+    """Valid, and with every feature of `KINDS`, but written in any of the ways that protobuf allows."""
+    names = list(KINDS) + draw.sample([*KINDS, "", "other", "名前", "\U0001f600"], draw.randint(0, 2))
+    entries = []
+    for name in draw.sample(names, len(names)):
+        kinds = [KINDS.get(name) or draw.randint(1, 3)]
+        if draw.random() < 0.02:
+            kinds.insert(0, draw.randint(1, 3))
+        entries.append(entry(name, *seasoned(draw, [random_list(draw, kind) for kind in kinds])))
+    cut = draw.choice([0, 0, 0, 2])
+    return b"".join(seasoned(draw, [sized(1, *seasoned(draw, part)) for part in (entries[:cut], entries[cut:])]))
+
+
+def mutated(draw, data):
+    data = bytearray(data)
+    for _ in range(draw.choice([1, 1, 2, 4])):
+        at, how = draw.randrange(len(data) + 1), draw.random()
+        if how < 0.75:
+            data[at : at + 1] = [draw.choice(EDGE_BYTES) if how < 0.4 else draw.randrange(256)]
+        elif how < 0.85:
+            data[at : at + 10] = b"\xff" * draw.choice([9, 10])
+        else:
+            data[at : at + draw.choice([0, 1, 1000])] = draw.randbytes(draw.randint(0, 2))
+    return bytes(data)
+
+
+def formats(folder):
+    """A plain and a compiled format whose columns are those of `KINDS`."""
+    path = Path(folder, "first.tfrecord")
+    path.write_bytes(framed(sized(1, *(entry(name, sized(kind)) for name, kind in KINDS.items()))))
+    both = [TFRecordFormat([str(path)], [], None, None) for _ in range(2)]
+    both[1]._use_kernels = True
+    return both
+
+
+def outcomes(format, payloads):
+    """Each record's row, or the reason why it has none."""
+    records, found = Bytes.of([framed(payload) for payload in payloads]), []
+    while len(found) < len(records):
+        start = len(found)
+        try:
+            for columns in format.parse(records[start : start + 20]):
+                rows = zip(*map(cells, columns), strict=True)
+                found += [plain(dict(zip(format.columns(), row, strict=True))) for row in rows]
+        except BadRow as bad:
+            assert start + bad.index == len(found)
+            found.append(str(bad))
+    return found
+
+
+def expected(payload):
+    try:
+        row = oracle(payload)
+    except DecodeError:
+        return None
+    dtypes = {1: (np.uint8, object), 2: (np.float32,), 3: (np.int64,)}
+    if any(row.get(name) is None or row[name].dtype not in dtypes[kind] for name, kind in KINDS.items()):
+        return None
+    return plain({name: row[name] for name in KINDS})
+
+
+def test_valid_examples_are_read_as_protobuf_reads_them(tmp_path):
+    draw = random.Random(1)
+    payloads = [random_example(draw) for _ in range(600)]
+    rows = list(map(expected, payloads))
+    for format in formats(tmp_path):
+        assert outcomes(format, payloads) == rows
+
+
+def test_the_kernels_take_ragged_reordered_and_unpacked_features_themselves(tmp_path):
+    draw = random.Random(2)
+    decoder = formats(tmp_path)[1]._decoder
+    taken = [decoder.decode(Bytes.of([framed(random_example(draw))]), 0)[0] for _ in range(300)]
+    assert sum(taken) > 230  # the rest hold a group, or two lists in one Feature
+
+
+def test_mutated_examples_give_protobufs_row_or_an_error(tmp_path, seed=3, count=2500):
+    draw = random.Random(seed)
+    payloads = [mutated(draw, random_example(draw)) for _ in range(count)]
+    slow, fast = (outcomes(format, payloads) for format in formats(tmp_path))
+    assert slow == fast
+    for payload, outcome in zip(payloads, slow, strict=True):
+        if isinstance(outcome, dict):
+            assert outcome == expected(payload), payload
+        elif "neither name nor value" not in outcome:
+            assert expected(payload) is None, (outcome, payload)
+    assert 0.2 < sum(isinstance(outcome, dict) for outcome in slow) / count < 0.8
+
+
+def test_both_scans_find_the_same_records_in_mutated_files():
+    from streamlib.sources import tfrecord_fast
+
+    draw, counts = random.Random(4), set()
+    for _ in range(1500):
+        content = mutated(draw, framed(*(draw.randbytes(draw.randrange(20)) for _ in range(4))))
+        edges = tfrecord_frames.scan(np.frombuffer(content, np.uint8)).tolist()
+        assert tfrecord_fast.scan(np.frombuffer(content, np.uint8)).tolist() == edges
+        counts.add(len(edges) - 1)
+    assert counts == {0, 1, 2, 3, 4}
+
+
+def test_the_kernels_stay_in_bounds_and_need_no_writable_folder(tmp_path):
+    """One test for both, as each needs the kernels compiled afresh. Files stand where numba would make folders."""
+    installed = tmp_path / "streamlib"
+    shutil.copytree(Path(streamlib.__file__).parent, installed, ignore=shutil.ignore_patterns("__pycache__"))
+    blocker = installed / "sources" / "__pycache__"
+    blocker.touch()
+    script = """
+import streamlib, test_tfrecord_fuzz as fuzz
+fuzz.test_mutated_examples_give_protobufs_row_or_an_error(".", seed=5, count=1500)
+fuzz.test_both_scans_find_the_same_records_in_mutated_files()
+print(streamlib.__file__, streamlib.sources.tfrecord_kernels.locate.stats.cache_path)
+"""
+    paths = os.pathsep.join(map(str, [tmp_path, *Path(__file__).parents[:2]]))
+    changed = {"PYTHONPATH": paths, "XDG_CACHE_HOME": blocker, "HOME": blocker, "NUMBA_CACHE_DIR": ""}
+    environment = os.environ | changed | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert output == f"{installed / '__init__.py'} None\n"
