@@ -1,0 +1,89 @@
+"""Shared memory that has no name, and views of it that say when the last of them has died."""
+
+import ctypes
+import mmap
+import os
+import tempfile
+from collections import deque
+
+import numpy as np
+
+# Python's mmap keeps a descriptor open for every mapping, so arrays that the user keeps would use them up.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork)
+
+
+def nameless_file(size: int = 0) -> int:
+    """A descriptor of memory that is freed with the last process that holds or maps it."""
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("streamlib")
+    else:
+        descriptor, path = tempfile.mkstemp()
+        os.unlink(path)
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+class Segment:
+    """A file's mapping, which lasts as long as this object and needs no descriptor."""
+
+    address = -1
+    _unmap = _libc.munmap
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self.size = size
+        self.address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
+        if self.address == -1:
+            raise MemoryError(f"Cannot map {size:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
+        self.__array_interface__ = {"version": 3, "data": (self.address, False), "shape": (size,), "typestr": "|u1"}
+
+    def discard(self) -> None:
+        """Free the pages now, without waiting for other processes to unmap them."""
+        if hasattr(mmap, "MADV_REMOVE"):
+            _libc.madvise(self.address, self.size, mmap.MADV_REMOVE)
+
+    def __del__(self) -> None:
+        if self.address != -1:
+            self._unmap(self.address, self.size)
+
+
+class Lease:
+    """The base of every array made from `np.asarray(lease)`, so it dies with the last of them.
+
+    That can happen in any thread, so it only queues: (slot, the number of forks before the lease began).
+    """
+
+    def __init__(self, segment: Segment, slot: int, ended: deque[tuple[int, int]]) -> None:
+        self.segment = segment
+        self.slot = slot
+        self._ended = ended
+        self._forks = _forks
+        self.__array_interface__ = segment.__array_interface__
+
+    def __del__(self) -> None:
+        self._ended.append((self.slot, self._forks))
+
+
+def forked_since(forks: int) -> bool:
+    """Whether a child may have inherited views of a lease, and still be reading them."""
+    return forks != _forks
+
+
+def lease_of(array: np.ndarray) -> Lease | None:
+    base = array.base
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base if isinstance(base, Lease) else None

@@ -1,0 +1,264 @@
+"""The life of a worker process: how it starts, what it must not inherit, and how it ends.
+
+Each worker leads a process group of its own. Ctrl-C and SIGTERM to the trainer's group therefore pass it by, and one
+SIGKILL ends it together with whatever its user code has started.
+"""
+
+import faulthandler
+import fcntl
+import gc
+import os
+import select
+import signal
+import socket
+import stat
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, NoReturn
+
+import multiprocess
+import multiprocess.process
+import multiprocess.reduction
+
+from . import threads
+from .memory import nameless_file
+from .ring import Reader, Writer
+
+NOTE_BYTES = 1024  # the status file holds the worker's note, then its stack when that is asked for
+_STACK_SIGNAL = signal.SIGURG  # ignored by default, so harmless to a worker that is still starting
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+
+
+class Link:
+    """One side's descriptors. A forked child closes every link that it inherits, but the one made for it."""
+
+    def __init__(self, outgoing: socket.socket, incoming: socket.socket, lifeline: int, status: int) -> None:
+        for each in (outgoing, incoming):
+            each.settimeout(None)  # whatever socket.setdefaulttimeout says
+            each.set_inheritable(False)
+        for descriptor in (lifeline, status):
+            os.set_inheritable(descriptor, False)
+        self.writer, self.reader = Writer(outgoing), Reader(incoming)
+        self.lifeline, self.status = lifeline, status
+        self.open = True
+        _links.add(self)
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            self.writer.close()
+            self.reader.close()
+            os.close(self.lifeline)
+            os.close(self.status)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = [multiprocess.reduction.DupFd(descriptor) for descriptor in (self.lifeline, self.status)]
+        return _relink, (self.writer.socket, self.reader.socket, *files)
+
+
+def _relink(outgoing: socket.socket, incoming: socket.socket, lifeline: Any, status: Any) -> Link:
+    return Link(outgoing, incoming, lifeline.detach(), status.detach())
+
+
+class _OpenFile(NamedTuple):
+    descriptor: int
+    inode: int
+    offset: int
+
+
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_starting = threading.RLock()
+_fork = threading.local()  # .keep: the link for the child that this thread is forking; .mask: its blocked signals
+_depth = 0  # how many workers stand between the user's process and this one
+
+
+class Process:
+    """The parent's handle on a worker that runs `main(link, *arguments)`."""
+
+    def __init__(self, method: str, main: Callable[..., None], *arguments: Any) -> None:
+        with _starting:
+            requests, results, (far_end, near_end) = socket.socketpair(), socket.socketpair(), os.pipe()
+            status = nameless_file(NOTE_BYTES)
+            self.link = Link(requests[0], results[0], near_end, status)
+            theirs = Link(results[1], requests[1], far_end, os.dup(status))
+            setup = (theirs, _open_files() if method == "fork" else [], threads.loaded(method), _depth + 1)
+            self._process = multiprocess.get_context(method).Process(
+                target=_boot, args=(*setup, main, arguments), name="streamlib worker"
+            )
+            _fork.keep = theirs
+            try:
+                with _not_daemonic():
+                    self._process.start()
+            except BaseException:
+                self.link.close()
+                raise
+            finally:
+                _fork.keep = None
+                theirs.close()
+        # multiprocess would wait for it at exit, before the iterator that ends it is finalised.
+        multiprocess.process._children.discard(self._process)
+        self.pid: int = self._process.pid
+
+    def note(self) -> str:
+        """What the worker last said it was doing. It can be read after its death."""
+        return os.pread(self.link.status, NOTE_BYTES, 0).partition(b"\0")[0].decode(errors="replace")
+
+    def stack(self) -> str:
+        os.ftruncate(self.link.status, NOTE_BYTES)
+        os.lseek(self.link.status, NOTE_BYTES, os.SEEK_SET)
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, _STACK_SIGNAL)
+        time.sleep(0.2)
+        return os.pread(self.link.status, 1 << 16, NOTE_BYTES).decode(errors="replace").rstrip()
+
+    def ask_to_end(self) -> None:
+        """Give the worker a moment to leave its `finally` blocks, and to reap workers of its own."""
+        if self.link.open:
+            self.link.writer.close()
+            with suppress(OSError):
+                self.link.reader.socket.shutdown(socket.SHUT_WR)
+            hangup = select.poll()
+            hangup.register(self.link.reader.socket, select.POLLHUP)
+            hangup.poll(400 / 2**_depth)  # less than the time that this process is given by its own parent
+
+    def kill(self) -> None:
+        if self.link.open:  # in a forked child it is not, and the worker is not that child's to end
+            for kill in (os.kill, os.killpg):
+                with suppress(ProcessLookupError, PermissionError):
+                    kill(self.pid, signal.SIGKILL)
+
+    def end(self) -> int | None:
+        """Kill and reap it. Returns its exit code, which is minus the signal if one ended it."""
+        if not self.link.open:
+            return None
+        self.kill()
+        self.link.close()
+        self._process.join()
+        code = self._process.exitcode
+        self._process._popen.close()  # Process.close() refuses if the user's SIGCHLD handler has reaped it
+        return code
+
+
+@contextmanager
+def _not_daemonic() -> Iterator[None]:
+    """Daemonic processes may have no children, lest those be orphaned. Ours cannot be."""
+    settings = multiprocess.current_process()._config
+    daemonic = settings.pop("daemon", False)
+    try:
+        yield
+    finally:
+        settings["daemon"] = daemonic
+
+
+def _boot(
+    link: Link, files: list[_OpenFile], pools: Any, depth: int, main: Callable[..., None], arguments: tuple[Any, ...]
+) -> NoReturn:
+    global _depth
+    _depth = depth
+    gc.freeze()  # the collector would copy the parent's pages, and finalise its garbage
+    os.setpgid(0, 0)
+    _ignore_signals()
+    _die_with_parent(link.lifeline)
+    faulthandler.register(_STACK_SIGNAL, link.status, all_threads=False)
+    if standard := sys.modules.get("multiprocessing"):
+        standard.current_process()._config["daemon"] = False  # user code may start a pool
+    _own_offsets(files)
+    threads.limit(pools)
+    main(link, *arguments)
+    flush()
+    os._exit(0)  # without waiting for threads that user code has left
+
+
+def flush() -> None:
+    """What user code has printed must not be lost when the worker is killed."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, ValueError, OSError):
+            stream.flush()
+
+
+def _ignored(number: int, frame: Any) -> None:
+    """A handler rather than SIG_IGN, which the programs that user code runs would inherit."""
+
+
+def _ignore_signals() -> None:
+    """A scheduler signals every process of a job. The trainer decides what follows, and its handlers are its own."""
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if number in _STOP_SIGNALS or callable(signal.getsignal(number)):
+            signal.signal(number, _ignored)
+            signal.siginterrupt(number, False)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Only the parent holds the pipe's other end. On Linux the kernel kills us when it closes, GIL or no GIL."""
+
+    def die_at_end() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    if not hasattr(fcntl, "F_SETSIG"):
+        threading.Thread(target=die_at_end, daemon=True).start()
+        return
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        die_at_end()  # it may have closed already
+
+
+def _open_files() -> list[_OpenFile]:
+    """The files that are open for reading, whose offsets a fork would share."""
+    found = []
+    with suppress(FileNotFoundError):
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):
+                status = os.fstat(descriptor)
+                if (
+                    stat.S_ISREG(status.st_mode)
+                    and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+                ):
+                    found.append(_OpenFile(descriptor, status.st_ino, os.lseek(descriptor, 0, os.SEEK_CUR)))
+    return found
+
+
+def _own_offsets(files: list[_OpenFile]) -> None:
+    for descriptor, inode, offset in files:
+        with suppress(OSError):
+            if os.fstat(descriptor).st_ino == inode:
+                own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+                os.lseek(own, offset, os.SEEK_SET)
+                os.dup2(own, descriptor, os.get_inheritable(descriptor))
+                os.close(own)
+
+
+def _before_fork() -> None:
+    # A signal that came before the child has set its handlers would be met by the parent's.
+    ours = _depth or getattr(_fork, "keep", None)
+    _fork.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS) if ours else None
+
+
+def _after_fork() -> None:
+    if _fork.mask is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _fork.mask)
+
+
+def _in_child() -> None:
+    global _starting
+    _starting = threading.RLock()
+    keep, _fork.keep = getattr(_fork, "keep", None), None
+    for link in list(_links):
+        if link is not keep:
+            link.close()
+    if keep:
+        _ignore_signals()
+    elif _depth:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+    _after_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

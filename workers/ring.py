@@ -1,0 +1,304 @@
+"""A ring: one writer hands frames to one reader, in order, through slots of shared memory that are reused.
+
+    slot   | buffer | pad | buffer | pad | msgpack header |        buffers start on 64-byte edges
+
+    writer ── OPEN(slot, size) + descriptor ── FRAME(slot, offset, length) ── DROP(slot) ──▶ reader
+           ◀───────────────── READ ─────────── FREE(slot) ─────────── RETIRE(slot) ────────
+
+    free ──writer fills it──▶ sent ──reader copies out──────────────────▶ FREE ──▶ free
+                                   └─reader hands out views ─▶ leased ─▶ FREE, or RETIRE after a fork
+
+Those signals are all that crosses the socket. It is the memory barrier, it sleeps in the kernel, and it reports a
+dead peer as end-of-file. A large array made by `empty` has a slot of its own, and is sent without being copied.
+"""
+
+import array
+import errno
+import os
+import select
+import socket
+import struct
+import threading
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from . import wire
+from .memory import Lease, Segment, forked_since, lease_of, nameless_file
+
+ALIGNMENT = 64
+SMALLEST_SLOT = 64 << 10
+VIEW_BYTES = 64 << 10  # smaller buffers are copied out, so that keeping a label does not pin the images beside it
+OWN_SLOT_BYTES = 256 << 10  # `empty` gives arrays from this size a slot of their own...
+OWN_SLOTS = 16  # ...while fewer than this many are alive
+LEASES = 128  # when the user holds views of this many slots, the reader copies out
+HUGE_SLOT = 64 << 20  # given back soon after the frames that needed it
+
+_SIGNAL = struct.Struct("<qqqq")
+_OPEN, _FRAME, _DROP, _READ, _FREE, _RETIRE = range(6)
+_QUIET = getattr(socket, "MSG_NOSIGNAL", 0)
+_RECEIVE = int(socket.MSG_DONTWAIT | getattr(socket, "MSG_CMSG_CLOEXEC", 0))
+_DESCRIPTOR_SPACE = socket.CMSG_SPACE(4)
+
+_local = threading.local()
+
+
+class Closed(BaseException):
+    """The other end is gone. It is no `Exception`, so that it unwinds a worker without being taken for a fault."""
+
+
+def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like `np.empty`. In a worker a large array lies in the ring already, so what is written to it is not copied."""
+    writer: Writer | None = getattr(_local, "writer", None)
+    if writer is not None:
+        dtype = np.dtype(dtype)
+        size = prod(shape) * dtype.itemsize
+        if size >= OWN_SLOT_BYTES and not dtype.hasobject and (memory := writer.allocate(size)) is not None:
+            return np.ndarray(shape, dtype, memory)
+    return np.empty(shape, dtype)
+
+
+def readable(sockets: Sequence[socket.socket | int], seconds: float | None) -> list[int]:
+    poll = select.poll()
+    for each in sockets:
+        poll.register(each, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
+
+
+@dataclass(slots=True)
+class _Slot:
+    segment: Segment
+    memory: np.ndarray
+    wanted: int  # the last frame that asked for a slot of about this size
+    sent: bool = False  # until the reader frees it
+    lent: bool = False  # to an array from `empty`, until that dies
+    lendable: bool = False  # whether that array may still be sent in place
+
+
+class Writer:
+    def __init__(self, link: socket.socket) -> None:
+        self.socket = link
+        self._slots: dict[int, _Slot] = {}
+        self._opened = 0
+        self._frames = 0
+        self._unread: deque[int] = deque()  # the size of each frame that the reader has yet to take
+        self._returned: deque[tuple[int, int]] = deque()
+        self._lent = 0
+
+    def serve_empty(self) -> None:
+        """Make this ring the one in which `empty`, on this thread, puts its arrays."""
+        _local.writer = self
+
+    def allocate(self, size: int) -> np.ndarray | None:
+        self.settle()
+        if self._lent >= OWN_SLOTS:
+            return None
+        number, slot = self._slot(size)
+        slot.lent = slot.lendable = True
+        self._lent += 1
+        return np.asarray(Lease(slot.segment, number, self._returned))
+
+    def send(self, message: Any) -> None:
+        """Never waits: call `wait_for_room` first, or bound the frames in flight in another way."""
+        self.settle()
+        copies: list[tuple[np.ndarray, int]] = []
+        in_place: dict[int, int] = {}
+        end = 0
+
+        def place(value: np.ndarray) -> tuple[int, int]:
+            nonlocal end
+            if value.nbytes >= OWN_SLOT_BYTES and (found := self._lying(value)) and found[0] not in in_place:
+                in_place[found[0]] = value.nbytes
+                return found
+            copies.append((value, end))
+            offset, end = end, end + -(-value.nbytes // ALIGNMENT) * ALIGNMENT
+            return -1, offset
+
+        header = wire.encode([self._frames, message], place)
+        number, slot = self._slot(end + len(header))
+        for value, offset in copies:
+            np.ndarray(value.shape, value.dtype, slot.memory, offset)[...] = value
+        slot.memory.data[end : end + len(header)] = header
+        for used in (number, *in_place):
+            self._slots[used].sent, self._slots[used].lendable = True, False
+        self._frames += 1
+        self._unread.append(end + len(header) + sum(in_place.values()))
+        self._signal(_FRAME, number, end, len(header))
+
+    def wait_for_room(self, frames: int, size: int) -> None:
+        """Sleep while that many frames, or at least two that hold that many bytes, are unread."""
+        while len(self._unread) >= 2 and (len(self._unread) >= frames or sum(self._unread) >= size):
+            self.wait()
+
+    def wait(self, *others: socket.socket) -> None:
+        """Sleep until the reader or one of the others has something to say."""
+        huge = any(not slot.sent and not slot.lent and slot.segment.size >= HUGE_SLOT for slot in self._slots.values())
+        if not readable([self.socket, *others], 1 if huge else None):
+            self._trim(0, None)
+        self.settle()
+
+    def settle(self) -> None:
+        """Take back the slots that the reader and the arrays from `empty` are done with."""
+        try:
+            replies = self.socket.recv(_SIGNAL.size * 1024, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            replies = b""
+        except ConnectionError:
+            raise Closed from None
+        else:
+            if not replies:
+                raise Closed
+        for kind, number, _, _ in _SIGNAL.iter_unpack(replies):
+            if kind == _READ:
+                self._unread.popleft()
+            elif kind == _FREE:
+                self._slots[number].sent = False
+            else:
+                del self._slots[number]
+        while self._returned:
+            self._lent -= 1
+            if slot := self._slots.get(self._returned.popleft()[0]):
+                slot.lent = False
+        if replies:
+            self._trim(6, 64)
+
+    def close(self) -> None:
+        self.socket.close()
+        self._slots.clear()
+        if getattr(_local, "writer", None) is self:
+            _local.writer = None
+
+    def _lying(self, value: np.ndarray) -> tuple[int, int] | None:
+        """The slot and offset of an array that can be sent where it lies."""
+        lease = lease_of(value)
+        slot = self._slots.get(lease.slot) if lease else None
+        if lease and slot and slot.segment is lease.segment and slot.lendable and value.flags.c_contiguous:
+            return lease.slot, value.ctypes.data - slot.segment.address
+        return None
+
+    def _slot(self, size: int) -> tuple[int, _Slot]:
+        """A free slot that fits without much waste. Failing that, one that is a little too small grows."""
+        size = max(size, SMALLEST_SLOT)
+        fitting = outgrown = None
+        for number, slot in self._slots.items():
+            if size <= slot.segment.size <= 4 * size:
+                slot.wanted = self._frames
+                if fitting is None and not slot.sent and not slot.lent:
+                    fitting = number, slot
+            elif slot.segment.size < size <= 2 * slot.segment.size and not slot.sent and not slot.lent:
+                outgrown = number
+        if fitting:
+            return fitting
+        if outgrown is not None:
+            self._drop(outgrown)
+        size += size // 8  # pages that are never written cost nothing
+        descriptor = nameless_file(size)
+        try:
+            segment = Segment(descriptor, size)
+            self._opened += 1
+            self._signal(_OPEN, self._opened, size, descriptor=descriptor)
+        finally:
+            os.close(descriptor)
+        slot = self._slots[self._opened] = _Slot(segment, np.asarray(segment), self._frames)
+        return self._opened, slot
+
+    def _trim(self, huge: int, other: int | None) -> None:
+        """Drop the free slots whose size has not been asked for in that many frames."""
+        for number, slot in list(self._slots.items()):
+            patience = huge if slot.segment.size >= HUGE_SLOT else other
+            if patience is not None and self._frames - slot.wanted >= patience and not slot.sent and not slot.lent:
+                self._drop(number)
+
+    def _drop(self, number: int) -> None:
+        self._slots.pop(number).segment.discard()
+        self._signal(_DROP, number)
+
+    def _signal(self, kind: int, slot: int, a: int = 0, b: int = 0, descriptor: int | None = None) -> None:
+        rights = [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))]
+        try:
+            self.socket.sendmsg([_SIGNAL.pack(kind, slot, a, b)], rights, _QUIET)
+        except ConnectionError:
+            raise Closed from None
+
+
+class Reader:
+    def __init__(self, link: socket.socket) -> None:
+        self.socket = link
+        self._segments: dict[int, Segment] = {}
+        self._frames = 0
+        self._ended: deque[tuple[int, int]] = deque()
+        self._leases = 0
+
+    def receive(self) -> tuple[Any, int] | None:
+        """The next message and its size in bytes, or None if there is none yet. It never waits."""
+        while True:
+            try:
+                signal, rights, _, _ = self.socket.recvmsg(_SIGNAL.size, _DESCRIPTOR_SPACE, _RECEIVE)
+            except BlockingIOError:
+                return None
+            except ConnectionError:
+                raise Closed from None
+            if not signal:
+                raise Closed
+            kind, slot, a, b = _SIGNAL.unpack(signal)
+            if kind == _FRAME:
+                return self._frame(slot, a, b)
+            if kind == _DROP:
+                del self._segments[slot]
+            elif not rights or not rights[0][2]:
+                raise OSError(errno.EMFILE, "Too many open files to receive shared memory: raise `ulimit -n`")
+            else:
+                (descriptor,) = array.array("i", rights[0][2])
+                try:
+                    self._segments[slot] = Segment(descriptor, a)
+                finally:
+                    os.close(descriptor)
+
+    def release(self, replies: bytes = b"") -> None:
+        """Give back the slots whose last view has died."""
+        while self._ended:
+            slot, forks = self._ended.popleft()
+            self._leases -= 1
+            if retire := forked_since(forks):
+                del self._segments[slot]
+            replies += _SIGNAL.pack(_RETIRE if retire else _FREE, slot, 0, 0)
+        if replies:
+            try:
+                self.socket.sendall(replies, _QUIET)
+            except ConnectionError:
+                pass  # a dead writer's last frames are still good, and `receive` reports the end after them
+
+    def close(self) -> None:
+        self.socket.close()
+        self._segments.clear()
+
+    def _frame(self, home: int, offset: int, length: int) -> tuple[Any, int]:
+        memory = {home: np.asarray(self._segments[home])}
+        leased: dict[int, np.ndarray] = {}
+        size = length
+
+        def fetch(dtype: np.dtype, shape: list[int], slot: int, start: int) -> np.ndarray:
+            nonlocal size
+            slot = home if slot < 0 else slot
+            if slot not in memory:
+                memory[slot] = np.asarray(self._segments[slot])
+            value = np.ndarray(shape, dtype, memory[slot], start)
+            size += value.nbytes
+            if value.nbytes < VIEW_BYTES or (self._leases >= LEASES and slot not in leased):
+                return value.copy()
+            if slot not in leased:
+                leased[slot] = np.asarray(Lease(self._segments[slot], slot, self._ended))
+                self._leases += 1
+            return np.ndarray(shape, dtype, leased[slot], start)
+
+        number, message = wire.decode(memory[home].data[offset : offset + length], fetch)
+        if number != self._frames:
+            raise RuntimeError(f"A ring delivered frame {number} in place of frame {self._frames}.")
+        self._frames += 1
+        freed = [_SIGNAL.pack(_FREE, slot, 0, 0) for slot in memory if slot not in leased]
+        self.release(b"".join([_SIGNAL.pack(_READ, 0, 0, 0), *freed]))
+        return message, size

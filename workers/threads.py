@@ -1,0 +1,35 @@
+"""One native thread for each worker, unless the user has set a library's variable. The workers are the parallelism."""
+
+import os
+import sys
+from functools import lru_cache
+from typing import Any
+
+_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def loaded(method: str) -> Any:
+    """The BLAS and OpenMP libraries that a forked worker inherits. Finding them once spares each worker the search."""
+    return _find(len(sys.modules)) if method == "fork" else None
+
+
+@lru_cache(1)
+def _find(modules: int) -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def limit(libraries: Any) -> None:
+    if not any(name in os.environ for name in _VARIABLES):
+        os.environ.update(dict.fromkeys(_VARIABLES, "1"))  # for libraries that are yet to be loaded
+        for library in (libraries or _find(0)).lib_controllers:
+            library.set_num_threads(1)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)
+        if arrow := sys.modules.get("pyarrow"):
+            arrow.set_cpu_count(1)
+    if "OPENCV_FOR_THREADS_NUM" not in os.environ:
+        os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
+        if opencv := sys.modules.get("cv2"):
+            opencv.setNumThreads(0)

@@ -1,0 +1,97 @@
+"""The wire format: a message becomes a msgpack header that points at its arrays.
+
+A message is made of None, numbers, text, lists, dicts and arrays. In the header an array is the extension
+`[dtype, shape, slot, offset]`. Anything else is pickled, as the slow last resort.
+"""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import cloudpickle
+import msgpack
+import numpy as np
+
+_ARRAY, _PICKLE = 1, 2
+_PROTOCOL = 4  # under 5, a read-only array would arrive read-only
+
+loads = pickle.loads
+
+
+def dumps(value: Any) -> bytes:
+    """Pickle classes and functions by name where they have one, else by value."""
+    try:
+        return pickle.dumps(value, _PROTOCOL)
+    except (pickle.PicklingError, AttributeError):
+        return cloudpickle.dumps(value, _PROTOCOL)
+
+
+def encode(message: Any, place: Callable[[np.ndarray], tuple[int, int]]) -> bytes:
+    """The header for a message. `place` gives each array its slot and offset."""
+
+    def extension(value: Any) -> msgpack.ExtType:
+        if type(value) is np.ndarray and (name := _name(value.dtype)):
+            return msgpack.ExtType(_ARRAY, pack((name, value.shape, *place(value))))
+        return msgpack.ExtType(_PICKLE, dumps(value))
+
+    pack = msgpack.Packer().pack
+    return msgpack.packb(message, default=extension, strict_types=True, unicode_errors="surrogatepass")
+
+
+def decode(header: Any, fetch: Callable[[np.dtype, list[int], int, int], np.ndarray]) -> Any:
+    """The message of a header. `fetch` makes an array from its dtype, shape, slot and offset."""
+
+    def extension(code: int, data: bytes) -> Any:
+        if code == _PICKLE:
+            return loads(data)
+        name, shape, slot, offset = msgpack.unpackb(data)
+        return fetch(_dtype(name), shape, slot, offset)
+
+    return msgpack.unpackb(header, ext_hook=extension, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+@lru_cache(256)
+def _name(dtype: np.dtype) -> str | bytes | None:
+    if dtype.hasobject:
+        return None
+    return dtype.str if np.dtype(dtype.str) == dtype else dumps(dtype)
+
+
+@lru_cache(256)
+def _dtype(name: str | bytes) -> np.dtype:
+    return np.dtype(name) if isinstance(name, str) else loads(name)
+
+
+def pack_error(error: BaseException, depth: int = 8) -> list[Any]:
+    """An exception with its causes. Unpickling would call its constructor, which often takes other arguments."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    forms = []
+    for value in (error, (type(error), error.args, vars(error)), (type(error), (text,), {})):
+        try:
+            forms.append(dumps(value))
+        except Exception:
+            continue
+    return [text, forms, pack_error(error.__cause__, depth - 1) if error.__cause__ and depth else None]
+
+
+def unpack_error(packed: list[Any]) -> BaseException:
+    text, forms, cause = packed
+    error: BaseException = RuntimeError(text)
+    for form in forms:
+        try:
+            value = loads(form)
+            if isinstance(value, tuple):
+                kind, args, attributes = value
+                value = kind.__new__(kind)
+                value.args = args
+                vars(value).update(attributes)
+            elif "".join(traceback.format_exception_only(value)).strip() != text:
+                continue  # the constructor has wrapped its message a second time
+        except Exception:
+            continue
+        error = value
+        break
+    error.__cause__ = unpack_error(cause) if cause else None
+    return error
