@@ -1,0 +1,50 @@
+"""streamlib feeds training loops: describe a pipeline, and worker processes deliver its rows in a fixed order."""
+
+import sys
+
+if sys.platform == "win32":
+    raise ImportError("streamlib needs Unix sockets and POSIX signals, which Windows lacks. Use it under WSL 2.")
+
+from . import config, dtype, text
+from .dataset import Dataset, zip
+from .dtype import *  # noqa: F403
+from .errors import PipelineError, PipelineWarning
+from .samplers import DistributedSampler, RandomSampler, Sampler, SequentialSampler
+from .settings import ErrorSamplesMode
+from .sources.cifar import Cifar10Dataset, Cifar100Dataset
+from .sources.clue import CLUEDataset
+from .sources.csv import CSVDataset
+from .sources.files import Shuffle
+from .sources.generator import GeneratorDataset
+from .sources.numpy_slices import NumpySlicesDataset
+from .sources.schema import Schema
+from .sources.text_file import TextFileDataset
+from .sources.tfrecord import TFRecordDataset
+from .tensor import Tensor
+
+__all__ = [
+    "CLUEDataset",
+    "CSVDataset",
+    "Cifar10Dataset",
+    "Cifar100Dataset",
+    "Dataset",
+    "DistributedSampler",
+    "ErrorSamplesMode",
+    "GeneratorDataset",
+    "NumpySlicesDataset",
+    "PipelineError",
+    "PipelineWarning",
+    "RandomSampler",
+    "Sampler",
+    "Schema",
+    "SequentialSampler",
+    "Shuffle",
+    "TFRecordDataset",
+    "Tensor",
+    "TextFileDataset",
+    "config",
+    "dtype",
+    "text",
+    "zip",
+]
+__all__ += dtype.__all__

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,7 +66,9 @@ class Block:
     def holding(self, values: list[Column], first: int = 0) -> Block:
         """The rows from `first` on, as many as `values` has, with those columns."""
         rows = slice(first, first + len(values[0]))
-        return Block(values, self.origin[rows], self.start + first, self.seek, None if self.keys is None else self.keys[rows])
+        return Block(
+            values, self.origin[rows], self.start + first, self.seek, None if self.keys is None else self.keys[rows]
+        )
 
     def at(self, start: int, seek: Any) -> Block:
         """The same rows in their place in another stream."""
@@ -87,3 +89,13 @@ def join(blocks: Sequence[Block]) -> Block:
         return first
     joined = [columns.join(parts) for parts in zip(*(block.columns for block in blocks), strict=True)]
     return Block(joined, np.concatenate([block.origin for block in blocks]), first.start, first.seek)
+
+
+def after(blocks: Iterator[Block], position: int) -> Iterator[Block]:
+    """The rows from `position` on."""
+    for block in blocks if position else ():
+        if block.stop > position:
+            yield block[max(position - block.start, 0) :]
+            del block
+            break
+    yield from blocks

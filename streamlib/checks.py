@@ -1,7 +1,8 @@
 """Checks of the kinds of argument that many calls take."""
 
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -77,3 +78,30 @@ def absent(name: str, value: Any, reason: str) -> None:
 
 def no_cache(cache: Any) -> None:
     absent("cache", cache, "streamlib has no cache server")
+
+
+def count(name: str, value: Any) -> int:
+    """A positive number, or -1 for no limit."""
+    if integer(name, value, -1) == 0:
+        raise ValueError(f"{name} must be at least 1, or -1 for no limit, got 0.")
+    return int(value)
+
+
+def function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, got {value!r}.")
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        kind = ValueError if isinstance(value, str) else TypeError
+        raise kind(f"{name} is not within the valid set of {list(allowed)}: got {value!r}.")
+    return value
+
+
+def folder(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, got {value!r}.")
+    if not os.path.isdir(value):
+        raise ValueError(f"{name} {os.fspath(value)!r} does not exist or is not a directory.")
+    return os.path.abspath(os.fsdecode(value))

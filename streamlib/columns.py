@@ -52,8 +52,13 @@ class Ragged:
 
     def pieces(self, rows: slice | np.ndarray = slice(None)) -> list[bytes]:
         """Each row's bytes."""
-        data, edges = self.values.tobytes(), self.offsets * _width(self.values)
-        return [data[a:b] for a, b in zip(edges[:-1][rows].tolist(), edges[1:][rows].tolist(), strict=True)]
+        width = _width(self.values)
+        edges = zip((self.offsets[:-1][rows] * width).tolist(), (self.offsets[1:][rows] * width).tolist(), strict=True)
+        if isinstance(rows, slice):
+            data = self.values.tobytes()
+            return [data[a:b] for a, b in edges]
+        view = np.ascontiguousarray(self.values).reshape(-1).view(np.uint8).data  # a few rows of many
+        return [view[a:b].tobytes() for a, b in edges]
 
     def cells(self) -> list[Any]:
         values = self.values
@@ -133,6 +138,13 @@ def cells(column: Column) -> Iterable[Any]:
     if not isinstance(column, np.ndarray):
         return column.cells()
     return column if column.ndim > 1 else [column[row, ...] for row in range(len(column))]
+
+
+def take(column: Column, rows: np.ndarray) -> Column:
+    """`column[rows]`, written straight into the ring."""
+    if not isinstance(column, np.ndarray) or not column.flags.c_contiguous:  # np.take would copy all of it first
+        return column[rows]
+    return np.take(column, rows, 0, empty((len(rows), *column.shape[1:]), column.dtype), mode="clip")
 
 
 def form(column: Column) -> tuple[Any, ...]:

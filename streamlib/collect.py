@@ -1,0 +1,183 @@
+"""Turns the values that user code returns, row by row, into columns.
+
+Each value is copied as it arrives, because user code may refill the same array for the next row.
+"""
+
+from collections.abc import Callable, Iterable
+from math import prod
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .block import BLOCK_BYTES
+from .columns import Bytes, Cells, Column, Pickled, Ragged, Text, offsets_of
+from .errors import BadValue
+from .workers import dumps, empty, loads
+
+LARGE_BYTES = 8 << 10  # an array from this size is copied straight to its place in the column
+
+_NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_NUMBERS |= {np.dtype(code).type: code for code in "?bBhHiIlLqQefdFD"}
+_dtype, _shape = attrgetter("dtype"), attrgetter("shape")
+
+
+class RowForm(NamedTuple):
+    """What user code must return for a row."""
+
+    width: int
+    several: tuple[type, ...]  # the types that hold one value for each column; anything else is one value
+    mismatch: str  # the complaint about a wrong number of values
+
+
+class _Pickle(bytes):
+    """An object that is not an array, frozen as it was when it was returned."""
+
+
+class Collector:
+    """Gathers one block of at most `capacity` rows. It is full at `BLOCK_BYTES`, but only at a multiple of `grain`."""
+
+    def __init__(self, form: RowForm, capacity: int, grain: int = 1) -> None:
+        self._form = form
+        self._capacity = capacity
+        self._grain = grain
+        self._values: list[Any] = []  # row after row
+        self._slabs: dict[int, np.ndarray] = {}  # by column: room for large arrays like its first
+        self._size = 0
+        self.full = False
+
+    def __len__(self) -> int:
+        return len(self._values) // self._form.width
+
+    def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
+        """Add the result for each of the arguments, until full. After an exception it holds the rows before."""
+        width, several, mismatch = self._form
+        values, size, ndarray, numbers = self._values, self._size, np.ndarray, _NUMBERS
+        append = values.append
+        for given in arguments:
+            row = function(*given)
+            if not isinstance(row, several):
+                row = (row,)
+            if len(row) != width:
+                raise BadValue(f"{mismatch}: expected {width}, got {len(row)}.")
+            for value in row:
+                kind = type(value)
+                if kind is ndarray and (nbytes := value.nbytes) < LARGE_BYTES and not value.dtype.hasobject:
+                    append(value.copy())
+                    size += nbytes
+                elif kind in numbers:
+                    append(value)
+                else:
+                    kept = value if kind is str else self._keep(value)
+                    append(kept)
+                    size += kept.nbytes if type(kept) is ndarray else len(kept)
+            if size >= BLOCK_BYTES and len(self) % self._grain == 0:
+                self.full = True
+                break
+        self._size = size
+
+    def columns(self) -> list[Column]:
+        rows, width = len(self), self._form.width
+        found = []
+        for place in range(width):
+            values = self._values[place : rows * width : width]
+            slab = self._slabs.get(place)
+            whole = slab is not None and all(type(value) is np.ndarray and value.base is not None for value in values)
+            found.append(slab[:rows] if whole and slab is not None else column_of(values))
+        return found
+
+    def _keep(self, value: Any) -> Any:
+        value = _frozen(value)
+        if type(value) is not np.ndarray:
+            return value
+        row, place = divmod(len(self._values), self._form.width)
+        if row == 0 and value.nbytes >= LARGE_BYTES:
+            rows = -(-BLOCK_BYTES // (value.nbytes * self._grain)) * self._grain
+            self._slabs[place] = empty((min(rows, self._capacity), *value.shape), value.dtype)
+        slab = self._slabs.get(place)
+        if slab is None or value.shape != slab.shape[1:] or value.dtype != slab.dtype:
+            return value.copy()
+        slab[row] = value
+        return slab[row, ...]  # the only values that are views
+
+
+def _frozen(value: Any) -> Any:
+    """A value as `str`, `bytes`, a pickle, or an array of plain data that has yet to be copied."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, str):
+            return "".join(value)  # a plain str, whatever its subclass would print
+        if isinstance(value, bytes | bytearray) and not isinstance(value, np.bytes_):
+            return bytes(value)
+        if value is None:
+            raise BadValue("a value is None. Is a `return` missing?")
+        if isinstance(value, list | tuple | range | int | float) or _is_array(value):
+            value = to_array(value)
+    if type(value) is np.ndarray:
+        if not value.dtype.hasobject:
+            return value
+        if value.ndim == 0 and type(value.item()) is bytes:
+            return value.item()
+    try:
+        loads(frozen := dumps(value))
+    except Exception as error:
+        raise BadValue(
+            f"a value of type {type(value).__name__} cannot be sent between processes ({error}). "
+            "Return arrays, numbers, text or objects that can be pickled."
+        ) from error
+    return _Pickle(frozen)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__")
+
+
+def to_array(value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise BadValue(f"a {type(value).__name__} cannot be converted into an array: {error}") from error
+    return np.array(value, object) if array.dtype.kind == "S" and isinstance(value, list | tuple) else array
+
+
+def freeze(values: Iterable[Any]) -> Column:
+    """The column of values that are all there already."""
+    return column_of([value if type(value) is str or type(value) in _NUMBERS else _frozen(value) for value in values])
+
+
+def column_of(values: list[Any]) -> Column:
+    """The tightest form in which each of these frozen values stays what it would be alone."""
+    kinds = set(map(type, values))
+    kind = kinds.pop() if len(kinds) == 1 else None
+    if kind is str:
+        return Text.of_strings(values)
+    if kind is bytes or kind is _Pickle:
+        return (Bytes if kind is bytes else Pickled).of(values)
+    if kind in _NUMBERS:
+        try:
+            return np.array(values, _NUMBERS[kind])
+        except OverflowError:
+            pass
+    if kind is np.ndarray:
+        return _of_arrays(values)
+    return Cells(list(map(_cell, values)))
+
+
+def _of_arrays(arrays: list[np.ndarray]) -> Column:
+    dtypes, shapes = set(map(_dtype, arrays)), set(map(_shape, arrays))
+    first = arrays[0]
+    if len(dtypes) == 1 and len(shapes) == 1:
+        return np.array(arrays, first.dtype)
+    if shapes == {()} and all(dtype.kind == "U" and dtype.isnative for dtype in dtypes):
+        strings = [array.item() for array in arrays]
+        if all(array.itemsize == 4 * (len(string) or 1) for array, string in zip(arrays, strings, strict=True)):
+            return Text.of_strings(strings)
+    inner = {shape[1:] if shape else None for shape in shapes}
+    if len(dtypes) == 1 and inner == {first.shape[1:]} and prod(first.shape[1:]) and first.nbytes < LARGE_BYTES:
+        return Ragged(np.concatenate(arrays, dtype=first.dtype), offsets_of(list(map(len, arrays))))
+    return Cells(arrays)
+
+
+def _cell(value: Any) -> Any:
+    if type(value) is _Pickle:
+        return loads(value)
+    return np.array(value, object) if type(value) is bytes else np.asarray(value)

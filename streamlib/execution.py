@@ -1,0 +1,88 @@
+"""One run of a graph: starts its workers, reads its epochs block by block, and ends them."""
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .block import Block, Cursor, after
+from .errors import PipelineError
+from .graph import Flow, Node, Op, Pass, Step
+from .notices import Notices
+from .plan import plan
+from .randomness import Draw
+from .settings import Settings
+from .state import Progress
+from .streams import Runtime
+from .workers import Options, WorkerError
+
+
+class Execution:
+    """Its workers end when it is closed, collected, or the interpreter exits."""
+
+    def __init__(self, node: Node, settings: Settings, progress: Progress, notices: Notices, peeking: bool) -> None:
+        self._root = plan(node, replace(settings, seed=progress.seed), progress.entropy)
+        self._first_epoch = progress.first_epoch
+        self._notices = notices
+        self._process = os.getpid()
+        ops = self._root.all_ops()
+        self._keeps_state = any(op.keeps_state for op in ops)
+        self._replays = _replays(ops)
+        self._fresh = True
+        self.close = weakref.finalize(self, self._root.close)
+        options = Options(settings.start_method, settings.prefetch, settings.stall_seconds, notices)
+        try:
+            self._root.start(Runtime(options, progress.first_epoch, peeking))
+        except BaseException:
+            self.close()
+            raise
+
+    def check_owner(self) -> None:
+        if os.getpid() != self._process:
+            raise RuntimeError("This iterator belongs to the process that created it. Create another in this one.")
+
+    def read(self, epoch: int, cursor: Cursor, last_epoch: int | None) -> Iterator[Block]:
+        """One epoch from a cursor. It holds no reference to this object, which can so be collected at once."""
+        end = -1 if last_epoch is None else last_epoch + 1
+        if last_epoch is None and self._keeps_state and epoch == self._first_epoch:
+            end = epoch + 1  # code with effects is not run for a second epoch that nobody may want
+        earlier = range(self._first_epoch, epoch) if self._fresh and self._replays else range(0)
+        if self._fresh and self._keeps_state and epoch > self._first_epoch:
+            self._warn_of_replay(epoch)
+        self._fresh = False
+        self._notices.begin(epoch)
+        root, replays = self._root, self._replays
+
+        def blocks() -> Iterator[Block]:
+            try:
+                for past in earlier:
+                    deque(root.read(Pass((past,), (end,)), Cursor()), maxlen=0)
+                yield from after(root.read(Pass((epoch,), (end,)), Cursor() if replays else cursor), cursor.position)
+            except WorkerError as error:
+                raise PipelineError(str(error)) from None
+
+        return blocks()
+
+    def _warn_of_replay(self, epoch: int) -> None:
+        # Going through a sampler again is quick.
+        if slow := [op for op in self._root.all_ops() if _has_history(op) and op.draws is not Draw.SOURCE_ORDER]:
+            self._notices(
+                f"{slow[0].label} may keep state, so resuming runs it through {epoch - self._first_epoch} earlier "
+                "epochs first. If it keeps none, give it num_parallel_workers=None."
+            )
+
+
+def _has_history(op: Op) -> bool:
+    """An indexable source is taken to answer by the index alone, whatever its worker count."""
+    return op.keeps_state and not (isinstance(op, Step) and op.reads)
+
+
+def _replays(ops: list[Op]) -> bool:
+    """Whether a resume must run the whole pipeline from its start.
+
+    A source that keeps state can catch up by itself, as long as each of its passes was read to the end.
+    """
+    stateful = list(filter(_has_history, ops))
+    cut = any(isinstance(op, Flow) and op.may_stop_early for op in ops)
+    return any(cut or isinstance(op, Step) for op in stateful)

@@ -1,0 +1,84 @@
+"""Answers about a graph. What arithmetic can tell is worked out; for the rest, as little as possible is run."""
+
+import secrets
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from itertools import starmap
+from typing import Any
+
+from . import rewrite, settings
+from .block import Block, Cursor
+from .columns import cells
+from .errors import PipelineError
+from .execution import Execution
+from .graph import Flow, Node, Size, Step
+from .notices import Notices
+from .ops.project import Project
+from .ops.repeat import Repeat
+from .ops.slice import Take
+from .settings import ErrorSamplesMode
+from .state import Progress
+
+
+def known_size(node: Node) -> int | None:
+    """The rows of one epoch, if no user code has to run to tell."""
+    size = _arithmetic(_finite(node))
+    return None if size is None else int(size)
+
+
+def counted_size(node: Node) -> int:
+    return _count(rewrite.moved(_finite(node), ErrorSamplesMode.RETURN))
+
+
+def first_row(node: Node) -> list[Any]:
+    with closing(_peek(Node(Take(1), (node,)))) as blocks:
+        for block in blocks:
+            return [next(iter(cells(column))) for column in block.columns]
+    raise PipelineError("The dataset has no rows, so it has no shapes or types.")
+
+
+def _arithmetic(node: Node) -> Size:
+    return node.op.size(*map(_arithmetic, node.inputs))
+
+
+def _endless(node: Node) -> bool:
+    if isinstance(node.op, Repeat) and node.op.count == -1:
+        return True
+    return not isinstance(node.op, Take) and bool(node.inputs) and all(map(_endless, node.inputs))
+
+
+def _finite(node: Node) -> Node:
+    """An endless dataset reports one pass."""
+    if not _endless(node):
+        return node
+    if isinstance(node.op, Repeat) and node.op.count == -1:
+        return _finite(node.inputs[0])
+    return node.over(*map(_finite, node.inputs))
+
+
+def _count(node: Node) -> int:
+    """Run only up to the last operator whose size is not a matter of arithmetic."""
+    size = _arithmetic(node)
+    stops_early = isinstance(node.op, Flow) and node.op.may_stop_early  # its input may have no end
+    if size is None and node.inputs and not stops_early and node.op.size(*[0] * len(node.inputs)) is not None:
+        size = node.op.size(*map(_count, node.inputs))
+    if size is None:
+        size = sum(map(len, _peek(node.over(*starmap(_bare, enumerate(node.inputs))) if stops_early else node)))
+    return int(size)
+
+
+def _bare(number: int, node: Node) -> Node:
+    """Without the last steps that change no count, and with one column, named so that a zip has no clash."""
+    while isinstance(node.op, Step) and node.op.one_to_one and not node.op.reads:
+        node = node.inputs[0]
+    return Node(Project("project", [0], [str(number)]), (node,)) if node.columns else node
+
+
+def _peek(node: Node) -> Generator[Block, None, None]:
+    progress = Progress(settings.current.seed, secrets.randbits(52), 0, 0)
+    execution = Execution(rewrite.prepared(node), replace(settings.current), progress, Notices(0), peeking=True)
+    try:
+        yield from execution.read(0, Cursor(), 0)
+    finally:
+        execution.close()

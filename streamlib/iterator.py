@@ -1,0 +1,169 @@
+"""Iterators: hand out a pipeline's rows, epoch by epoch, and know at every row where they are."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import repeat
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from . import rewrite, settings, state
+from .block import Block, Cursor
+from .columns import Column, cells
+from .errors import PipelineError
+from .execution import Execution
+from .graph import Node
+from .notices import Notices
+from .state import Pipeline, Progress
+from .tensor import Tensor, as_tensor
+
+Row = TypeVar("Row")
+_NO_ROWS: Iterator[Any] = iter(())
+
+
+class RowIterator(Generic[Row]):
+    """One `for` loop covers one epoch, and the next loop the next. After a `break`, it goes on where it was."""
+
+    def __init__(
+        self, node: Node, num_epochs: int, output_numpy: bool, epoch: int, finished: Callable[[int], None] | None
+    ) -> None:
+        self._node = rewrite.prepared(node)
+        self._names = self._node.columns
+        self._settings = replace(settings.current)
+        self._pipeline = Pipeline.of(self._node, self._settings.error_samples)
+        self._num_epochs = num_epochs
+        self._output_numpy = output_numpy
+        self._finished = finished  # told the number of each epoch that is read to its end
+        self._lock = threading.Lock()
+        self._execution: Execution | None = None
+        self._go_to(Progress(self._settings.seed, secrets.randbits(52), epoch, epoch))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Row:
+        with self._lock:
+            while (row := next(self._rows, None)) is None:
+                self._advance()
+            self._position += 1
+            return row
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the workers now. Rows that were handed out stay valid, and `state_dict` still answers."""
+        self._stop(RuntimeError("This iterator is closed. Create another from the dataset."))
+
+    def get_col_names(self) -> list[str]:
+        return list(self._names)
+
+    @property
+    def bad_samples(self) -> int:
+        """How many rows have been skipped or replaced since this iterator was created or last loaded a state."""
+        return self._notices.bad_samples
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last row received, as a small dict that JSON can hold."""
+        return state.save(self._pipeline, self._progress._replace(position=self._position, seek=self._seek))
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on from a saved place, with the rows and draws that the run which saved it would have had."""
+        self._go_to(state.load(self._pipeline, state_dict))
+
+    def _rows_of(self, values: Iterator[tuple[Any, ...]]) -> Iterator[Row]:
+        raise NotImplementedError
+
+    def _go_to(self, progress: Progress) -> None:
+        self._stop(None)
+        self._progress, self._position, self._seek = progress, progress.position, progress.seek
+        self._notices = Notices(progress.epoch)
+        if not self._spent():
+            self._execution = Execution(self._node, self._settings, progress, self._notices, peeking=False)
+
+    def _stop(self, reason: BaseException | None) -> None:
+        """End the workers. With a reason, every later `next` raises it."""
+        self._refusal = reason
+        self._rows: Iterator[Row] = _NO_ROWS
+        self._blocks: Iterator[Block] | None = None
+        execution, self._execution = self._execution, None
+        if execution:
+            execution.close()
+
+    def _last_epoch(self) -> int | None:
+        return None if self._num_epochs == -1 else self._progress.first_epoch + self._num_epochs - 1
+
+    def _spent(self) -> bool:
+        last = self._last_epoch()
+        return last is not None and self._progress.epoch > last
+
+    def _advance(self) -> None:
+        """Load the next block, or end the epoch."""
+        self._rows = _NO_ROWS
+        if self._refusal:
+            raise self._refusal
+        if self._spent():
+            raise RuntimeError(
+                f"EOF buffer encountered: this iterator has given its {self._num_epochs} epoch(s). "
+                "Pass a larger num_epochs, or -1 for any number."
+            )
+        if self._execution is None:  # after an interrupt
+            self._execution = Execution(self._node, self._settings, self._progress, self._notices, peeking=False)
+        self._execution.check_owner()
+        try:
+            if self._blocks is None:
+                cursor = Cursor(self._position, self._seek)
+                self._blocks = self._execution.read(self._progress.epoch, cursor, self._last_epoch())
+            block = next(self._blocks, None)
+            if block is not None:
+                self._seek = block.seek
+                self._rows = self._rows_of(zip(*map(self._cells, block.columns), strict=True))
+        except Exception as error:
+            self._stop(self._refusal or error)
+            raise
+        except BaseException:
+            self._stop(self._after_interrupt())
+            raise
+        if self._refusal:  # closed by another thread
+            raise self._refusal
+        if block is None:
+            self._end_epoch()
+            raise StopIteration
+
+    def _after_interrupt(self) -> PipelineError | None:
+        """An interrupt can strike anywhere, so the next `next` starts afresh from the cursor, if that is possible."""
+        for op in self._node.ops():
+            if op.keeps_state and (op.local or self._settings.debug):
+                return PipelineError(
+                    f"This iterator was interrupted, and {op.label} cannot be wound back. Create another."
+                )
+        return None
+
+    def _end_epoch(self) -> None:
+        epoch = self._progress.epoch
+        self._blocks = None
+        self._progress, self._position, self._seek = self._progress._replace(epoch=epoch + 1), 0, None
+        if self._finished:
+            self._finished(epoch)
+        if self._spent():
+            self._stop(None)
+
+    def _cells(self, column: Column) -> Iterable[Any]:
+        if self._output_numpy:
+            return cells(column)
+        return cells(column.view(Tensor)) if isinstance(column, np.ndarray) else map(as_tensor, cells(column))
+
+
+class DictIterator(RowIterator[dict[str, Any]]):
+    def _rows_of(self, values: Iterator[tuple[Any, ...]]) -> Iterator[dict[str, Any]]:
+        return map(dict, map(zip, repeat(self._names), values))
+
+
+class TupleIterator(RowIterator[list[Any]]):
+    def _rows_of(self, values: Iterator[tuple[Any, ...]]) -> Iterator[list[Any]]:
+        return map(list, values)

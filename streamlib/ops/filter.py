@@ -1,0 +1,53 @@
+"""filter: keeps the rows that a predicate accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import checks
+from ..block import Block
+from ..collect import RowForm
+from ..columns import cells
+from ..errors import BadValue
+from ..graph import Size, Step, name_of
+from ..randomness import Draw
+
+if TYPE_CHECKING:
+    from ..work import StepContext
+
+
+class Filter(Step):
+    one_to_one = False
+    user_code = True
+    draws = Draw.TRANSFORM
+
+    def __init__(
+        self, predicate: Callable[..., Any], names: Sequence[str], inputs: Sequence[str], workers: int | None
+    ) -> None:
+        self.label = f"filter({name_of(predicate)})"
+        self._predicate = predicate
+        self._inputs = checks.places(self.label, inputs, names)
+        self._identity = f"{self.label} on {', '.join(inputs)}"
+        self.workers = workers
+        self.keeps_state = workers == 1
+
+    def size(self, *inputs: Size) -> Size:
+        return None
+
+    def identity(self) -> str:
+        return self._identity
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        arguments = zip(*[cells(block.columns[place]) for place in self._inputs], strict=True)
+        for first, (accepted,) in context.each_row(self._accepts, arguments, RowForm(1, (), ""), block):
+            if len(rows := first + np.flatnonzero(np.asarray(accepted))):
+                yield block if len(rows) == len(block) else block[rows]
+
+    def _accepts(self, *values: Any) -> bool:
+        verdict = self._predicate(*values)
+        if verdict is None:
+            raise BadValue("the predicate returned None. Is a `return` missing? If not, return bool(...).")
+        return bool(verdict)

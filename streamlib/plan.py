@@ -1,0 +1,120 @@
+"""Decides where each operator runs: fuses steps into stages, sizes their pools, and puts flows into producers."""
+
+from collections.abc import Callable
+
+from . import rewrite
+from .graph import Flow, Node, Op, Step
+from .ops.batch import Batch
+from .settings import ErrorSamplesMode, Settings, cpu_count
+from .streams import Flowing, Producer, Stage, Stream
+from .tasks import Tasks
+from .work import Placed, Work
+
+
+def plan(node: Node, settings: Settings, entropy: int) -> Stream:
+    """The streams for a graph. Nothing runs until they are started."""
+    node = rewrite.salted(node, settings.seed, entropy)
+    node = rewrite.mended(rewrite.moved(node, settings.error_samples), settings.error_samples)
+    return _apart(_build(node, settings), settings)
+
+
+def _build(node: Node, settings: Settings) -> Stream:
+    if isinstance(node.op, Step) or _fuses(node):
+        return _stages(node, settings)
+    assert isinstance(node.op, Flow)
+    inputs = [_build(each, settings) for each in node.inputs]
+    if len(inputs) > 1:  # side by side, not one after the other
+        inputs = [_apart(each, settings) for each in inputs]
+    on_indices = bool(node.inputs) and not node.columns
+    return Flowing(node, inputs, heavy=node.op.heavy and not on_indices)
+
+
+def _apart(stream: Stream, settings: Settings) -> Stream:
+    return Producer(stream) if stream.busy and not stream.pinned and not settings.debug else stream
+
+
+def _chain(node: Node) -> tuple[list[Node], Node]:
+    """The steps that end at this node, first to last, and the flow that feeds them."""
+    steps: list[Node] = []
+    while isinstance(node.op, Step):
+        steps.insert(0, node)
+        node = node.inputs[0]
+    return steps, node
+
+
+def _fuses(node: Node) -> bool:
+    """Whether this is a batch whose rows one task can make."""
+    steps = [each.op for each in _chain(node.inputs[0])[0]] if isinstance(node.op, Batch) else []
+    return all(map(_one_to_one, steps)) and not all(map(_free, steps))
+
+
+def _stages(node: Node, settings: Settings) -> Stream:
+    """Tasks are fixed for the whole chain first. Only then is it divided among processes."""
+    steps, head = _chain(node)
+    if _fuses(head):
+        assert isinstance(head.op, Batch)
+        before, below = _chain(head.inputs[0])
+        placed = [Placed.of(each, Tasks(head.op.rows), _places(each)) for each in [*before, head]]
+        placed += [Placed.of(each, Tasks(1), None) for each in steps]
+        head = below
+    else:
+        tasks = Tasks(1) if any(isinstance(op, Batch) for op in head.ops()) else Tasks()
+        placed = [Placed.of(each, tasks, _places(each)) for each in steps]
+    stream, filtered = _build(head, settings), False
+    groups = _groups(placed)
+    for group in groups:
+        ops = [each.op for each in group]
+        filtered = filtered or not all(map(_one_to_one, ops))
+        workers = 0 if settings.debug else _workers(ops, settings)
+        if not all(map(_free, ops)):
+            stream = _apart(stream, settings)
+        work = Work(group, holes=settings.error_samples is not ErrorSamplesMode.RETURN)
+        stream = Stage(work, stream, workers, filtered=filtered, last=group is groups[-1])
+    return stream
+
+
+def _places(node: Node) -> Callable[[int], str] | None:
+    while node.op.places is None and len(node.inputs) == 1 and not isinstance(node.op, Batch):
+        node = node.inputs[0]
+    return node.op.places
+
+
+def _groups(placed: list[Placed]) -> list[list[Placed]]:
+    """Neighbours share a process unless they need different homes."""
+    groups: list[list[Placed]] = [[]]
+    home = None
+    for each in placed:
+        needed = _home(each.op)
+        if needed and home and needed != home:
+            groups.append([])
+        home = needed or home
+        groups[-1].append(each)
+    return groups
+
+
+def _home(op: Step | Batch) -> str | None:
+    if op.local:
+        return "calling thread"
+    if op.keeps_state:
+        return "one process"
+    return None if isinstance(op, Batch) or op.free or op.workers == 1 else "pool"
+
+
+def _workers(ops: list[Step | Batch], settings: Settings) -> int:
+    homes = set(map(_home, ops))
+    if "calling thread" in homes or all(map(_free, ops)):
+        return 0
+    if "one process" in homes:
+        return 1
+    asked = max(op.workers or 1 for op in ops)
+    if asked == 1:
+        return settings.workers_or_default() if "pool" in homes else 1
+    return asked if any(op.user_code for op in ops) else min(asked, cpu_count())
+
+
+def _one_to_one(op: Op) -> bool:
+    return not isinstance(op, Step) or op.one_to_one
+
+
+def _free(op: Op) -> bool:
+    return isinstance(op, Step) and op.free

@@ -1,0 +1,95 @@
+"""Rewrites of the graph. They decide tasks and draws, so none of them looks at a worker count or at debug mode."""
+
+from collections import Counter
+from itertools import count
+
+from .graph import Flow, Node, Step
+from .ops.batch import Batch
+from .ops.mend import Mend
+from .ops.slice import Take
+from .randomness import Draw
+from .settings import ErrorSamplesMode
+
+
+def salted(root: Node, seed: int | None, entropy: int) -> Node:
+    """Give each random operator what its keys are mixed from.
+
+    With a seed, that is its kind, how many of its kind are upstream, and the shard, so like branches of a zip draw
+    alike. Without one, each has entropy of its own, except up to a shard, where the ranks must agree.
+    """
+    serial = count()
+
+    def visit(node: Node, agreed: bool) -> tuple[Node, Counter[Draw], int]:
+        op = node.op
+        agreed = agreed or op.shard is not None
+        inputs, upstream, shard = [], Counter[Draw](), 0
+        for each in node.inputs:
+            child, drawn, of_shard = visit(each, agreed)
+            inputs.append(child)
+            upstream |= drawn
+            shard = max(shard, of_shard)
+        salt: tuple[int, ...] = ()
+        if op.draws is not None:
+            if seed is None and not agreed:
+                salt = (entropy, next(serial), shard)
+            else:
+                salt = (seed or 0, int(op.draws), upstream[op.draws], shard)
+            upstream[op.draws] += 1
+        return Node(op, tuple(inputs), salt), upstream, op.shard[1] + 1 if op.shard else shard
+
+    return visit(root, False)[0]
+
+
+def moved(node: Node, mode: ErrorSamplesMode) -> Node:
+    """Move the flows that only choose rows upstream, to where rows are still indices or raw records."""
+    return _sunk(node.over(*[moved(each, mode) for each in node.inputs]), mode)
+
+
+def _sunk(node: Node, mode: ErrorSamplesMode) -> Node:
+    if not (isinstance(node.op, Flow) and node.op.any_rows):
+        return node
+    below = node.inputs[0]
+    if isinstance(node.op, Take):  # the first rows are the same rows in the same order, so any map can be passed
+        if isinstance(below.op, Batch):
+            return below.over(_sunk(Node(Take(node.op.count * below.op.rows), below.inputs), mode))
+        if isinstance(below.op, Flow) and (shorter := below.op.first(node.op.count)):
+            return Node(shorter, below.inputs, below.salt)
+        passes = _keeps_rows(below, mode)
+    else:
+        passes = _built_in_since_source(below, mode)
+    return below.over(_sunk(node.over(*below.inputs), mode)) if passes else node
+
+
+def _keeps_rows(node: Node, mode: ErrorSamplesMode) -> bool:
+    return isinstance(node.op, Step) and node.op.one_to_one and (node.op.free or mode is not ErrorSamplesMode.SKIP)
+
+
+def _built_in_since_source(node: Node, mode: ErrorSamplesMode) -> bool:
+    while isinstance(node.op, Step) and _keeps_rows(node, mode):
+        if node.op.reads or node.op.user_code:
+            return node.op.reads
+        node = node.inputs[0]
+    return False
+
+
+def mended(node: Node, mode: ErrorSamplesMode) -> Node:
+    """Put a `Mend` after each chain of steps that can fail."""
+    if mode is ErrorSamplesMode.RETURN:
+        return node
+    serial = count()
+
+    def chain(node: Node) -> tuple[Node, bool]:
+        if isinstance(node.op, Step):
+            below, can_fail = chain(node.inputs[0])
+            return node.over(below), can_fail or not node.op.free
+        return node.over(*map(closed, node.inputs)), False
+
+    def closed(node: Node) -> Node:
+        node, can_fail = chain(node)
+        return Node(Mend(next(serial), replace=mode is ErrorSamplesMode.REPLACE), (node,)) if can_fail else node
+
+    return closed(node)
+
+
+def prepared(node: Node) -> Node:
+    return Node(node.op.prepared(), tuple(map(prepared, node.inputs)), node.salt)

@@ -1,0 +1,127 @@
+"""Cifar10Dataset and Cifar100Dataset, from the binary version of each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from copy import copy
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from .. import checks
+from ..block import Block
+from ..columns import offsets_of
+from ..errors import BadRow, PipelineError
+from ..workers import empty
+from .indexed import IndexedDataset, Read
+
+if TYPE_CHECKING:
+    from ..work import StepContext
+
+PIXELS = 3 * 32 * 32
+
+
+class _CifarDataset(IndexedDataset):
+    _labels: ClassVar[tuple[str, ...]]
+    _name_parts: ClassVar[dict[str, tuple[str, ...]]]  # by usage: what a file's name must contain one of
+
+    def __init__(
+        self,
+        dataset_dir: str | os.PathLike[str],
+        usage: str | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+    ) -> None:
+        checks.no_cache(cache)
+        parts = self._name_parts[checks.choice("usage", "all" if usage is None else usage, self._name_parts)]
+        folder = checks.folder("dataset_dir", dataset_dir)
+        names = [name for name in sorted(os.listdir(folder)) if name.lower().endswith(".bin") and name[0] != "."]
+        files = [os.path.join(folder, name) for name in names if any(part in name.lower() for part in parts)]
+        if not files:
+            raise RuntimeError(
+                f"{folder!r} has no .bin file whose name contains {' or '.join(map(repr, parts))}. "
+                "dataset_dir is the folder that the binary version unpacks to."
+            )
+        read = Records(type(self).__name__, files, self._labels, checks.workers(num_parallel_workers))
+        super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
+
+
+class Cifar10Dataset(_CifarDataset):
+    """`image`, uint8 of shape (32, 32, 3), and `label`, uint32."""
+
+    _labels = ("label",)
+    _name_parts: ClassVar = {"train": ("data_batch",), "test": ("test_batch",), "all": ("batch",)}
+
+
+class Cifar100Dataset(_CifarDataset):
+    """`image`, uint8 of shape (32, 32, 3), and `coarse_label` and `fine_label`, uint32."""
+
+    _labels = ("coarse_label", "fine_label")
+    _name_parts: ClassVar = {"train": ("train",), "test": ("test",), "all": ("train", "test")}
+
+
+class Records(Read):
+    """Records are read rather than mapped: a mapped file that shrinks would kill the worker with SIGBUS."""
+
+    def __init__(self, label: str, files: list[str], labels: tuple[str, ...], workers: int | None) -> None:
+        self.label = label
+        self.names = ("image", *labels)
+        self.workers = workers
+        self._files = files
+        self._width = len(labels) + PIXELS
+
+    def _firsts(self) -> np.ndarray:
+        """The first index of each file, and the total."""
+        sizes = list(map(os.path.getsize, self._files))
+        for path, size in zip(self._files, sizes, strict=True):
+            if size % self._width:
+                raise PipelineError(
+                    f"Failed to parse file {path!r}: its {size} bytes are not a whole number of {self._width}-byte "
+                    f"records. It is cut off, or not for {self.label}."
+                )
+        return offsets_of([size // self._width for size in sizes])
+
+    def __len__(self) -> int:
+        return int(self._firsts()[-1])
+
+    def prepared(self) -> Records:
+        prepared = copy(self)
+        prepared._starts = self._firsts()
+        return prepared
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        for first, indices in context.parts(block.origin, self._width):
+            records, fault = self._read(indices)
+            if len(records):
+                images = empty((len(records), 32, 32, 3), np.uint8)
+                planes = records[:, -PIXELS:].reshape(-1, 3, 32, 32)
+                for channel in range(3):  # several times faster than one transposed copy
+                    images[..., channel] = planes[:, channel]
+                labels = [records[:, place].astype(np.uint32) for place in range(self._width - PIXELS)]
+                yield block.holding([images, *labels], first)
+            if fault:
+                raise BadRow(first + len(records), fault)
+
+    def _read(self, indices: np.ndarray) -> tuple[np.ndarray, str | None]:
+        """The records, as far as they can be read, and why the next one cannot."""
+        files = np.searchsorted(self._starts, indices, "right") - 1
+        offsets = (indices - self._starts[files]) * self._width
+        records = np.empty((len(indices), self._width), np.uint8)
+        with ExitStack() as stack:
+            opened: dict[int, int] = {}
+            for row, (file, offset) in enumerate(zip(files.tolist(), offsets.tolist(), strict=True)):
+                try:
+                    if file not in opened:
+                        opened[file] = stack.enter_context(open(self._files[file], "rb", buffering=0)).fileno()
+                    if os.preadv(opened[file], [records[row].data], offset) < self._width:
+                        raise OSError("it has become shorter")
+                except OSError as error:
+                    return records[:row], f"failed to read data from {self._files[file]!r}, offset {offset}: {error}."
+        return records, None

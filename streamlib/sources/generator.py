@@ -1,0 +1,162 @@
+"""GeneratorDataset: rows from the user's own Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import checks, dtype
+from ..block import Block, Cursor
+from ..collect import RowForm, to_array
+from ..dataset import Dataset
+from ..errors import BadValue
+from ..graph import Flow, FlowContext, Node, Size, name_of
+from ..ops.shuffle import Shuffle
+from ..ops.slice import Take
+from ..randomness import Draw
+from .files import GLOBAL_BUFFER
+from .indexed import Read, choose_sampler, sampled, wants_shuffle
+from .iterated import Iterated
+from .schema import as_schema
+
+if TYPE_CHECKING:
+    from ..work import StepContext
+
+_SEVERAL = (tuple, list)
+_MISMATCH = "the source should return same number of NumPy arrays as specified in column_names"
+
+
+class GeneratorDataset(Dataset):
+    """Rows from an object with `__getitem__` and `__len__`, a generator function, an iterable or an iterator.
+
+    A row is a tuple or list with one value for each column. An indexable source is shuffled unless `shuffle=False`.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        column_names: str | Sequence[str] | None = None,
+        column_types: Sequence[Any] | None = None,
+        schema: Any = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: int | None = None,
+        batch_sampler: None = None,
+        collate_fn: None = None,
+    ) -> None:
+        checks.absent("batch_sampler", batch_sampler, "pass a sampler and call batch()")
+        checks.absent("collate_fn", collate_fn, "call batch() and then map()")
+        names, types = _columns(column_names, column_types, schema)
+        form, check = RowForm(len(names), _SEVERAL, _MISMATCH), _TypeCheck(names, types) if types else None
+        workers = checks.workers(num_parallel_workers)
+        local = not checks.flag("python_multiprocessing", python_multiprocessing)
+        label = f"GeneratorDataset({name_of(source)})"
+        self.source = source
+        if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, type):
+            read = GetItem(label, source, names, form, check, workers, local)
+            super().__init__(sampled(read, choose_sampler(sampler, num_samples, shuffle, num_shards, shard_id)))
+            return
+        if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+            raise TypeError(f"source must be callable, iterable or random accessible, got {source!r}.")
+        if sampler is not None:
+            raise ValueError("sampler is not supported if source does not have attribute '__getitem__' and '__len__'.")
+        node = Node(Iterated(label, source, names, form, check or _same, local=local, keeps_state=workers == 1))
+        if shard := checks.shard(num_shards, shard_id):
+            node = Node(Deal(*shard), (node,))
+        if count := checks.sample_count(num_samples):
+            node = Node(Take(count), (node,))
+        super().__init__(Node(Shuffle(GLOBAL_BUFFER), (node,)) if wants_shuffle(shuffle, default=False) else node)
+
+
+def _columns(column_names: Any, column_types: Any, schema: Any) -> tuple[tuple[str, ...], list[np.dtype]]:
+    if schema is not None:
+        if column_names is not None or column_types is not None:
+            raise ValueError(
+                "schema gives the names and types of the columns. Leave out column_names and column_types."
+            )
+        fields = as_schema(schema)._fields
+        return checks.names("schema", [field.name for field in fields]), [field.dtype for field in fields]
+    if column_names is None:
+        raise ValueError("Neither column_names nor schema is given. Pass column_names, such as ['image', 'label'].")
+    names = checks.names("column_names", column_names)
+    given = column_types if isinstance(column_types, list | tuple) else [] if column_types is None else [column_types]
+    if given and len(given) != len(names):
+        raise ValueError(f"column_types has {len(given)} entries for the {len(names)} column_names.")
+    return names, list(map(dtype.to_numpy, given))
+
+
+def _same(row: Any) -> Any:
+    return row
+
+
+class _TypeCheck:
+    def __init__(self, names: Sequence[str], types: Sequence[np.dtype]) -> None:
+        self._columns = list(zip(names, types, strict=True))
+
+    def __call__(self, row: Any) -> Any:
+        for (name, wanted), value in zip(self._columns, row if isinstance(row, _SEVERAL) else (row,), strict=False):
+            found = to_array(value).dtype
+            if found != wanted and not (wanted.kind == "U" and found.kind in "SUO"):
+                raise BadValue(
+                    f"column {name!r} is {found}, but column_types says {dtype.from_numpy(wanted)}. "
+                    "column_types only checks: convert the value in the source."
+                )
+        return row
+
+
+class GetItem(Read):
+    user_code = True
+    draws = Draw.SOURCE_CODE
+
+    def __init__(
+        self,
+        label: str,
+        source: Any,
+        names: tuple[str, ...],
+        form: RowForm,
+        check: Callable[[Any], Any] | None,
+        workers: int | None,
+        local: bool,
+    ) -> None:
+        self.label = label
+        self.names = names
+        self._source = source
+        self._form = form
+        self._check = check
+        self.workers = workers
+        self.local = local
+        self.keeps_state = local or workers == 1
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        get, check = self._source.__getitem__, self._check
+        function = get if check is None else lambda index: check(get(index))
+        for first, columns in context.each_row(function, zip(block.origin.tolist()), self._form, block):
+            yield block.holding(columns, first)
+            del columns
+
+
+class Deal(Flow):
+    """One shard's rows, dealt in rotation."""
+
+    def __init__(self, shards: int, shard: int) -> None:
+        self.shard = self._shards, self._shard = shards, shard
+        self.label = f"deal(shard {shard} of {shards})"
+
+    def size(self, *inputs: Size) -> Size:
+        return None if inputs[0] is None else len(range(self._shard, int(inputs[0]), self._shards))
+
+    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        for block in context.read(Cursor(cursor.position * self._shards, cursor.seek)):
+            rows = np.arange((self._shard - block.start) % self._shards, len(block), self._shards)
+            if len(rows):
+                yield block[rows].at((block.start + int(rows[0])) // self._shards, block.seek)

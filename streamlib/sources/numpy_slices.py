@@ -1,0 +1,93 @@
+"""NumpySlicesDataset: rows sliced from data in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import checks
+from ..block import Block
+from ..collect import freeze
+from ..columns import Cells, Column, take
+from ..errors import BadValue
+from .indexed import IndexedDataset, Read
+
+if TYPE_CHECKING:
+    from ..work import StepContext
+
+
+class NumpySlicesDataset(IndexedDataset):
+    """Slices along the first axis. A list or array is one column; a tuple or dict has a column for each member."""
+
+    def __init__(
+        self,
+        data: Any,
+        column_names: str | Sequence[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+    ) -> None:
+        if isinstance(data, Mapping):
+            names, members = list(data), list(data.values())
+        else:
+            members = list(data) if isinstance(data, tuple) else [data]
+            names = [f"column_{place}" for place in range(len(members))]
+        for member in members:
+            if not isinstance(member, list | tuple | range) and not (hasattr(member, "__array__") and np.ndim(member)):
+                raise TypeError(f"data must be a list or array, or a tuple or dict of them; it holds {member!r:.80}.")
+        lengths = list(map(len, members))
+        if len(set(lengths)) > 1:
+            raise ValueError(f"Data length in each column is not equal: {dict(zip(names, lengths, strict=True))}.")
+        if not any(lengths):
+            raise ValueError("Argument data cannot be empty.")
+        named = checks.names("column_names", names if column_names is None else column_names)
+        if len(named) != len(members):
+            raise ValueError(f"column_names has {len(named)} names, but data has {len(members)} columns.")
+        read = Slices(named, list(map(_column, named, members)), checks.workers(num_parallel_workers))
+        super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
+
+
+def _column(name: str, member: Any) -> Column:
+    """Never Python objects where there is another way: workers would copy their pages just by counting references."""
+    if hasattr(member, "__array__"):
+        if not (array := np.asarray(member)).dtype.hasobject:
+            return array
+        member = array
+    try:
+        column = freeze(member)
+    except BadValue as error:
+        raise ValueError(f"data, column {name!r}: {error}") from None
+    if isinstance(column, Cells) and all(
+        getattr(cell, "dtype", np.dtype(object)).kind in "biuf" for cell in column.items
+    ):
+        common = np.result_type(*{cell.dtype for cell in column.items})  # [1, 2.5] is floats, as in NumPy
+        if common.kind != "f" or any(cell.dtype.kind == "f" for cell in column.items):
+            return freeze(cell.astype(common, copy=False) for cell in column.items)
+    return column
+
+
+class Slices(Read):
+    label = "NumpySlicesDataset"
+
+    def __init__(self, names: tuple[str, ...], columns: list[Column], workers: int | None) -> None:
+        self.names = names
+        self._columns = columns
+        self._row_bytes = sum(column.nbytes for column in columns) // len(columns[0])
+        self.workers = workers
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        for first, indices in context.parts(block.origin, self._row_bytes):
+            taken = [take(column, indices) for column in self._columns]
+            # A row may be drawn twice, and whoever gets it may write to it.
+            yield block.holding(
+                [Cells(list(map(deepcopy, each.items))) if isinstance(each, Cells) else each for each in taken], first
+            )

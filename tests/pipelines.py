@@ -1,0 +1,193 @@
+"""Random pipelines for the property tests, each with a plain-Python model of its rows.
+
+A source or step joins those tests by a line in `SOURCES` or `STEPS`. Every row has a number `x` (or, after a batch,
+an array of them) as its first column; the model follows that column.
+"""
+
+import itertools
+import random
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+import streamlib as ds
+
+
+class Case(NamedTuple):
+    dataset: ds.Dataset
+    model: list  # the first column, or only the right number of rows once `known` is False
+    known: bool = True  # no shuffle so far
+    ragged: bool = False  # a short batch may be in it, so it cannot be batched again
+
+
+class Build(NamedTuple):
+    folder: object
+    workers: int | None
+    names: itertools.count
+
+    def name(self):
+        return f"c{next(self.names)}"
+
+
+class Indexable:
+    def __init__(self, count):
+        self.count = count
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return index, np.float32(random.random())
+
+
+class Reshuffler:
+    """A user's sampler that advances its own seed."""
+
+    def __init__(self, count):
+        self.count, self.seed = count, 0
+
+    def __iter__(self):
+        self.seed += 1
+        return iter(np.random.RandomState(self.seed).permutation(self.count))
+
+
+def generator(count):
+    def rows():
+        for number in range(count):
+            yield number, "x" * np.random.randint(4)
+
+    return rows
+
+
+def csv_files(build, count, **arguments):
+    paths = []
+    for part, numbers in enumerate(np.array_split(np.arange(count + 1), 3)):
+        paths.append(build.folder / f"{count}-{part}.csv")
+        if not paths[-1].exists():
+            paths[-1].write_text("x,note\n" + "".join(f'{number},"line\n{number}"\n' for number in numbers))
+    dataset = ds.CSVDataset(paths, column_defaults=[np.int64(0)], num_parallel_workers=build.workers, **arguments)
+    return dataset.rename("note", build.name())
+
+
+def text_file(build, count, **arguments):
+    path = build.folder / f"{count}.txt"
+    if not path.exists():
+        path.write_text("".join(f"{number}\n" for number in range(count + 1)))
+    dataset = ds.TextFileDataset(path, num_parallel_workers=build.workers, **arguments)
+    return dataset.map(ds.text.ToNumber(ds.int64), "text", "x")
+
+
+def python(build, source, **arguments):
+    return ds.GeneratorDataset(source, ["x", build.name()], num_parallel_workers=build.workers, **arguments)
+
+
+def slices(build, count, **arguments):
+    data = {"x": np.arange(count + 1), build.name(): [b"\0" * (number % 3) for number in range(count + 1)]}
+    return ds.NumpySlicesDataset(data, num_parallel_workers=build.workers, **arguments)
+
+
+def upto(count):
+    return list(range(count))
+
+
+def second_half(rows):
+    return (rows * 2)[-(-len(rows) // 2) :][: -(-len(rows) // 2)]
+
+
+SOURCES = {
+    "indexable": lambda b, n: Case(python(b, Indexable(n), shuffle=False), upto(n)),
+    "indexable, shuffled": lambda b, n: Case(python(b, Indexable(n)), upto(n), False),
+    "indexable, sharded": lambda b, n: Case(python(b, Indexable(n), num_shards=2, shard_id=0), upto(n)[::2], False),
+    "own sampler": lambda b, n: Case(python(b, Indexable(n), sampler=Reshuffler(n)), upto(n), False),
+    "generator": lambda b, n: Case(python(b, generator(n)), upto(n)),
+    "generator, dealt": lambda b, n: Case(python(b, generator(n), num_shards=3, shard_id=1), upto(n)[1::3]),
+    "generator, local": lambda b, n: Case(python(b, generator(n), python_multiprocessing=False), upto(n)),
+    "slices": lambda b, n: Case(slices(b, n, shuffle=False), upto(n + 1)),
+    "slices, drawn": lambda b, n: Case(slices(b, 9, sampler=ds.RandomSampler(True, n + 1)), upto(n + 1), False),
+    "csv": lambda b, n: Case(csv_files(b, n, shuffle=False), upto(n + 1)),
+    "csv, shuffled": lambda b, n: Case(csv_files(b, n), upto(n + 1), False),
+    "csv, shard": lambda b, n: Case(csv_files(b, n, shuffle=False, num_shards=2, shard_id=1), second_half(upto(n + 1))),
+    "text": lambda b, n: Case(text_file(b, n, shuffle=False, num_samples=50), upto(n + 1)[:50]),
+}
+
+
+def noisy(x):
+    """Draws from both generators, a varying number of times."""
+    return x, np.sum(np.random.random(random.randrange(3))) + random.random()
+
+
+def extra(case, build, function, **arguments):
+    arguments = {"num_parallel_workers": build.workers} | arguments
+    return case._replace(dataset=case.dataset.map(function, "x", ["x", build.name()], **arguments))
+
+
+def plus(case, build, amount):
+    dataset = case.dataset.map([lambda x: x + amount, np.asarray], "x", num_parallel_workers=build.workers)
+    return case._replace(dataset=dataset, model=case.model and [np.add(x, amount).tolist() for x in case.model])
+
+
+def keep(case, build, modulus):
+    dataset = case.dataset.filter(lambda x: x.sum() % (modulus + 1) > 0, "x", build.workers)
+    model = [x for x in case.model if np.sum(x) % (modulus + 1)] if case.known else None
+    return case._replace(dataset=dataset, model=model)
+
+
+def batch(case, build, size, drop):
+    drop = drop or case.ragged
+    dataset = case.dataset.batch(1 if case.ragged else size, drop)
+    size = dataset.get_batch_size()
+    model = case.model and [case.model[at : at + size] for at in range(0, len(case.model) - drop * (size - 1), size)]
+    return case._replace(dataset=dataset, model=model, ragged=case.ragged or not drop)
+
+
+def zipped(case, build, count):
+    other = SOURCES[sorted(SOURCES)[count % len(SOURCES)]](build, count * 9)
+    dataset = case.dataset.zip(other.dataset.rename("x", build.name()))
+    return case._replace(dataset=dataset, model=case.model and case.model[: len(other.model)])
+
+
+def rearranged(case, dataset, change):
+    return case._replace(dataset=dataset, model=case.model and change(case.model))
+
+
+def endless(case, count):
+    return rearranged(case, case.dataset.repeat().take(count), lambda rows: (rows * count)[:count])
+
+
+STEPS = {
+    "map": plus,
+    "random map": lambda c, b, k: extra(c, b, noisy),
+    "one-worker map": lambda c, b, k: extra(c, b, noisy, num_parallel_workers=1),
+    "local map": lambda c, b, k: extra(c, b, noisy, python_multiprocessing=False),
+    "filter": keep,
+    "random filter": lambda c, b, k: Case(
+        c.dataset.filter(lambda x: random.random() < 0.8, "x"), None, False, c.ragged
+    ),
+    "batch": lambda c, b, k: batch(c, b, k, False),
+    "whole batches": lambda c, b, k: batch(c, b, k, True),
+    "shuffle": lambda c, b, k: c._replace(dataset=c.dataset.shuffle(k * k + 1), known=False),
+    "repeat": lambda c, b, k: rearranged(c, c.dataset.repeat(k % 3 + 1), lambda rows: rows * (k % 3 + 1)),
+    "repeat, take": lambda c, b, k: endless(c, k * 7),
+    "skip": lambda c, b, k: rearranged(c, c.dataset.skip(k), lambda rows: rows[k:]),
+    "take": lambda c, b, k: rearranged(c, c.dataset.take(k * 5), lambda rows: rows[: k * 5]),
+    "zip": zipped,
+    "project": lambda c, b, k: c._replace(dataset=c.dataset.project(c.dataset.get_col_names()[:k])),
+}
+
+
+def recipes(most_rows):
+    source = st.tuples(st.sampled_from(sorted(SOURCES)), st.integers(0, 12) | st.integers(most_rows // 2, most_rows))
+    return st.tuples(
+        source, st.lists(st.tuples(st.sampled_from(sorted(STEPS)), st.integers(1, 9)), min_size=1, max_size=6)
+    )
+
+
+def build(recipe, folder, workers):
+    """A fresh pipeline, with fresh user objects."""
+    (source, count), steps = recipe
+    how = Build(folder, workers, itertools.count())
+    case = SOURCES[source](how, count)
+    for step, amount in steps:
+        case = STEPS[step](case, how, amount)
+    return case
