@@ -6,6 +6,7 @@ import google_crc32c
 import numpy as np
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from support import debug_mode
 
 import streamlib
 from streamlib.sources import tfrecord_format
@@ -99,15 +100,13 @@ def write(path, *payloads):
 def read(*arguments, **options):
     """A TFRecordDataset's rows in order, read on this thread, and the message of the error that ended them."""
     rows = []
-    streamlib.config.set_debug_mode(True)
     try:
-        dataset = streamlib.TFRecordDataset(*arguments, shuffle=False, **options)
-        for row in dataset.create_dict_iterator(num_epochs=1, output_numpy=True):
-            rows.append(row)
+        with debug_mode():
+            dataset = streamlib.TFRecordDataset(*arguments, shuffle=False, **options)
+            for row in dataset.create_dict_iterator(num_epochs=1, output_numpy=True):
+                rows.append(row)
     except streamlib.PipelineError as error:
         return rows, str(error)
-    finally:
-        streamlib.config.set_debug_mode(False)
     return rows, None
 
 

@@ -37,17 +37,18 @@ class Feature(NamedTuple):
 
 
 def decode(payload: bytes) -> dict[str, Feature]:
-    return dict(_entry(entry) for features in _contents(payload, FIELD_1) for entry in _contents(features, FIELD_1))
+    maps = _contents(memoryview(payload), FIELD_1)  # views, or each level of a large record would copy it
+    return dict(_entry(entry) for features in maps for entry in _contents(features, FIELD_1))
 
 
-def _entry(entry: bytes) -> tuple[str, Feature]:
+def _entry(entry: memoryview) -> tuple[str, Feature]:
     name, feature = "", Feature(NO_KIND, [])
     for tag, content in _fields(entry):
         if tag == FIELD_1:
             try:
-                name = content.decode()
+                name = str(content, "utf-8")
             except UnicodeDecodeError:
-                raise Malformed(f"the feature name {content[:40]!r} is not UTF-8") from None
+                raise Malformed(f"the feature name {bytes(content[:40])!r} is not UTF-8") from None
         elif tag == FIELD_2:
             feature = _merge(feature, content)
         else:  # some protobuf libraries skip such a field, and others the whole entry
@@ -55,7 +56,7 @@ def _entry(entry: bytes) -> tuple[str, Feature]:
     return name, feature
 
 
-def _merge(feature: Feature, message: bytes) -> Feature:
+def _merge(feature: Feature, message: memoryview) -> Feature:
     for tag, content in _fields(message):
         if tag in (FIELD_1, FIELD_2, FIELD_3):
             if tag // 8 != feature.kind:
@@ -69,9 +70,9 @@ def _width(kind: int) -> int:
     return 8 if kind == INTS else 4
 
 
-def _pieces(kind: int, message: bytes) -> list[bytes]:
+def _pieces(kind: int, message: memoryview) -> list[bytes]:
     if kind == BYTES:
-        return list(_contents(message, FIELD_1))
+        return list(map(bytes, _contents(message, FIELD_1)))
     packed = bytearray()
     for run in _contents(message, FIELD_1, ONE_FLOAT if kind == FLOATS else ONE_INT):
         if kind == FLOATS and len(run) % 4:
@@ -79,10 +80,10 @@ def _pieces(kind: int, message: bytes) -> list[bytes]:
         if kind == INTS and run and run[-1] > 127:
             raise Malformed("an Int64List ends inside a number")
         packed += run
-    return [bytes(packed) if kind == FLOATS else _integers(bytes(packed))]
+    return [bytes(packed) if kind == FLOATS else _integers(packed)]
 
 
-def _integers(packed: bytes) -> bytes:
+def _integers(packed: bytearray) -> bytes:
     _limit(len(packed.translate(None, _CONTINUED)))
     values, at = bytearray(), 0
     while at < len(packed):
@@ -96,11 +97,11 @@ def _limit(count: int) -> None:
         raise Malformed(f"a feature holds {count} values, and the limit is {MAX_VALUES}")
 
 
-def _contents(message: bytes, *tags: int) -> Iterator[bytes]:
+def _contents(message: memoryview, *tags: int) -> Iterator[memoryview]:
     return (content for tag, content in _fields(message) if tag in tags)
 
 
-def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     """Each field's tag and bytes. A group is checked and comes as one field without content."""
     at = 0
     groups: list[int] = []
@@ -130,7 +131,7 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
         raise Malformed(f"group {groups[-1]} never ends")
 
 
-def _varint(data: bytes, at: int, longest: int) -> tuple[int, int]:
+def _varint(data: memoryview | bytearray, at: int, longest: int) -> tuple[int, int]:
     """The number that starts at `at`, and where it ends."""
     value = shift = 0
     for byte in data[at : at + longest]:
