@@ -9,14 +9,12 @@ import numpy as np
 
 from ..columns import Bytes, Cells, Column, Ragged, Text, offsets_of
 from ..errors import BadRow
+from ..ops.batch import PADDED_TEXT_BYTES
 from .example import BYTES, FLOATS, INTS, KIND_NAMES, Feature
 from .schema import Field
 
 # What each kind of list holds, which is also its column's type when there is no schema.
 DTYPES: dict[int, np.dtype] = {BYTES: np.dtype(np.uint8), FLOATS: np.dtype(np.float32), INTS: np.dtype(np.int64)}
-
-# A row of strings that would be larger than this as a padded `U` array is an object array of `str`.
-MAX_PADDED_BYTES = 64 << 20
 
 
 class Lists(NamedTuple):
@@ -149,7 +147,7 @@ def _text(field: Field, lists: Lists) -> Column:
 
 def _strings(strings: list[str]) -> np.ndarray:
     padded = 4 * len(strings) * max(map(len, strings), default=0)
-    return np.array(strings, object if len(strings) > 1 and padded > MAX_PADDED_BYTES else str)
+    return np.array(strings, object if len(strings) > 1 and padded > PADDED_TEXT_BYTES else str)
 
 
 def _not_text(field: Field, row: int, piece: bytes, why: str) -> BadRow:

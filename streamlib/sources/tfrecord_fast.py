@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..columns import Bytes
+from ..workers import empty
 from . import tfrecord_kernels as kernels
 from .example import BYTES, INTS, MAX_VALUES
 from .features import Lists
@@ -48,9 +49,9 @@ class Decoder:
 def _lists(data: np.ndarray, kind: int, spans: np.ndarray, totals: np.ndarray) -> Lists:
     count, size = totals[:, -1].tolist()
     if kind == INTS:
-        values = np.empty(count, np.int64)
+        values = empty((count,), np.int64)
         kernels.decode_ints(data, spans, values)
         return Lists(kind, values, totals[0])
-    content, edges = np.empty(size, np.uint8), np.zeros(count + 1 if kind == BYTES else 0, np.int64)
+    content, edges = empty((size,), np.uint8), np.zeros(count + 1 if kind == BYTES else 0, np.int64)
     kernels.copy_bytes(data, spans, kind, content, edges)
     return Lists(kind, Bytes(content, edges) if kind == BYTES else content.view(np.float32), totals[0])

@@ -98,7 +98,7 @@ def test_a_schema_sets_type_and_shape(tmp_path, decoder, schema, values, dtype, 
 
 
 def test_one_long_string_does_not_widen_many_short_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "MAX_PADDED_BYTES", 100)
+    monkeypatch.setattr(features, "PADDED_TEXT_BYTES", 100)
     (row,), _ = read(write(tmp_path / "a.tf", example(x=[b"a", b"b" * 20])), schema_of("string"))
     assert (row["x"].dtype, row["x"].tolist()) == (object, ["a", "b" * 20])
 
