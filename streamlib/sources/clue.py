@@ -1,0 +1,180 @@
+"""The CLUE benchmark's files: one JSON object to a line."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from .. import numerals
+from ..columns import Bytes, Cells, Column, Text
+from ..errors import BadRow
+from .files import FileDataset, Shuffle, find_files
+from .lines import EmptyRecords, split_lines
+from .records import Chunk, Format
+from .text_stream import check_encoding, load_codecs, valid_part
+
+# Each task's keys, with labels (train and eval) and without (test). A column is named by its key's last part.
+_SPANS = "target.span1_index target.span1_text target.span2_index target.span2_text"
+_KEYS = {
+    "AFQMC": ("label sentence1 sentence2", "id sentence1 sentence2"),
+    "TNEWS": ("keywords label label_desc sentence", "id keywords sentence"),
+    "IFLYTEK": ("label label_des sentence", "id sentence"),
+    "CMNLI": ("label sentence1 sentence2", "id sentence1 sentence2"),
+    "WSC": (f"idx label {_SPANS} text", f"idx {_SPANS} text"),
+    "CSL": ("abst id keyword label", "abst id keyword"),
+}
+_USAGES = ("train", "eval", "test")
+
+# Well below Python's recursion limit, so that the depth of the caller's stack never decides what is read.
+MAX_DEPTH = 200
+# The characters in an array of strings, once each is padded to the longest.
+MAX_ARRAY_CHARACTERS = 32 << 20
+
+_SPACES = EmptyRecords(rb"[ \t]++", b" \t")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_FLOAT32_MOST = numerals.limits(np.dtype(np.float32))[1]
+
+
+class CLUEDataset(FileDataset):
+    """One task of the Chinese Language Understanding Evaluation. `usage` picks the columns, not the files."""
+
+    def __init__(
+        self,
+        dataset_files: Any,
+        task: str = "AFQMC",
+        usage: str = "train",
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+        *,
+        encoding: str = "utf-8",
+    ) -> None:
+        files = find_files(dataset_files)
+        format = CLUEFormat(task, usage, encoding)
+        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
+        format.prepare()
+        load_codecs(files)
+
+
+class CLUEFormat(Format):
+    def __init__(self, task: str = "AFQMC", usage: str = "train", encoding: str = "utf-8") -> None:
+        if task not in list(_KEYS):
+            raise ValueError(f"task must be one of {list(_KEYS)}, got {task!r}.")
+        if usage not in _USAGES:
+            raise ValueError(f"usage must be one of {list(_USAGES)}, got {usage!r}.")
+        self.task, self.usage = task, usage
+        self.keys = tuple(_KEYS[task][usage == "test"].split())
+        self.encoding = check_encoding(encoding)
+
+    def settings(self) -> list[Any]:
+        return [self.keys, self.encoding]
+
+    def prepare(self) -> None:
+        _decoder(self.keys)
+
+    def columns(self) -> tuple[str, ...]:
+        return tuple(key.rpartition(".")[2] for key in self.keys)
+
+    def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
+        yield from filter(None, map(_SPACES.drop, split_lines(path, self.encoding, mark)))
+
+    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+        import msgspec
+
+        records, bad = valid_part(records, self.encoding)
+        decode, pick = _decoder(self.keys).decode, attrgetter(*self.keys)
+        bracketed = _rich_in_brackets(records)
+        rows: list[tuple[Any, ...]] = []
+        for index, record in enumerate(records.pieces()):
+            if index in bracketed and _depth(record) > MAX_DEPTH:
+                bad = BadRow(index, f"the JSON is nested deeper than the limit of {MAX_DEPTH} levels.")
+                break
+            try:
+                row = pick(decode(record))
+            except msgspec.DecodeError as error:
+                bad = BadRow(index, self._explain(str(error), record))
+                break
+            if reason := self._unfit(row):
+                bad = BadRow(index, reason)
+                break
+            rows.append(row)
+        if rows:
+            yield [_column(values) for values in zip(*rows, strict=True)]
+        if bad:
+            raise bad
+
+    def _unfit(self, row: tuple[Any, ...]) -> str | None:
+        """Why one of a row's values cannot be a cell."""
+        for key, value in zip(self.keys, row, strict=True):
+            kind = type(value)
+            if kind is str:
+                continue
+            if kind is int and not -(2**31) <= value < 2**32:
+                return f"key {key!r}: value out of range: {_shown(value)} fits neither uint32 nor int32."
+            if kind is float and abs(value) > _FLOAT32_MOST:
+                return f"key {key!r}: value out of range: {value} does not fit float32."
+            if kind is list and len(value) * max(map(len, value), default=0) > MAX_ARRAY_CHARACTERS:
+                return f"key {key!r}: padded to one length, its strings pass {MAX_ARRAY_CHARACTERS:,} characters."
+        return None
+
+    def _explain(self, error: str, record: bytes) -> str:
+        if missing := re.match(r"Object missing required field `(\w+)`", error):
+            return (
+                f"failed to find key: {missing[1]}. task={self.task!r} with usage={self.usage!r} reads "
+                f"{', '.join(self.keys)}. Check both; files without labels need usage='test'."
+            )
+        if error.startswith("Expected") and "$" in error:
+            return f"failed to parse JSON: {error}. A column takes a string, a number or an array of strings."
+        line = _shown(record.decode().strip())
+        return f"failed to parse JSON: {error}. Each line must hold one whole object, and this one is {line}."
+
+
+@cache
+def _decoder(keys: tuple[str, ...]) -> Any:
+    """A decoder of objects with these keys. It checks the syntax of other keys' values, and builds none of them."""
+    import msgspec
+
+    value = str | int | float | list[str]
+    fields: list[tuple[str, Any]] = [(key, value) for key in keys if "." not in key]
+    if spans := [(key.removeprefix("target."), value) for key in keys if "." in key]:
+        fields.append(("target", msgspec.defstruct("Target", spans)))
+    return msgspec.json.Decoder(msgspec.defstruct("Record", fields))
+
+
+def _rich_in_brackets(records: Bytes) -> set[int]:
+    """The records that have enough opening brackets to be nested too deeply."""
+    brackets = np.flatnonzero((records.values == ord("{")) | (records.values == ord("[")))
+    return set(np.flatnonzero(np.diff(brackets.searchsorted(records.offsets)) > MAX_DEPTH).tolist())
+
+
+def _depth(record: bytes) -> int:
+    syntax = np.frombuffer(_STRING.sub(b"", record), np.uint8)
+    steps = np.zeros(256, np.int8)
+    steps[list(b"[{")], steps[list(b"]}")] = 1, -1
+    return int(np.cumsum(steps[syntax], dtype=np.int32).max(initial=0))
+
+
+def _column(values: tuple[Any, ...]) -> Column:
+    """Each value has the dtype that it would have alone, so a column of mixed kinds is kept cell by cell."""
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return Text.of_strings(values)
+    if kinds == {int} and min(values) >= 0:
+        return np.array(values, np.uint32)
+    return Cells([_cell(value) for value in values])
+
+
+def _cell(value: Any) -> np.ndarray:
+    if isinstance(value, int):
+        return np.array(value, np.uint32 if value >= 0 else np.int32)
+    return np.array(value, np.float32 if isinstance(value, float) else str)
+
+
+def _shown(value: Any) -> str:
+    return numerals.shorten(repr(value))

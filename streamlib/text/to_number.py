@@ -1,0 +1,100 @@
+"""Text to numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import arrow, dtype, numerals
+from ..columns import Bytes, Column, Ragged, Text
+from ..transforms.base import Transform
+
+# For fewer values than this, a call into Arrow costs more than it saves.
+_MANY = 32
+
+
+class ToNumber(Transform):
+    """Convert `str` or `bytes`, element by element, to an array of `data_type` with the same shape.
+
+    The whole text must be a number that the type can hold; spaces around it are fine.
+    """
+
+    def __init__(self, data_type: Any) -> None:
+        self.dtype = dtype.to_numpy(data_type)
+        if self.dtype.kind not in "iuf":
+            name = dtype.from_numpy(self.dtype)
+            raise TypeError(f"data_type: {name} is not numeric data type. Pass an integer or a float type.")
+        arrow.load()
+
+    def __repr__(self) -> str:
+        return f"ToNumber({self.dtype})"
+
+    def __call__(self, *values: Any) -> np.ndarray:
+        if len(values) != 1:
+            raise RuntimeError(f"ToNumber: The op is OneToOne, can only accept one tensor as input. Got {len(values)}.")
+        items = _as_objects(values[0])
+        strings = [_as_string(item) for item in items.ravel().tolist()]
+        numbers = self._all_at_once(Text.of_strings(strings)) if len(strings) >= _MANY else None
+        if numbers is None:
+            numbers = numerals.to_array([self._one(string) for string in strings], self.dtype)
+        return numbers.reshape(items.shape)
+
+    def _column(self, column: Column) -> Column | None:
+        if isinstance(column, Text | Bytes):
+            return self._all_at_once(column)
+        if not isinstance(column, np.ndarray) or column.dtype.kind not in "SU" or not column.size:
+            return None
+        items = column.ravel().tolist()
+        numbers = self._all_at_once(Text.of_strings(items) if column.dtype.kind == "U" else Bytes.of(items))
+        return None if numbers is None else numbers.reshape(column.shape)
+
+    def _all_at_once(self, text: Ragged) -> np.ndarray | None:
+        if (found := numerals.read_column(text, self.dtype)) is None:
+            return None
+        numbers, blank = found
+        return None if blank.any() or np.isinf(numbers).any() else numbers
+
+    def _one(self, text: str) -> float:
+        try:
+            number = numerals.read_number(text, self.dtype)
+            if not math.isinf(number):
+                return number
+        except numerals.NotANumber:
+            raise RuntimeError(self._invalid(numerals.shorten(text))) from None
+        except numerals.OutOfRange:
+            pass
+        raise RuntimeError(self._out_of_bounds(numerals.shorten(text)))
+
+    def _invalid(self, text: str) -> str:
+        if self.dtype.kind == "u":
+            return f'ToNumber: It is invalid to convert "{text}" to an unsigned integer.'
+        return f'ToNumber: it is invalid to convert "{text}" to a number of type {self.dtype}.'
+
+    def _out_of_bounds(self, text: str) -> str:
+        why = ": it is outside of valid float16 range" if self.dtype == np.float16 else ""
+        return (
+            f"ToNumber: string input {text} will be out of bounds if cast to {self.dtype}{why}. "
+            f"The valid range is: {numerals.valid_range(self.dtype)}."
+        )
+
+
+def _as_objects(value: Any) -> np.ndarray:
+    """An object array, because a text array would pass off the numbers in a mixed list as text."""
+    items = np.asarray(value, object)
+    if any(isinstance(item, list | tuple) or getattr(item, "ndim", 0) for item in items.flat):
+        shown = numerals.shorten(str(value))
+        raise TypeError(
+            f"Invalid user input. Got {type(value)}: {shown}, cannot be converted into tensor. "
+            "Nested lists must have equal lengths."
+        )
+    return items
+
+
+def _as_string(item: Any) -> str:
+    if isinstance(item, np.ndarray) and item.ndim == 0:
+        item = item.item()
+    if isinstance(item, bytes):
+        return item.decode("utf-8", "backslashreplace")
+    if not isinstance(item, str):
+        raise RuntimeError(f"ToNumber: input should be string datatype, got {numerals.shorten(repr(item))}.")
+    return item
