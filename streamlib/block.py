@@ -43,7 +43,7 @@ class Block:
         if isinstance(rows, slice):
             start, keys = self.start + (rows.start or 0), None if self.keys is None else self.keys[rows]
         else:
-            start, keys = self.start, self.start + rows if self.keys is None else self.keys[rows]
+            start, keys = self.start, self.all_keys()[rows]
         return Block([column[rows] for column in self.columns], self.origin[rows], start, self.seek, keys, self.fault)
 
     @property
@@ -57,6 +57,9 @@ class Block:
     def key(self, row: int) -> int:
         """The position that decides a row's task and its random draws."""
         return self.start + row if self.keys is None else int(self.keys[row])
+
+    def all_keys(self) -> np.ndarray:
+        return np.arange(self.start, self.stop) if self.keys is None else self.keys
 
     def rows_before(self, key: int) -> int:
         if self.keys is None:

@@ -190,7 +190,8 @@ class Stage(_Pooled):
             if job is not current:
                 current, seek = job, [job.tag.start, position, job.tag.seek]
             block = Block.unpack(block) if self.workers else block
-            block = Block(block.columns, block.origin, position, seek, None if self._last else block.keys, block.fault)
+            keys = None if self._last or self._aligned else block.all_keys()
+            block = Block(block.columns, block.origin, position, seek, keys, block.fault)
             position = block.stop
             if position > cursor.position:
                 yield block if block.start >= cursor.position else block[cursor.position - block.start :]
