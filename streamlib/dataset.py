@@ -61,7 +61,7 @@ class Dataset:
         checks.no_cache(cache)
         checks.absent("callbacks", callbacks, "streamlib has no map callbacks")
         checks.absent("offload", offload or None, "transforms run on the CPU")
-        functions = list(operations) if isinstance(operations, list | tuple) else [operations]
+        functions: list[Any] = list(operations) if isinstance(operations, list | tuple) else [operations]
         if not functions:
             raise ValueError("operations is empty: pass at least one function or transform.")
         for function in functions:

@@ -11,10 +11,12 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import numpy.random  # now, rather than once in every worker
 
 Salt = tuple[int, ...]
 
 _STEP, _MIX1, _MIX2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_MASK = 2**64 - 1
 
 
 class Draw(IntEnum):
@@ -36,10 +38,14 @@ def key_for(salt: Salt, path: tuple[int, ...]) -> int:
 
 def bits(key: int, positions: np.ndarray) -> np.ndarray:
     """64 random bits for each position."""
-    state = positions.astype(np.uint64) * np.uint64(_STEP) + np.uint64(key)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(_MIX1)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(_MIX2)
-    return state ^ (state >> np.uint64(31))
+    return _mix(positions.astype(np.uint64) * np.uint64(_STEP) + np.uint64(key))
+
+
+def _mix(state: Any) -> Any:
+    """For an int, or an array of uint64."""
+    state = ((state ^ (state >> 30)) * _MIX1) & _MASK
+    state = ((state ^ (state >> 27)) * _MIX2) & _MASK
+    return state ^ (state >> 31)
 
 
 def below(key: int, positions: np.ndarray, bound: int) -> np.ndarray:
@@ -48,7 +54,45 @@ def below(key: int, positions: np.ndarray, bound: int) -> np.ndarray:
 
 
 def permutation(key: int, count: int) -> np.ndarray:
-    return np.random.RandomState([key & 0xFFFFFFFF, key >> 32]).permutation(count)
+    return generator(key).permutation(count)
+
+
+def generator(key: int) -> np.random.RandomState:
+    return np.random.RandomState([key & 0xFFFFFFFF, key >> 32])
+
+
+class Draws:
+    """The random numbers of a built-in transform for one row or, from an array of keys, for each row of a column.
+
+    The n-th draw depends on the row's key alone, so a row gets the same numbers either way.
+    """
+
+    __slots__ = ("drawn", "key")
+
+    def __init__(self, key: Any, drawn: int = 0) -> None:
+        self.key = key
+        self.drawn = drawn
+
+    def _bits(self) -> Any:
+        self.drawn += 1
+        return _mix((self.key + (self.drawn * _STEP & _MASK)) & _MASK)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0) -> Any:
+        """In [low, high)."""
+        return low + (high - low) * ((self._bits() >> 11) * 2.0**-53)
+
+    def below(self, bound: int) -> Any:
+        """An integer in [0, bound)."""
+        value = self._bits() % int(bound)
+        return value.astype(np.int64) if isinstance(value, np.ndarray) else value
+
+    def branch(self) -> "Draws":
+        """Numbers for an inner transform, however many it takes."""
+        return Draws(self._bits())
+
+    def generator(self) -> np.random.RandomState:
+        """For one row that needs many numbers, or other distributions."""
+        return generator(self._bits())
 
 
 class UserDraws:
@@ -81,8 +125,8 @@ class UserDraws:
         # Both libraries seed the same generator from words, so the last word differs.
         random.seed(self._key | task << 64 | 1 << 128)
         np.random.seed([low, high, task & 0xFFFFFFFF, task >> 32, 2])
-        if generator := _torch():
-            generator.manual_seed((self._key + task * _STEP) & (2**64 - 1))
+        if torch := _torch():
+            torch.manual_seed((self._key + task * _STEP) & _MASK)
 
     def pause(self) -> None:
         """Remember how far the task has drawn."""
@@ -94,8 +138,8 @@ def _torch() -> Any:
 
 
 def _save() -> tuple[Any, Any, Any]:
-    generator = _torch()
-    return random.getstate(), np.random.get_state(legacy=False), generator.get_state() if generator else None
+    torch = _torch()
+    return random.getstate(), np.random.get_state(legacy=False), torch.get_state() if torch else None
 
 
 def _load(states: tuple[Any, Any, Any]) -> None:

@@ -90,7 +90,7 @@ class _Server:
                     result = None  # frees its slots for the next one
                     self._check_mail()
                     began = time.perf_counter()
-            ending = [END, seconds + time.perf_counter() - began]
+            ending: list[Any] = [END, seconds + time.perf_counter() - began]
         except Closed:
             raise
         except BaseException as error:

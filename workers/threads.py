@@ -1,5 +1,6 @@
 """One native thread for each worker, unless the user has set a library's variable. The workers are the parallelism."""
 
+import ctypes
 import os
 import sys
 from functools import lru_cache
@@ -24,7 +25,7 @@ def limit(libraries: Any) -> None:
     if not any(name in os.environ for name in _VARIABLES):
         os.environ.update(dict.fromkeys(_VARIABLES, "1"))  # for libraries that are yet to be loaded
         for library in (libraries or _find(0)).lib_controllers:
-            library.set_num_threads(1)
+            _one_thread(library)
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)
         if arrow := sys.modules.get("pyarrow"):
@@ -33,3 +34,13 @@ def limit(libraries: Any) -> None:
         os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
         if opencv := sys.modules.get("cv2"):
             opencv.setNumThreads(0)
+
+
+def _one_thread(library: Any) -> None:
+    """After a fork, OpenBLAS's own call first starts a thread for every CPU, and each spins for a tenth of a second."""
+    try:
+        ctypes.c_int.in_dll(library.dynlib, "blas_cpu_number").value = 1
+    except ValueError:
+        pass
+    if library.num_threads != 1:
+        library.set_num_threads(1)

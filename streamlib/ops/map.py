@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .. import checks
 from ..block import Block
 from ..collect import RowForm
-from ..columns import Column, cells
+from ..columns import cells
 from ..graph import Step, name_of
-from ..randomness import Draw
-from ..transforms.base import Transform
+from ..randomness import Draw, Draws, bits
+from ..transforms.base import Operation, any_random, any_user_code, built_in, in_turn
 
 if TYPE_CHECKING:
     from ..work import StepContext
@@ -45,7 +48,7 @@ class Layout:
 class Map(Step):
     def __init__(
         self,
-        operations: Sequence[Callable[..., Any]],
+        operations: Sequence[Operation],
         names: Sequence[str],
         inputs: Sequence[str],
         outputs: Sequence[str],
@@ -58,8 +61,9 @@ class Map(Step):
         self._form = RowForm(len(outputs), (tuple,), "the values returned should match the number of 'output_columns'")
         self._identity = f"{self.label} from {', '.join(inputs)} to {', '.join(outputs)}"
         self.workers = workers
-        self.user_code = not all(isinstance(operation, Transform) for operation in operations)
-        self.draws = Draw.TRANSFORM if self.user_code else None
+        self.user_code = any_user_code(operations)
+        self._random = any_random(operations)
+        self.draws = Draw.TRANSFORM if self.user_code or self._random else None
         self.local = self.user_code and local
         self.keeps_state = self.user_code and (local or workers == 1)
 
@@ -70,27 +74,27 @@ class Map(Step):
         return self._identity
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
-        given = [block.columns[place] for place in self._layout.inputs]
-        if (whole := self._at_once(given)) is not None:
-            yield block.holding(self._layout.arrange(block.columns, [whole]))
+        """The leading transforms take whole columns for as long as they will. The rest go row by row."""
+        given, rest = [block.columns[place] for place in self._layout.inputs], self._operations
+        draws = Draws(bits(context.key, block.all_keys()) if self._random else np.zeros(len(block), np.uint64))
+        while rest and len(given) == 1 and (transform := built_in(rest[0])) and not transform._user_code:
+            own = Draws(draws.key, draws.drawn)
+            if (column := transform._column(own.branch() if transform._random else own, given[0])) is None:
+                break
+            given, rest, draws = [column], rest[1:], own
+        if not rest and len(given) == self._form.width:
+            yield block.holding(self._layout.arrange(block.columns, given))
             return
-        function = self._operations[0] if len(self._operations) == 1 else self._in_turn
-        for first, made in context.each_row(function, zip(*map(cells, given), strict=True), self._form, block):
-            rows = slice(first, first + len(made[0]))
-            yield block.holding(self._layout.arrange([column[rows] for column in block.columns], made), first)
+        rows: list[Any] = list(map(cells, given))
+        if len(rest) == 1 and not built_in(rest[0]):
+            function = rest[0]
+        else:
+            function, rows = partial(_one_row, rest, draws.drawn), [draws.key.tolist(), *rows]
+        for first, made in context.each_row(function, zip(*rows, strict=True), self._form, block):
+            part = slice(first, first + len(made[0]))
+            yield block.holding(self._layout.arrange([column[part] for column in block.columns], made), first)
             del made
 
-    def _in_turn(self, *values: Any) -> tuple[Any, ...]:
-        for operation in self._operations:
-            result = operation(*values)
-            values = result if isinstance(result, tuple) else (result,)
-        return values
 
-    def _at_once(self, given: list[Column]) -> Column | None:
-        if self.user_code or len(given) != 1 or self._form.width != 1:
-            return None
-        column: Column | None = given[0]
-        for operation in self._operations:
-            assert isinstance(operation, Transform)
-            column = None if column is None else operation._column(column)
-        return column
+def _one_row(operations: list[Operation], drawn: int, key: int, *values: Any) -> tuple[Any, ...]:
+    return in_turn(operations, Draws(key, drawn), values)

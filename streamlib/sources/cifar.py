@@ -70,6 +70,8 @@ class Cifar100Dataset(_CifarDataset):
 class Records(Read):
     """Records are read rather than mapped: a mapped file that shrinks would kill the worker with SIGBUS."""
 
+    _starts: np.ndarray  # what `_firsts` gave when the iterator was created
+
     def __init__(self, label: str, files: list[str], labels: tuple[str, ...], workers: int | None) -> None:
         self.label = label
         self.names = ("image", *labels)

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from copy import copy
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import checks
@@ -44,7 +45,8 @@ def find_files(dataset_files: Any) -> list[str]:
         raise TypeError(f"dataset_files must be a path or a list of paths, got {dataset_files!r}.")
     if not entries:
         raise ValueError("dataset_files is empty: name at least one file.")
-    files, unmatched = [], []
+    files: list[str] = []
+    unmatched = []
     for entry in map(os.fsdecode, entries):
         found = [entry] if os.path.isfile(entry) else sorted(filter(os.path.isfile, glob.glob(entry, recursive=True)))
         files += map(os.path.abspath, found)
@@ -90,12 +92,8 @@ def _shuffle_mode(shuffle: Any) -> Shuffle:
     return Shuffle.FALSE if shuffle is False else Shuffle.GLOBAL
 
 
-class _Places(NamedTuple):
-    files: list[str]
-    unit: str
-
-    def __call__(self, origin: int) -> str:
-        return f"file {self.files[origin >> _PLACE_BITS]!r}, {self.unit} {origin & ((1 << _PLACE_BITS) - 1)}"
+def _place(files: list[str], unit: str, origin: int) -> str:
+    return f"file {files[origin >> _PLACE_BITS]!r}, {unit} {origin & ((1 << _PLACE_BITS) - 1)}"
 
 
 class _Index(NamedTuple):
@@ -129,7 +127,7 @@ class Split(Flow):
         self._shards, self._shard = shard or (1, 0)
         self._by_row = self._shards > 1 and not (by_file and len(files) >= self._shards)
         self._indexes: dict[int, _Index] = {}
-        self.places = _Places(files, format.unit)
+        self.places = partial(_place, files, format.unit)
         part = f", shard {self._shard} of {self._shards} by {'row' if self._by_row else 'file'}" * (self._shards > 1)
         self.label = f"split({len(files)} file{'s' * (len(files) > 1)}{', shuffled' * shuffled}{part})"
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import arrow, dtype, numerals
 from ..columns import Bytes, Column, Ragged, Text
+from ..randomness import Draws
 from ..transforms.base import Transform
 
 # For fewer values than this, a call into Arrow costs more than it saves.
@@ -29,7 +30,7 @@ class ToNumber(Transform):
     def __repr__(self) -> str:
         return f"ToNumber({self.dtype})"
 
-    def __call__(self, *values: Any) -> np.ndarray:
+    def _row(self, draws: Draws, *values: Any) -> np.ndarray:
         if len(values) != 1:
             raise RuntimeError(f"ToNumber: The op is OneToOne, can only accept one tensor as input. Got {len(values)}.")
         items = _as_objects(values[0])
@@ -39,7 +40,7 @@ class ToNumber(Transform):
             numbers = numerals.to_array([self._one(string) for string in strings], self.dtype)
         return numbers.reshape(items.shape)
 
-    def _column(self, column: Column) -> Column | None:
+    def _column(self, draws: Draws, column: Column) -> Column | None:
         if isinstance(column, Text | Bytes):
             return self._all_at_once(column)
         if not isinstance(column, np.ndarray) or column.dtype.kind not in "SU" or not column.size:
