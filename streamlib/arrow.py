@@ -1,4 +1,4 @@
-"""Text columns to and from Arrow.
+"""Columns to and from Arrow.
 
 pyarrow is slow to import, so only `load` and the functions that need it do so. Everything here goes through raw
 buffers, because `pyarrow.array` and `Array.to_numpy` import pandas wherever it is installed.
@@ -38,3 +38,13 @@ def to_text(strings: Any) -> Text:
     _, edges, values = strings.buffers()
     offsets = np.frombuffer(edges, np.int64, len(strings) + 1)
     return Text(np.frombuffer(values, np.uint8, offsets[-1]), offsets)
+
+
+def to_numbers(array: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The values of a numeric array that is not a slice of another, zero where it is null, and where that is."""
+    bitmap, data = array.buffers()
+    values = np.frombuffer(data, dtype, len(array))
+    if not array.null_count:
+        return values, np.zeros(len(array), bool)
+    null = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=len(array), bitorder="little") == 0
+    return np.where(null, dtype.type(0), values), null

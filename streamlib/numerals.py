@@ -88,13 +88,28 @@ def to_array(values: list[float] | np.ndarray, dtype: np.dtype) -> np.ndarray:
         return np.array(values, dtype)
 
 
+def arrow_dtype(dtype: np.dtype) -> np.dtype:
+    """What Arrow is to read. A float goes through float64, so that it is rounded as in `read_number`."""
+    return np.dtype(np.float64) if dtype.kind == "f" else dtype
+
+
+def misleads_arrow(data: bytes) -> bool:
+    """Whether Arrow might accept what is no number here: it reads 0xFFFFFFFF as -1, and takes nan(1)."""
+    return b"x" in data or b"X" in data or b"(" in data
+
+
+def too_large(values: np.ndarray, dtype: np.dtype) -> list[int]:
+    """Where Arrow has read a float that is infinite or too large. It checks only the range of integers."""
+    return np.flatnonzero(np.abs(values) > limits(dtype)[1]).tolist() if dtype.kind == "f" else []
+
+
 def read_column(text: Ragged, dtype: np.dtype, point: str = ".") -> tuple[np.ndarray, np.ndarray] | None:
     """Each row's number, and which rows are blank and so have none. None if some row needs `read_number`."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
     data = text.values.tobytes()
-    if b"x" in data or b"X" in data or b"(" in data:  # Arrow reads 0xFFFFFFFF as -1, and takes nan(1)
+    if misleads_arrow(data):
         return None
     tokens = text
     if point != ".":
@@ -104,20 +119,15 @@ def read_column(text: Ragged, dtype: np.dtype, point: str = ".") -> tuple[np.nda
     if dtype.kind != "f" and b"+" in data:
         tokens = _without_plus(tokens)
 
-    blank = tokens.offsets[1:] == tokens.offsets[:-1]
-    exact = np.dtype(np.float64) if dtype.kind == "f" else dtype  # floats are rounded twice, as in `read_number`
+    strings = arrow.from_text(tokens, tokens.offsets[1:] > tokens.offsets[:-1])
     try:
-        cast = pc.cast(arrow.from_text(tokens, ~blank), pa.from_numpy_dtype(exact), memory_pool=arrow.pool())
+        cast = pc.cast(strings, pa.from_numpy_dtype(arrow_dtype(dtype)), memory_pool=arrow.pool())
     except pa.ArrowInvalid:
         return None
-    values = np.frombuffer(cast.buffers()[1], exact, len(text))
-    if blank.any():
-        values = np.where(blank, exact.type(0), values)
-    if dtype.kind == "f":
-        # Arrow reads 1e999 as infinity. Only a value that is spelled so may be one.
-        for row in np.flatnonzero(np.abs(values) > limits(dtype)[1]).tolist():
-            if b"inf" not in data[text.offsets[row] : text.offsets[row + 1]].lower():
-                return None
+    values, blank = arrow.to_numbers(cast, arrow_dtype(dtype))
+    for row in too_large(values, dtype):  # only a value that is spelled so may be infinite
+        if b"inf" not in data[text.offsets[row] : text.offsets[row + 1]].lower():
+            return None
     return to_array(values, dtype), blank
 
 

@@ -1,8 +1,10 @@
 """CSV records to columns.
 
-Arrow splits a run of records into fields, and `numerals` converts whole columns. Arrow is lax in places and says
-little about where a fault is, so a run that is in any way suspect is read again, one record at a time. That careful
-reading is the definition: it gives the same rows, or the first fault.
+A run of records is read in the fastest of three ways that can be trusted with it. Each gives the same rows.
+
+1. Arrow splits the fields and converts the numbers, where they are all plainly written.
+2. Arrow splits the fields, and `numerals` converts whole columns.
+3. One record at a time, in Python. This is the definition, and the only way that finds and explains a fault.
 """
 
 import codecs
@@ -37,7 +39,7 @@ class RowReader:
         self.groups: dict[np.dtype, list[int]] = {}
         for index, default in self.numeric:
             self.groups.setdefault(default.dtype, []).append(index)
-        self.options = self._arrow_options()
+        self.as_text, self.as_numbers = self._arrow_options([]), self._arrow_options(self.numeric)
 
     def read(self, records: Bytes) -> Iterator[list[Column]]:
         if len(records) * self.width >= _MANY and (columns := self._all_at_once(records)):
@@ -58,29 +60,37 @@ class RowReader:
         if bad:
             raise bad
 
-    def _arrow_options(self) -> tuple[Any, Any, Any]:
+    def _arrow_options(self, numeric: list[tuple[int, Any]]) -> tuple[Any, Any, Any]:
         import pyarrow as pa
         from pyarrow import csv
 
         delimiter, quote = self.dialect.delimiter, self.dialect.quote
-        names = [str(index) for index in range(self.width)]
+        types = {str(index): pa.large_string() for index in range(self.width)}
+        types |= {str(index): pa.from_numpy_dtype(numerals.arrow_dtype(default.dtype)) for index, default in numeric}
         return (
             # One block, because Arrow can misplace a quoted line end at the edge between two.
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=2**31 - 1),
+            csv.ReadOptions(column_names=list(types), use_threads=False, block_size=2**31 - 1),
             csv.ParseOptions(delimiter=delimiter, quote_char=quote or False, newlines_in_values=True),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), null_values=[]),
+            csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=self.point),
         )
 
     def _all_at_once(self, records: Bytes) -> list[Any] | None:
-        import pyarrow as pa
+        data = records.values.tobytes()
+        # Arrow would drop a U+FEFF from the first record, and read "c"d as cd.
+        if data.startswith(codecs.BOM_UTF8) or not self.dialect.well_quoted(data):
+            return None
+        plain = self.numeric and not numerals.misleads_arrow(data)
+        for options in (self.as_numbers, self.as_text) if plain else (self.as_text,):
+            if (fields := _read_csv(data, options, len(records))) and (columns := self._columns(fields)):
+                return columns
+        return None
 
-        fields = self._fields(records)
-        if fields is None or any(len(arrow.to_text(unnamed).values) for unnamed in fields[len(self.names) :]):
+    def _columns(self, fields: list[Any]) -> list[Any] | None:
+        if any(len(arrow.to_text(unnamed).values) for unnamed in fields[len(self.names) :]):
             return None
         columns: list[Any] = [None] * len(self.names)
         for dtype, indices in self.groups.items():
-            text = arrow.to_text(pa.concat_arrays([fields[index] for index in indices], arrow.pool()))
-            if (found := numerals.read_column(text, dtype, self.point)) is None:
+            if (found := self._numbers([fields[index] for index in indices], dtype)) is None:
                 return None
             numbers, blank = (array.reshape(len(indices), -1) for array in found)
             if blank.any():
@@ -93,20 +103,15 @@ class RowReader:
                 columns[index] = Text(text.values.copy(), text.offsets.copy())
         return columns
 
-    def _fields(self, records: Bytes) -> list[Any] | None:
-        """Each column as an Arrow array of valid text, if Arrow can be trusted with these records."""
+    def _numbers(self, fields: list[Any], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray] | None:
+        """These Arrow arrays end to end as numbers, and which are blank."""
         import pyarrow as pa
-        from pyarrow import csv
 
-        data = records.values.tobytes()
-        # Arrow would drop a U+FEFF from the first record, and read "c"d as cd.
-        if data.startswith(codecs.BOM_UTF8) or not self.dialect.well_quoted(data):
-            return None
-        try:
-            batch = csv.read_csv(pa.BufferReader(data), *self.options, memory_pool=arrow.pool()).to_batches()[0]
-        except pa.ArrowInvalid:
-            return None
-        return batch.columns if batch.num_rows == len(records) else None
+        joined = pa.concat_arrays(fields, arrow.pool())
+        if joined.type == pa.large_string():
+            return numerals.read_column(arrow.to_text(joined), dtype, self.point)
+        values, blank = arrow.to_numbers(joined, numerals.arrow_dtype(dtype))
+        return None if numerals.too_large(values, dtype) else (numerals.to_array(values, dtype), blank)
 
     def row(self, record: bytes) -> list[Any]:
         """One record's values, or a ValueError that says what is wrong with it."""
@@ -168,6 +173,18 @@ class RowReader:
         if re.fullmatch(r"\s*[+-]?\d{1,3}([,.'\s]\d{3})++([,.]\d+)?\s*", field):
             return "Thousands cannot be separated: save the file without that, or read the column as text."
         return "To read the column as text, pass '' for it in column_defaults."
+
+
+def _read_csv(data: bytes, options: tuple[Any, Any, Any], rows: int) -> list[Any] | None:
+    """Each column as an Arrow array. None if Arrow finds a fault, such as text that is not valid UTF-8."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    try:
+        batch = csv.read_csv(pa.BufferReader(data), *options, memory_pool=arrow.pool()).to_batches()[0]
+    except pa.ArrowInvalid:
+        return None
+    return batch.columns if batch.num_rows == rows else None
 
 
 def _reads_as(field: str, dtype: np.dtype, point: str) -> bool:
