@@ -5,7 +5,7 @@ import sys
 if sys.platform == "win32":
     raise ImportError("streamlib needs Unix sockets and POSIX signals, which Windows lacks. Use it under WSL 2.")
 
-from . import config, dtype, text
+from . import compat, config, dtype, text, transforms
 from .dataset import Dataset, zip
 from .dtype import *  # noqa: F403
 from .errors import PipelineError, PipelineWarning
@@ -45,6 +45,9 @@ __all__ = [
     "config",
     "dtype",
     "text",
+    "transforms",
     "zip",
 ]
 __all__ += dtype.__all__
+
+__getattr__ = compat.module_getattr("")  # `vision`, `slots` and `engine` load on first use

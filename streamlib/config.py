@@ -1,29 +1,60 @@
 """Settings for the whole process. An iterator reads them once, when it is created."""
 
+import json
+import os
 import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from . import checks
+from . import checks, compat
 from .settings import ErrorSamplesMode
 from .settings import current as _current
 
 __all__ = [
     "ErrorSamplesMode",
+    "get_auto_num_workers",
+    "get_auto_offload",
+    "get_autotune_interval",
+    "get_callback_timeout",
     "get_debug_mode",
+    "get_dynamic_shape",
+    "get_enable_autotune",
+    "get_enable_shared_mem",
+    "get_enable_watchdog",
     "get_error_samples_mode",
+    "get_fast_recovery",
+    "get_iterator_mode",
+    "get_monitor_sampling_interval",
     "get_multiprocessing_start_method",
     "get_multiprocessing_timeout_interval",
     "get_num_parallel_workers",
+    "get_numa_enable",
     "get_prefetch_size",
     "get_seed",
+    "load",
+    "set_auto_num_workers",
+    "set_auto_offload",
+    "set_autotune_interval",
+    "set_callback_timeout",
     "set_debug_mode",
+    "set_dynamic_shape",
+    "set_enable_autotune",
+    "set_enable_shared_mem",
+    "set_enable_watchdog",
     "set_error_samples_mode",
+    "set_fast_recovery",
+    "set_iterator_mode",
+    "set_monitor_sampling_interval",
     "set_multiprocessing_start_method",
     "set_multiprocessing_timeout_interval",
     "set_num_parallel_workers",
+    "set_numa_enable",
     "set_prefetch_size",
     "set_seed",
+    "set_sending_batches",
 ]
 
 _UNSEEDED = 5489  # as in MindSpore, so that `set_seed(get_seed())` puts back either case
@@ -94,3 +125,153 @@ def set_error_samples_mode(error_samples_mode: ErrorSamplesMode) -> None:
 
 def get_error_samples_mode() -> ErrorSamplesMode:
     return _current.error_samples
+
+
+# The switches below have nothing left to do. They are checked and remembered, and change nothing.
+
+_switches: dict[str, Any] = {}
+
+
+def set_auto_num_workers(enable: bool) -> None:
+    _switches["auto_num_workers"] = checks.flag("enable", enable)
+
+
+def get_auto_num_workers() -> bool:
+    return _switches.get("auto_num_workers", False)
+
+
+def set_auto_offload(offload: bool) -> None:
+    _switches["auto_offload"] = checks.flag("offload", offload)
+
+
+def get_auto_offload() -> bool:
+    return _switches.get("auto_offload", False)
+
+
+def set_autotune_interval(interval: int) -> None:
+    _switches["autotune_interval"] = checks.integer("interval", interval, 0)
+
+
+def get_autotune_interval() -> int:
+    return _switches.get("autotune_interval", 0)
+
+
+def set_callback_timeout(timeout: int) -> None:
+    _switches["callback_timeout"] = checks.integer("timeout", timeout, 1)
+
+
+def get_callback_timeout() -> int:
+    return _switches.get("callback_timeout", 60)
+
+
+def set_dynamic_shape(is_dynamic: bool) -> None:
+    _switches["dynamic_shape"] = checks.flag("is_dynamic", is_dynamic)
+
+
+def get_dynamic_shape() -> bool:
+    return _switches.get("dynamic_shape", False)
+
+
+def set_enable_shared_mem(enable: bool) -> None:
+    _switches["enable_shared_mem"] = checks.flag("enable", enable)
+
+
+def get_enable_shared_mem() -> bool:
+    return _switches.get("enable_shared_mem", True)
+
+
+def set_enable_watchdog(enable: bool) -> None:
+    _switches["enable_watchdog"] = checks.flag("enable", enable)
+
+
+def get_enable_watchdog() -> bool:
+    return _switches.get("enable_watchdog", True)
+
+
+def set_fast_recovery(fast_recovery: bool) -> None:
+    _switches["fast_recovery"] = checks.flag("fast_recovery", fast_recovery)
+
+
+def get_fast_recovery() -> bool:
+    return _switches.get("fast_recovery", True)
+
+
+def set_monitor_sampling_interval(interval: int) -> None:
+    _switches["monitor_sampling_interval"] = checks.integer("interval", interval, 1)
+
+
+def get_monitor_sampling_interval() -> int:
+    return _switches.get("monitor_sampling_interval", 1000)
+
+
+def set_numa_enable(numa_enable: bool) -> None:
+    _switches["numa_enable"] = checks.flag("numa_enable", numa_enable)
+
+
+def get_numa_enable() -> bool:
+    return _switches.get("numa_enable", False)
+
+
+def set_enable_autotune(enable: bool, filepath_prefix: None = None) -> None:
+    checks.absent("filepath_prefix", filepath_prefix, "streamlib writes no tuned settings")
+    _switches["enable_autotune"] = checks.flag("enable", enable)
+
+
+def get_enable_autotune() -> bool:
+    return _switches.get("enable_autotune", False)
+
+
+def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> None:
+    _switches.update(
+        do_copy=checks.flag("do_copy", do_copy), parallel_convert=checks.flag("parallel_convert", parallel_convert)
+    )
+
+
+def get_iterator_mode() -> dict[str, bool]:
+    return {name: _switches.get(name, False) for name in ("do_copy", "parallel_convert")}
+
+
+def set_sending_batches(batch_num: int) -> None:
+    checks.integer("batch_num", batch_num, 0)
+
+
+def _set_error_samples_number(number: int) -> None:
+    modes = list(ErrorSamplesMode)
+    set_error_samples_mode(modes[checks.integer("the mode", number, 0, len(modes) - 1)])
+
+
+_FILE_KEYS: dict[str, Callable[[Any], None]] = {
+    "seed": set_seed,
+    "numParallelWorkers": set_num_parallel_workers,
+    "opConnectorSize": set_prefetch_size,
+    "debug_mode_flag": set_debug_mode,
+    "error_samples_mode": _set_error_samples_number,
+    "fast_recovery": set_fast_recovery,
+    "monitorSamplingInterval": set_monitor_sampling_interval,
+}
+_IDLE_FILE_KEYS = {
+    "cacheHost", "cachePort", "cachePrefetchSize", "logFilePath", "numConnections", "prefetchSize", "rowsPerBuffer",
+    "workerConnectorSize",
+}  # fmt: skip
+
+
+def load(file: str | os.PathLike[str]) -> None:
+    """Apply the settings in a JSON file with MindSpore's keys, such as `{"seed": 1, "numParallelWorkers": 4}`."""
+    place = f"Failed to load settings from {os.fspath(file)!r}"
+    try:
+        found = json.loads(Path(file).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{place}: it is not JSON: {error}") from None
+    if not isinstance(found, dict):
+        raise ValueError(f"{place}: it must hold one JSON object, got a {type(found).__name__}.")
+    if unknown := sorted(found.keys() - _FILE_KEYS.keys() - _IDLE_FILE_KEYS):
+        raise ValueError(f"{place}: {unknown[0]!r} is not a setting. The keys are {list(_FILE_KEYS)}.")
+    for key, setter in _FILE_KEYS.items():
+        if key in found:
+            try:
+                setter(found[key])
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"{place}, key {key!r}: {error}") from None
+
+
+__getattr__ = compat.module_getattr("config")
