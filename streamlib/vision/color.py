@@ -1,0 +1,148 @@
+"""Random changes of colour and sharpness."""
+
+from itertools import permutations
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..randomness import Draws
+from . import arguments
+from .arguments import LARGEST, Floats
+from .base import ImageTransform
+from .libraries import Image, ImageEnhance, cv2
+
+_ORDERS = list(permutations(range(4)))
+_SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+
+
+class RandomColorAdjust(ImageTransform):
+    """Scale brightness, contrast and saturation and turn the hue, in a random order.
+
+    Each takes a range, or a number n that stands for (1 - n, 1 + n), and for hue (-n, n).
+    """
+
+    _random = True
+
+    def __init__(
+        self,
+        brightness: float | Floats = (1, 1),
+        contrast: float | Floats = (1, 1),
+        saturation: float | Floats = (1, 1),
+        hue: float | Floats = (0, 0),
+    ) -> None:
+        self.brightness = _around("brightness", brightness, 1, 0, LARGEST)
+        self.contrast = _around("contrast", contrast, 1, 0, LARGEST)
+        self.saturation = _around("saturation", saturation, 1, 0, LARGEST)
+        self.hue = _around("hue", hue, 0, -0.5, 0.5)
+
+    def _changes(self, draws: Draws) -> list[tuple[int, float]]:
+        """(which of the four, by how much), without those that would change nothing."""
+        amounts = [draws.uniform(*ends) for ends in (self.brightness, self.contrast, self.saturation, self.hue)]
+        order = _ORDERS[draws.below(len(_ORDERS))]
+        return [(which, amounts[which]) for which in order if amounts[which] != (1, 1, 1, 0)[which]]
+
+    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+        _check_rgb(self, image)
+        image = image.copy()
+        for which, amount in self._changes(draws):
+            image = (_brightness, _contrast, _saturation, _hue)[which](image, amount)
+        return image
+
+    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+        image = image.copy()
+        for which, amount in self._changes(draws):
+            if which < 3:
+                enhancer = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)[which]
+                image = enhancer(image).enhance(amount)
+            elif len(image.getbands()) >= 3:
+                image = _hue_pil(image, amount)
+        return image
+
+
+class RandomGrayscale(ImageTransform):
+    """With probability `prob`, give all three channels the grey level."""
+
+    _random = True
+
+    def __init__(self, prob: float = 0.1) -> None:
+        self.prob = arguments.number("prob", prob, 0, 1)
+
+    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+        if image.shape[2:] in ((), (1,)):
+            return image.copy()
+        _check_rgb(self, image)
+        return _grey(image) if draws.uniform() < self.prob else image.copy()
+
+    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+        return image.convert("L").convert("RGB") if draws.uniform() < self.prob and image.mode != "L" else image.copy()
+
+
+class RandomSharpness(ImageTransform):
+    """Blur or sharpen by a factor in `degrees`: 0 is blurred, 1 unchanged, 2 sharper."""
+
+    _random = True
+
+    def __init__(self, degrees: Floats = (0.1, 1.9)) -> None:
+        self.degrees = arguments.interval("degrees", degrees, 0, LARGEST)
+
+    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+        if image.dtype not in (np.uint8, np.uint16, np.int16, np.float32, np.float64):
+            raise self._fault(f"cannot filter {image.dtype}. Cast it to uint8 or float32.")
+        blurred = image.copy()  # whose outermost pixels stay
+        blurred[1:-1, 1:-1] = cv2.filter2D(image, -1, _SMOOTH).reshape(image.shape)[1:-1, 1:-1]
+        return _blend(image, blurred, draws.uniform(*self.degrees)).reshape(image.shape)
+
+    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+        return ImageEnhance.Sharpness(image).enhance(draws.uniform(*self.degrees))
+
+
+def _around(name: str, value: Any, centre: float, least: float, most: float) -> tuple[float, float]:
+    if isinstance(value, Real):
+        reach = arguments.number(name, value, 0, most)
+        return max(centre - reach, least), centre + reach
+    return arguments.interval(name, value, least, most)
+
+
+def _check_rgb(transform: ImageTransform, image: np.ndarray) -> None:
+    if image.shape[2:] != (3,) or image.dtype not in (np.uint8, np.float32):
+        raise transform._fault(
+            f"the image must be RGB, uint8 or float32 of shape (H, W, 3), got {image.dtype} of shape {image.shape}."
+        )
+
+
+def _blend(image: np.ndarray, other: np.ndarray, amount: float) -> np.ndarray:
+    """1 gives the image, 0 the other. Integers are rounded, and clipped to their type's range."""
+    return cv2.addWeighted(image, amount, other, 1 - amount, 0)
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+def _brightness(image: np.ndarray, amount: float) -> np.ndarray:
+    return cv2.addWeighted(image, amount, image, 0, 0)
+
+
+def _contrast(image: np.ndarray, amount: float) -> np.ndarray:
+    mean = cv2.mean(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY))[0]
+    return cv2.addWeighted(image, amount, image, 0, (1 - amount) * (round(mean) if image.dtype == np.uint8 else mean))
+
+
+def _saturation(image: np.ndarray, amount: float) -> np.ndarray:
+    return _blend(image, _grey(image), amount)
+
+
+def _hue(image: np.ndarray, turns: float) -> np.ndarray:
+    hsv: np.ndarray = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
+    if image.dtype == np.uint8:
+        hsv[..., 0] += np.uint8(int(turns * 255) % 256)
+    else:
+        hsv[..., 0] = (hsv[..., 0] + turns * 360) % 360
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
+
+
+def _hue_pil(image: Image.Image, turns: float) -> Image.Image:
+    hue, *others = image.convert("HSV").split()
+    turned = hue.point([(level + int(turns * 255)) % 256 for level in range(256)])
+    return Image.merge("HSV", (turned, *others)).convert(image.mode)

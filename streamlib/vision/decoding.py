@@ -1,0 +1,161 @@
+"""Image files to RGB pixels. Pillow decodes them, since OpenCV's decoders write their complaints to stderr."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import checks
+from ..randomness import Draws
+from ..transforms.base import Transform
+from .libraries import Image, cv2
+
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+
+_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2  # the JPEG markers that start a frame
+_TABLES_AND_NOTES = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # those that may come before it
+
+
+class Box(NamedTuple):
+    """In the order that Pillow takes."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+class Decode(Transform):
+    """A file's bytes to RGB: uint8 of shape (H, W, 3), or a PIL image."""
+
+    def __init__(self, to_pil: bool = False) -> None:
+        self.to_pil = checks.flag("to_pil", to_pil)
+        load_formats()
+
+    def _row(self, draws: Draws, *values: Any) -> Any:
+        data = file_bytes("Decode", *values)
+        return decode_part(data, _whole) if self.to_pil else pixels(decode_part(data, _whole))
+
+
+def decode(data: np.ndarray) -> np.ndarray:
+    """As `Decode()`."""
+    return pixels(decode_part(file_bytes("Decode", data), _whole))
+
+
+def load_formats() -> None:
+    """Import Pillow's readers now, so that forked workers inherit them."""
+    from PIL import TiffImagePlugin, WebPImagePlugin  # noqa: F401
+
+    Image.preinit()
+
+
+def file_bytes(name: str, *values: Any) -> bytes:
+    if len(values) != 1:
+        raise RuntimeError(f"{name}: The op is OneToOne, can only accept one tensor as input. Got {len(values)}.")
+    (data,) = values
+    if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype == np.uint8:
+        return data.tobytes()
+    if isinstance(data, np.ndarray) and data.size == 1 and data.dtype.kind in "OS":
+        data = data.item() if data.dtype == object else data.tobytes()  # `item` would drop trailing NULs
+    if isinstance(data, bytes | bytearray):
+        return bytes(data)
+    found = f"{data.dtype} of shape {data.shape}" if isinstance(data, np.ndarray) else type(data).__name__
+    raise TypeError(
+        f"{name}: Input should be an encoded image, as bytes or a 1-D uint8 array, got {found}. "
+        "It may be decoded already."
+    )
+
+
+def decode_part(data: bytes, choose: Callable[[int, int], Box]) -> Image.Image:
+    """The part of an image that `choose` picks, given its height and width."""
+    if (frame := _jpeg_frame(data)) is not None:
+        box = choose(frame.height, frame.width)
+        image = _jpeg_rows(data, frame, box.bottom) or _any_format(data)
+    else:
+        image = _any_format(data)
+        box = choose(image.height, image.width)
+    return image if box == (0, 0, *image.size) else image.crop(box)
+
+
+def pixels(image: Image.Image) -> np.ndarray:
+    """Pillow holds RGB in four bytes a pixel, and OpenCV drops the fourth faster than Pillow does."""
+    padded = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, image.width, 4)
+    return cv2.cvtColor(padded, cv2.COLOR_RGBA2RGB)
+
+
+def _whole(height: int, width: int) -> Box:
+    return Box(0, 0, width, height)
+
+
+def _too_large(height: int, width: int) -> bool:
+    return Image.MAX_IMAGE_PIXELS is not None and height * width > Image.MAX_IMAGE_PIXELS
+
+
+def _any_format(data: bytes) -> Image.Image:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about metadata, which is dropped, or the size, checked here
+            image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+            if _too_large(image.height, image.width):
+                raise Image.DecompressionBombError(f"It is {image.width} by {image.height}.")
+            image.load()
+            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
+                image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+            return image.convert("RGB")
+    except Image.DecompressionBombError as error:
+        raise RuntimeError(
+            f"Failed to decode the image: it is too large, at over {Image.MAX_IMAGE_PIXELS:,} pixels. {error} "
+            "To read it, raise PIL.Image.MAX_IMAGE_PIXELS."
+        ) from None
+    except Image.UnidentifiedImageError:
+        raise RuntimeError(
+            f"Failed to decode the image: its {len(data)} bytes, which start with {data[:8]!r}, "
+            f"have no whole header of any of {', '.join(FORMATS)}. Replace or remove it."
+        ) from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise RuntimeError(
+            f"Failed to decode the image: it is cut off or damaged ({error}). Replace or remove it."
+        ) from None
+
+
+class _Frame(NamedTuple):
+    height: int
+    width: int
+    height_at: int  # where the file states its height
+    sequential: bool
+
+
+def _jpeg_frame(data: bytes) -> _Frame | None:
+    """The header of an ordinary JPEG: 8 bits, grey or colour, within the size limit."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    at = 2
+    while at + 10 <= len(data) and data[at] == 0xFF:
+        marker = data[at + 1]
+        if marker not in _TABLES_AND_NOTES:
+            bits, channels = data[at + 4], data[at + 9]
+            height, width = int.from_bytes(data[at + 5 : at + 7]), int.from_bytes(data[at + 7 : at + 9])
+            ordinary = marker in (*_SEQUENTIAL, _PROGRESSIVE) and bits == 8 and channels in (1, 3)
+            if ordinary and height and width and not _too_large(height, width):
+                return _Frame(height, width, at + 5, marker in _SEQUENTIAL)
+            break
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return None
+
+
+def _jpeg_rows(data: bytes, frame: _Frame, rows: int) -> Image.Image | None:
+    """At least the first `rows` rows, or None for a faulty file.
+
+    Told that the image is shorter, the decoder stops early. It still looks for the end marker, so a file that is cut
+    off fails wherever the crop lies. It gets a few more rows, because colour is interpolated from the row below.
+    """
+    height = min(rows + 4, frame.height) if frame.sequential else frame.height
+    shortened = bytearray(data)
+    shortened[frame.height_at : frame.height_at + 2] = height.to_bytes(2)
+    image = Image.new("RGB", (frame.width, height), None)
+    try:
+        image.frombytes(shortened, "jpeg", "RGB", "")
+    except ValueError:
+        return None
+    return image

@@ -1,0 +1,166 @@
+"""Images at another size. As in MindSpore, OpenCV resizes arrays and Pillow resizes PIL images."""
+
+import math
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..randomness import Draws
+from . import arguments
+from .arguments import Floats, Size
+from .base import FrameTransform, New
+from .decoding import Box, decode_part, file_bytes, load_formats, pixels
+from .enums import Inter
+from .libraries import Image, cv2
+
+OPENCV_FILTERS = {
+    Inter.NEAREST: cv2.INTER_NEAREST,
+    Inter.LINEAR: cv2.INTER_LINEAR,
+    Inter.CUBIC: cv2.INTER_CUBIC,
+    Inter.AREA: cv2.INTER_AREA,
+}
+PILLOW_FILTERS = {
+    Inter.NEAREST: Image.Resampling.NEAREST,
+    Inter.ANTIALIAS: Image.Resampling.LANCZOS,
+    Inter.LINEAR: Image.Resampling.BILINEAR,
+    Inter.CUBIC: Image.Resampling.BICUBIC,
+    Inter.AREA: Image.Resampling.BOX,
+    Inter.PILCUBIC: Image.Resampling.BICUBIC,
+}
+INTERPOLATED = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))  # what OpenCV can blend
+
+
+class Resize(FrameTransform):
+    """Resize to (height, width), or so that the shorter side is `size`."""
+
+    def __init__(self, size: Size, interpolation: Inter = Inter.LINEAR) -> None:
+        self.size = arguments.size(size)
+        self.interpolation = arguments.member("interpolation", interpolation, Inter)
+        self._keeps_aspect = isinstance(size, Integral)
+
+    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
+        return _resize(frames, self._target(*frames.shape[1:3]), self.interpolation, new)
+
+    def _target(self, height: int, width: int) -> tuple[int, int]:
+        """The longer side is rounded down as MindSpore does it, which for arrays is in float32."""
+        if not self._keeps_aspect:
+            return self.size
+        shorter = self.size[0]
+        longer = int(np.float32(max(height, width)) / np.float32(min(height, width)) * np.float32(shorter))
+        return (shorter, longer) if height < width else (longer, shorter)
+
+    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+        height, width = self.size
+        if self._keeps_aspect:
+            aspect = image.width / image.height
+            height, width = (int(width / aspect), width) if aspect < 1 else (height, int(height * aspect))
+        return image.resize((width, height), PILLOW_FILTERS[self.interpolation])
+
+
+class RandomResize(Resize):
+    """`Resize`, with one of NEAREST, LINEAR, CUBIC and AREA."""
+
+    _random = _several = True
+    _pil = FrameTransform._pil
+
+    def __init__(self, size: Size) -> None:
+        super().__init__(size)
+
+    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
+        choices = list(OPENCV_FILTERS)
+        return _resize(frames, self._target(*frames.shape[1:3]), choices[draws.below(len(choices))], new)
+
+    def _column(self, draws: Draws, column: Any) -> None:
+        return None
+
+
+class RandomResizedCrop(FrameTransform):
+    """Resize a random part: its share of the area is uniform in `scale`, its aspect log-uniform in `ratio`."""
+
+    _random = _several = _same_size = True
+
+    def __init__(
+        self,
+        size: Size,
+        scale: Floats = (0.08, 1.0),
+        ratio: Floats = (3.0 / 4.0, 4.0 / 3.0),
+        interpolation: Inter = Inter.BILINEAR,
+        max_attempts: int = 10,
+    ) -> None:
+        self.size = arguments.size(size)
+        self.scale, self.ratio = arguments.scale_and_ratio(scale, ratio)
+        self.interpolation = arguments.member("interpolation", interpolation, Inter)
+        self.max_attempts = checks.integer("max_attempts", max_attempts, 1)
+
+    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
+        left, top, right, bottom = self._box(draws, *frames.shape[1:3])
+        return _resize(frames[:, top:bottom, left:right], self.size, self.interpolation, new)
+
+    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+        part = image.crop(self._box(draws, image.height, image.width))
+        return part.resize((self.size[1], self.size[0]), PILLOW_FILTERS[self.interpolation])
+
+    def _column(self, draws: Draws, column: Any) -> None:
+        return None
+
+    def _box(self, draws: Draws, height: int, width: int) -> Box:
+        """If no attempt fits, the largest part in the middle whose aspect is within `ratio`."""
+        for _ in range(self.max_attempts):
+            area = draws.uniform(*self.scale) * height * width
+            aspect = math.exp(draws.uniform(*map(math.log, self.ratio)))
+            across = round(math.sqrt(area * aspect))
+            down = round(across / aspect)
+            if 0 < across <= width and 0 < down <= height:
+                top, left = draws.below(height - down + 1), draws.below(width - across + 1)
+                break
+        else:
+            down = max(min(height, round(width / self.ratio[0])), 1)
+            across = max(min(width, round(height * self.ratio[1])), 1)
+            top, left = round((height - down) / 2), round((width - across) / 2)
+        return Box(left, top, left + across, top + down)
+
+
+class RandomCropDecodeResize(RandomResizedCrop):
+    """`Decode` and then `RandomResizedCrop`, without decoding the rows of a JPEG below the crop."""
+
+    def __init__(
+        self,
+        size: Size,
+        scale: Floats = (0.08, 1.0),
+        ratio: Floats = (3.0 / 4.0, 4.0 / 3.0),
+        interpolation: Inter = Inter.BILINEAR,
+        max_attempts: int = 10,
+    ) -> None:
+        super().__init__(size, scale, ratio, interpolation, max_attempts)
+        load_formats()
+
+    def _row(self, draws: Draws, *values: Any) -> np.ndarray:
+        part = decode_part(file_bytes("RandomCropDecodeResize", *values), partial(self._box, draws))
+        return _resized(pixels(part), self.size, self.interpolation)
+
+
+def _resize(frames: np.ndarray, size: tuple[int, int], interpolation: Inter, new: New) -> np.ndarray:
+    result = new((len(frames), *size, frames.shape[3]), frames.dtype)
+    for index, frame in enumerate(frames):
+        result[index] = _resized(frame, size, interpolation)
+    return result
+
+
+def _resized(image: np.ndarray, size: tuple[int, int], interpolation: Inter) -> np.ndarray:
+    """Of shape (H, W, C)."""
+    height, width = size
+    if interpolation not in OPENCV_FILTERS:
+        if image.dtype != np.uint8:
+            raise RuntimeError(f"Inter.{interpolation.name} needs uint8, got {image.dtype}. Use Inter.CUBIC.")
+        planes = map(Image.fromarray, image.transpose(2, 0, 1))
+        return np.dstack([np.asarray(plane.resize((width, height), PILLOW_FILTERS[interpolation])) for plane in planes])
+    if image.dtype in INTERPOLATED:
+        return cv2.resize(image, (width, height), interpolation=OPENCV_FILTERS[interpolation]).reshape(*size, -1)
+    if interpolation is Inter.NEAREST:  # which only moves bytes
+        return _resized(np.ascontiguousarray(image).view(np.uint8), size, interpolation).view(image.dtype)
+    raise RuntimeError(
+        f"Inter.{interpolation.name} cannot interpolate {image.dtype}. Cast it to float32, or use Inter.NEAREST."
+    )

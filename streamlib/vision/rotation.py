@@ -1,0 +1,65 @@
+"""Turned images."""
+
+import math
+from numbers import Real
+
+import numpy as np
+
+from .. import checks
+from ..randomness import Draws
+from . import arguments
+from .arguments import Floats, Ints
+from .base import ImageTransform
+from .enums import Inter
+from .libraries import Image, cv2
+from .padding import fill_colour, fill_levels
+from .resize import INTERPOLATED, OPENCV_FILTERS, PILLOW_FILTERS
+
+
+class RandomRotation(ImageTransform):
+    """Turn anticlockwise about `center`, (x, y), by an angle in (-degrees, degrees) or (min, max)."""
+
+    _random = True
+
+    def __init__(
+        self,
+        degrees: float | Floats,
+        resample: Inter = Inter.NEAREST,
+        expand: bool = False,
+        center: Floats | None = None,
+        fill_value: Ints = 0,
+    ) -> None:
+        if isinstance(degrees, Real):
+            most = arguments.number("degrees", degrees, 0)
+            degrees = (-most, most)
+        self.degrees = arguments.interval("degrees", degrees)
+        self.resample = arguments.member("resample", resample, Inter)
+        if resample not in OPENCV_FILTERS:
+            raise ValueError(f"resample: Inter.{resample.name} is only for resizing. Pass Inter.BICUBIC.")
+        self.expand = checks.flag("expand", expand)
+        self.center: tuple[float, float] | None = None
+        if center is not None:
+            x, y = (arguments.number("center", each) for each in arguments.items("center", center, "a pair (x, y)", 2))
+            self.center = x, y
+        self.fill_value = arguments.colour(fill_value)
+
+    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+        angle = draws.uniform(*self.degrees)
+        height, width = image.shape[:2]
+        matrix = cv2.getRotationMatrix2D(self.center or ((width - 1) / 2, (height - 1) / 2), angle, 1.0)
+        if self.expand:
+            cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
+            across, down = width * cos + height * sin, width * sin + height * cos
+            matrix[:, 2] += (across - width) / 2, (down - height) / 2
+            width, height = round(across), round(down)
+        if image.dtype not in INTERPOLATED and (self.resample is not Inter.NEAREST or image.dtype != np.int32):
+            raise self._fault(f"Inter.{self.resample.name} cannot turn {image.dtype}. Cast it to uint8 or float32.")
+        fill = (fill_levels(self.fill_value, np.atleast_3d(image).shape[2]) * 4)[:4]
+        turned = cv2.warpAffine(image, matrix, (width, height), flags=OPENCV_FILTERS[self.resample], borderValue=fill)
+        return turned.reshape(height, width, *image.shape[2:])
+
+    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+        if self.resample is Inter.AREA:
+            raise self._fault("Inter.AREA is not supported with PIL input. Pass Inter.BILINEAR.")
+        angle, fill = draws.uniform(*self.degrees), fill_colour(self.fill_value, image)
+        return image.rotate(angle, PILLOW_FILTERS[self.resample], self.expand, self.center, fillcolor=fill)
