@@ -1,0 +1,153 @@
+"""BERT's tokenizer and its two halves: text to words, and words to the pieces in a vocabulary."""
+
+import re
+import unicodedata
+from enum import IntEnum
+from itertools import accumulate, pairwise
+from typing import Any
+
+from .. import checks
+from . import characters
+from .splitting import PatternTokenizer, Span, Tokenizer, byte_length
+from .strings import check_string
+from .vocab import Vocab, ids_of
+
+_SPECIAL = r"\[(?:CLS|SEP|UNK|PAD|MASK)\]"
+_AROUND_SPECIAL = re.compile(f"({_SPECIAL})")
+
+# The library wants its unknown token in the vocabulary, and `unknown_token` need not be.
+_NO_MATCH = "\0no match\0"
+
+
+class NormalizeForm(IntEnum):
+    """Unicode's normal forms."""
+
+    NONE = 0
+    NFC = 1
+    NFKC = 2
+    NFD = 3
+    NFKD = 4
+
+
+class BasicTokenizer(PatternTokenizer):
+    """Split at white space, and around each punctuation mark and Chinese character.
+
+    `lower_case` also applies NFKC and strips accents, in place of `normalization_form`. Offsets count in the text as
+    it is after that. `preserve_unused_token` keeps [CLS], [SEP], [UNK], [PAD], [MASK] and [unused0]... whole.
+    """
+
+    def __init__(
+        self,
+        lower_case: bool = False,
+        keep_whitespace: bool = False,
+        normalization_form: NormalizeForm = NormalizeForm.NONE,
+        preserve_unused_token: bool = True,
+        with_offsets: bool = False,
+    ) -> None:
+        super().__init__(with_offsets)
+        if not isinstance(normalization_form, NormalizeForm):
+            raise TypeError(f"normalization_form must be a NormalizeForm, got {normalization_form!r}.")
+        self._form: Any = normalization_form.name if normalization_form else None
+        self._lower_case = checks.flag("lower_case", lower_case)
+        self._preserve = checks.flag("preserve_unused_token", preserve_unused_token)
+        alone = characters.standing_alone()
+        kinds = [_SPECIAL, r"\[unused\d+\]"] if self._preserve else []
+        kinds += [f"[{alone}]", rf"[^\s{alone}]+"]
+        kinds += [r"\s+"] if checks.flag("keep_whitespace", keep_whitespace) else []
+        self._pattern = re.compile("|".join(kinds))
+
+    def _normalized(self, text: str) -> str:
+        if not self._lower_case:
+            return characters.cleaned(unicodedata.normalize(self._form, text) if self._form else text)
+        parts = _AROUND_SPECIAL.split(text) if self._preserve else [text]
+        parts[::2] = map(characters.folded, parts[::2])
+        return "".join(parts)
+
+    def _tokens(self, text: str) -> list[str]:
+        return super()._tokens(self._normalized(text))
+
+    def _spans(self, text: str) -> list[Span]:
+        return super()._spans(self._normalized(text))
+
+
+class WordpieceTokenizer(Tokenizer):
+    """Cut each word into the longest pieces that `vocab` has. Offsets count within the word.
+
+    A word that cannot be cut so, or is longer than `max_bytes_per_token`, becomes `unknown_token`; if that is "", the
+    word stays.
+    """
+
+    _most_axes = 1
+
+    def __init__(
+        self,
+        vocab: Vocab,
+        suffix_indicator: str = "##",
+        max_bytes_per_token: int = 100,
+        unknown_token: str = "[UNK]",
+        with_offsets: bool = False,
+    ) -> None:
+        super().__init__(with_offsets)
+        self._mark = check_string("suffix_indicator", suffix_indicator)
+        self._most_bytes = checks.integer("max_bytes_per_token", max_bytes_per_token, 0, 2**32 - 1)
+        self._unknown = check_string("unknown_token", unknown_token)
+        known = ids_of(vocab)
+        self._whole = frozenset(word for word in known if 0 < byte_length(word) <= self._most_bytes)
+        try:
+            from tokenizers import CompiledTokenizer, Tokenizer, models
+        except ImportError as error:
+            raise ImportError(
+                "WordpieceTokenizer and BertTokenizer need the tokenizers library, 1.0 or later. "
+                'In a clone of streamlib, run: pip install ".[tokenizers]"'
+            ) from error
+        model = models.WordPiece(
+            {word: place for place, word in enumerate([*known, _NO_MATCH])},
+            unk_token=_NO_MATCH,
+            continuing_subword_prefix=self._mark,
+            max_input_chars_per_word=self._most_bytes,
+        )
+        # It is given one word at a time: its batch calls start threads, which a forked worker would lack.
+        self._model: CompiledTokenizer = Tokenizer(model).compile()
+
+    def _pieces(self, word: str) -> list[str] | None:
+        pieces = self._model.tokenize(word) if byte_length(word) <= self._most_bytes else [_NO_MATCH]
+        return None if _NO_MATCH in pieces else pieces
+
+    def _tokens(self, text: str) -> list[str]:
+        if text in self._whole:
+            return [text]
+        pieces = self._pieces(text)
+        return [self._unknown or text] if pieces is None else pieces
+
+    def _spans(self, text: str) -> list[Span]:
+        if (pieces := self._pieces(text)) is None:
+            return [(0, byte_length(text))]
+        bare = pieces[:1] + [piece.removeprefix(self._mark) for piece in pieces[1:]]
+        return list(pairwise(accumulate(map(byte_length, bare), initial=0)))
+
+
+class BertTokenizer(Tokenizer):
+    """`BasicTokenizer`, then `WordpieceTokenizer`."""
+
+    def __init__(
+        self,
+        vocab: Vocab,
+        suffix_indicator: str = "##",
+        max_bytes_per_token: int = 100,
+        unknown_token: str = "[UNK]",
+        lower_case: bool = False,
+        keep_whitespace: bool = False,
+        normalization_form: NormalizeForm = NormalizeForm.NONE,
+        preserve_unused_token: bool = True,
+        with_offsets: bool = False,
+    ) -> None:
+        super().__init__(with_offsets)
+        self._words = BasicTokenizer(lower_case, keep_whitespace, normalization_form, preserve_unused_token)
+        self._pieces = WordpieceTokenizer(vocab, suffix_indicator, max_bytes_per_token, unknown_token)
+
+    def _tokens(self, text: str) -> list[str]:
+        return [piece for word in self._words._tokens(text) for piece in self._pieces._tokens(word)]
+
+    def _spans(self, text: str) -> list[Span]:
+        words = zip(self._words._tokens(text), self._words._spans(text), strict=True)
+        return [(at + start, at + limit) for word, (at, _) in words for start, limit in self._pieces._spans(word)]

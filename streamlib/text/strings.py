@@ -1,0 +1,43 @@
+"""Text in any of its forms (`U`, `S` or object arrays, lists, `str`, `bytes`) as Python strings."""
+
+from typing import Any
+
+import numpy as np
+
+
+def strings_of(place: str, value: Any, encoding: str = "utf-8") -> tuple[list[str], tuple[int, ...]]:
+    """The items in order, and their shape."""
+    array = value if isinstance(value, np.ndarray) else np.asarray(value, object)
+    items = array.ravel().tolist()
+    if array.dtype.kind != "U":
+        items = [_string(place, item, encoding) for item in items]
+    return items, array.shape
+
+
+def _string(place: str, item: Any, encoding: str) -> str:
+    if isinstance(item, str):
+        return item
+    if not isinstance(item, bytes):
+        raise RuntimeError(f"{place}: input is not string datatype: got {item!r:.80}.")
+    try:
+        return item.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise RuntimeError(f"{place}: {item!r:.80} is not {encoding} text ({error.reason}). Decode it first.") from None
+
+
+def to_str(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
+    """Decode an array of bytes. Text that is decoded already stays as it is."""
+    items, shape = strings_of("to_str", array, encoding)
+    return np.array(items, str).reshape(shape)
+
+
+def to_bytes(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
+    """Encode an array of text."""
+    items, shape = strings_of("to_bytes", array, encoding)
+    return np.array([item.encode(encoding) for item in items], bytes).reshape(shape)
+
+
+def check_string(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, got {value!r}.")
+    return str(value)

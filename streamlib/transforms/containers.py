@@ -1,0 +1,96 @@
+"""Transforms made of other transforms and of the user's functions."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .. import checks
+from ..columns import Column
+from ..randomness import Draws
+from .arrays import fraction
+from .base import Operation, Transform, any_random, any_user_code, built_in, in_turn
+
+
+class _Container(Transform):
+    def __init__(self, transforms: Sequence[Operation]) -> None:
+        if not isinstance(transforms, list | tuple):
+            raise TypeError(f"transforms must be a list of transforms or functions, got {transforms!r}.")
+        if not transforms:
+            raise ValueError("transforms list can not be empty: pass at least one transform or function.")
+        for place, each in enumerate(transforms):
+            checks.function(f"transforms[{place}]", each)
+            if isinstance(each, type) and issubclass(each, Transform):
+                raise TypeError(f"transforms[{place}] is the class {each.__name__}: write {each.__name__}(...).")
+        self.transforms = tuple(transforms)  # fixed, as the two flags below rest on it
+        self._user_code = any_user_code(transforms)
+        self._random = self._random or any_random(transforms)
+
+
+class Compose(_Container):
+    """Apply each of `transforms` to what the one before returned.
+
+    As in MindSpore, a direct call returns a tuple, even of one value, if a PIL image went in or was made on the way.
+    """
+
+    def _row(self, draws: Draws, *values: Any) -> Any:
+        pillow = _any_pillow(values)
+        for each in self.transforms:
+            values = in_turn((each,), draws, values)
+            pillow = pillow or _any_pillow(values)
+        return values if pillow else _unwrapped(values)
+
+    def _column(self, draws: Draws, column: Column) -> Column | None:
+        members = [each for each in map(built_in, self.transforms) if each and _takes_columns(each)]
+        if len(members) < len(self.transforms):
+            return None
+        for each in members:
+            if (made := each._column(draws.branch() if each._random else draws, column)) is None:
+                return None
+            column = made
+        return column
+
+
+class RandomApply(_Container):
+    """With probability `prob` apply all of `transforms`, and otherwise none."""
+
+    _random = True
+
+    def __init__(self, transforms: Sequence[Operation], prob: float = 0.5) -> None:
+        super().__init__(transforms)
+        self.prob = fraction("prob", prob)
+
+    def _row(self, draws: Draws, *values: Any) -> Any:
+        return _unwrapped(in_turn(self.transforms, draws, values) if draws.uniform() < self.prob else values)
+
+
+class RandomChoice(_Container):
+    """Apply one of `transforms`, each as likely as the others."""
+
+    _random = True
+
+    def _row(self, draws: Draws, *values: Any) -> Any:
+        return _unwrapped(in_turn([self.transforms[draws.below(len(self.transforms))]], draws, values))
+
+
+class RandomOrder(_Container):
+    """Apply all of `transforms`, in a random order."""
+
+    _random = True
+
+    def _row(self, draws: Draws, *values: Any) -> Any:
+        left = list(self.transforms)
+        order = [left.pop(draws.below(len(left))) for _ in self.transforms]
+        return _unwrapped(in_turn(order, draws, values))
+
+
+def _unwrapped(values: tuple[Any, ...]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def _any_pillow(values: tuple[Any, ...]) -> bool:
+    pillow = sys.modules.get("PIL.Image")
+    return pillow is not None and any(isinstance(value, pillow.Image) for value in values)
+
+
+def _takes_columns(transform: Transform) -> bool:
+    return type(transform)._column is not Transform._column
