@@ -3,15 +3,14 @@
 Each value is copied as it arrives, because user code may refill the same array for the next row.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .block import BLOCK_BYTES
-from .columns import Bytes, Cells, Column, Pickled, Ragged, Text, offsets_of
+from .columns import Bytes, Cells, Column, Pickled, Ragged, Text
 from .errors import BadValue
 from .workers import dumps, empty, loads
 
@@ -19,7 +18,6 @@ LARGE_BYTES = 8 << 10  # an array from this size is copied straight to its place
 
 _NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _NUMBERS |= {np.dtype(code).type: code for code in "?bBhHiIlLqQefdFD"}
-_dtype, _shape = attrgetter("dtype"), attrgetter("shape")
 
 
 class RowForm(NamedTuple):
@@ -63,14 +61,14 @@ class Collector:
             for value in row:
                 kind = type(value)
                 if kind is ndarray and (nbytes := value.nbytes) < LARGE_BYTES and not value.dtype.hasobject:
-                    append(value.copy())
+                    append((value.tobytes(), value.dtype, value.shape))
                     size += nbytes
                 elif kind in numbers:
                     append(value)
                 else:
                     kept = value if kind is str else self._keep(value)
                     append(kept)
-                    size += kept.nbytes if type(kept) is ndarray else len(kept)
+                    size += kept.nbytes if type(kept) is ndarray else len(kept[0] if type(kept) is tuple else kept)
             if size >= BLOCK_BYTES and len(self) % self._grain == 0:
                 self.full = True
                 break
@@ -91,7 +89,7 @@ class Collector:
         if type(value) is not np.ndarray:
             return value
         row, place = divmod(len(self._values), self._form.width)
-        if row == 0 and value.nbytes >= LARGE_BYTES:
+        if row == 0:
             rows = -(-BLOCK_BYTES // (value.nbytes * self._grain)) * self._grain
             self._slabs[place] = empty((min(rows, self._capacity), *value.shape), value.dtype)
         slab = self._slabs.get(place)
@@ -102,7 +100,7 @@ class Collector:
 
 
 def _frozen(value: Any) -> Any:
-    """A value as `str`, `bytes`, a pickle, or an array of plain data that has yet to be copied."""
+    """A value as `str`, `bytes`, a pickle, a small array's (bytes, dtype, shape), or a large array yet to be copied."""
     if type(value) is not np.ndarray:
         if isinstance(value, str):
             return "".join(value)  # a plain str, whatever its subclass would print
@@ -114,7 +112,7 @@ def _frozen(value: Any) -> Any:
             value = to_array(value)
     if type(value) is np.ndarray:
         if not value.dtype.hasobject:
-            return value
+            return value if value.nbytes >= LARGE_BYTES else (value.tobytes(), value.dtype, value.shape)
         if value.ndim == 0 and type(value.item()) is bytes:
             return value.item()
     try:
@@ -157,27 +155,28 @@ def column_of(values: list[Any]) -> Column:
             return np.array(values, _NUMBERS[kind])
         except OverflowError:
             pass
-    if kind is np.ndarray:
-        return _of_arrays(values)
+    if kind is tuple and (column := _of_small_arrays(*zip(*values, strict=True))) is not None:
+        return column
     return Cells(list(map(_cell, values)))
 
 
-def _of_arrays(arrays: list[np.ndarray]) -> Column:
-    dtypes, shapes = set(map(_dtype, arrays)), set(map(_shape, arrays))
-    first = arrays[0]
-    if len(dtypes) == 1 and len(shapes) == 1:
-        return np.array(arrays, first.dtype)
-    if shapes == {()} and all(dtype.kind == "U" and dtype.isnative for dtype in dtypes):
-        strings = [array.item() for array in arrays]
-        if all(array.itemsize == 4 * (len(string) or 1) for array, string in zip(arrays, strings, strict=True)):
-            return Text.of_strings(strings)
-    inner = {shape[1:] if shape else None for shape in shapes}
-    if len(dtypes) == 1 and inner == {first.shape[1:]} and prod(first.shape[1:]) and first.nbytes < LARGE_BYTES:
-        return Ragged(np.concatenate(arrays, dtype=first.dtype), offsets_of(list(map(len, arrays))))
-    return Cells(arrays)
+def _of_small_arrays(data: Sequence[bytes], dtypes: Sequence[np.dtype], shapes: Sequence[Any]) -> Column | None:
+    count, dtype, shape = len(data), dtypes[0], shapes[0]
+    one_dtype, one_shape = dtypes.count(dtype) == count, shapes.count(shape) == count
+    if one_dtype and one_shape:
+        return np.ndarray((count, *shape), dtype, bytearray().join(data))
+    if one_dtype and all(each and each[1:] == shape[1:] for each in set(shapes)) and prod(shape[1:]):
+        return Ragged.of(data, dtype, shape[1:])
+    if one_shape and shape == () and all(each.str.startswith("<U") for each in set(dtypes)):
+        strings = [piece.decode("utf-32-le", "surrogatepass") for piece in data]
+        if not any(string.endswith("\0") and len(string) > 1 for string in strings):  # none is wider than its text
+            return Text.of_strings(string.rstrip("\0") for string in strings)
+    return None
 
 
 def _cell(value: Any) -> Any:
     if type(value) is _Pickle:
         return loads(value)
+    if type(value) is tuple:
+        return np.ndarray(value[2], value[1], bytearray(value[0]))
     return np.array(value, object) if type(value) is bytes else np.asarray(value)

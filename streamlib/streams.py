@@ -21,7 +21,7 @@ from .tasks import Run, runs
 from .work import Work
 from .workers import Job, Options, Pending, Pool, Series, note, report, wait
 
-RUN_SECONDS = 0.008  # long enough that handing a run over costs a few percent
+RUN_SECONDS = 0.02  # long enough that handing a run over costs about one percent
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
 RUN_ROWS = 65536
 

@@ -14,6 +14,7 @@ _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 _forks = 0
 
@@ -35,6 +36,13 @@ def nameless_file(size: int = 0) -> int:
         os.unlink(path)
     os.ftruncate(descriptor, size)
     return descriptor
+
+
+def keep_heap() -> None:
+    """Have glibc reuse the memory of each block's temporary arrays, instead of asking for fresh pages every time."""
+    if hasattr(_libc, "mallopt") and not any(name.startswith("MALLOC_") for name in os.environ):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 class Segment:

@@ -280,7 +280,7 @@ class Pool:
             job.deaths
         ) >= 20:
             self._file(worker, [ERROR, WorkerError(f"{death}. It was tried {len(job.deaths)} times.")], 0)
-        elif not job.cancelled and not (job.deaths[1:] and doing == job.deaths[-2]):
+        else:
             self._options.notify(f"{death}. It was replaced, and its work is being done again.")
         jobs, worker.jobs = worker.jobs, deque()
         worker.process = self._start()

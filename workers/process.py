@@ -25,7 +25,7 @@ import multiprocess.process
 import multiprocess.reduction
 
 from . import threads
-from .memory import nameless_file
+from .memory import keep_heap, nameless_file
 from .ring import Reader, Writer
 
 NOTE_BYTES = 1024  # the status file holds the worker's note, then its stack when that is asked for
@@ -168,6 +168,7 @@ def _boot(
         standard.current_process()._config["daemon"] = False  # user code may start a pool
     _own_offsets(files)
     threads.limit(pools)
+    keep_heap()
     main(link, *arguments)
     flush()
     os._exit(0)  # without waiting for threads that user code has left

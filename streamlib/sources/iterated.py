@@ -81,7 +81,7 @@ class Iterated(Flow):
 
     def _open(self, context: FlowContext) -> Iterator[Any]:
         source = self._source
-        iterable = hasattr(source, "__iter__") or hasattr(source, "__getitem__")
+        iterable = hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
         items = iter(source if iterable else source())
         if isinstance(items, GeneratorType) and not self._once:
             if self._last and self._last() is items:
