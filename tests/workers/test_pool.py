@@ -1,0 +1,84 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from streamlib import workers
+from streamlib.workers import Job, Options, Pending, Pool, wait
+
+
+class Counting:
+    """Answers [count, seconds] with 0 to count - 1; for ever if the count is -1."""
+
+    def start(self):
+        pass
+
+    def close(self):
+        pass
+
+    def serve(self, request, checkpoint, tries):
+        count, seconds = request
+        time.sleep(seconds)
+        if count is None:
+            raise KeyError("no count")
+        number = checkpoint or 0
+        while number != count:
+            yield number + 1, [number, os.getpid()]
+            number += 1
+
+
+def results(pool, requests):
+    for item in pool.results(pool.queue(map(Job, requests))):
+        if isinstance(item, Pending):
+            wait(item)
+        elif item[1] is not None:
+            yield item[1]
+
+
+@pytest.fixture
+def pool():
+    notices = []
+    pool = Pool("counting", Counting(), 3, Options("fork", 4, 60, notices.append))
+    pool.notices = notices
+    yield pool
+    pool.close()
+
+
+def test_results_keep_the_order_of_the_jobs_however_long_each_takes(pool):
+    got = list(results(pool, [[3, 0.05], [1, 0], [40, 0.01], [0, 0], [2, 0]]))
+    assert [number for number, _ in got] == [0, 1, 2, 0, *range(40), 0, 1]
+    assert len({pid for _, pid in got}) == 3
+
+
+def test_an_error_comes_after_the_results_before_it_and_the_pool_goes_on(pool):
+    stream = results(pool, [[2, 0.05], [None, 0], [5, 0]])
+    assert [next(stream)[0] for _ in range(2)] == [0, 1]
+    with pytest.raises(KeyError, match="no count"):
+        next(stream)
+    assert len(list(results(pool, [[4, 0]]))) == 4
+
+
+def test_endless_jobs_can_be_abandoned(pool):
+    stream = results(pool, [[-1, 0]] * 6)
+    next(stream)
+    stream.close()
+    assert len(list(results(pool, [[2, 0]] * 9))) == 18
+
+
+def test_a_long_job_goes_on_from_its_checkpoint_after_each_death(pool):
+    got = []
+    for number, pid in results(pool, [[1000, 0]]):
+        got.append(number)
+        if number % 100 == 50:
+            os.kill(pid, 9)
+    assert got == list(range(1000))
+    assert len(pool.notices) == 10
+
+
+def test_the_runtime_imports_nothing_from_the_rest_of_streamlib():
+    folder = Path(workers.__file__).resolve().parents[1]
+    program = "import sys, workers; assert 'streamlib' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", program], cwd=folder).returncode == 0
