@@ -174,8 +174,10 @@ def _read(path: Path, delimiter: str, size: int | None) -> list[str]:
             complaint = "there is no token. Delete the line or, to keep the ids after it, write a placeholder there"
         elif token in lines:
             complaint = f"duplicate word {token!r}, as on line {lines[token]}. Rename or delete one"
-        elif token.strip(" \t") not in (token, ""):
-            complaint = f"{token!r} has white space around it. Remove that or, if it is meant, use Vocab.from_list"
+        elif len(token) > 1 and token != token.strip(" \t"):  # one space is a token in a vocabulary of characters
+            complaint = (
+                f"{token!r} starts or ends with white space. Remove that or, if it is meant, use Vocab.from_list"
+            )
         else:
             lines[token] = number
             continue
