@@ -9,20 +9,33 @@ from . import compat, config, dtype, text, transforms
 from .dataset import Dataset, zip
 from .dtype import *  # noqa: F403
 from .errors import PipelineError, PipelineWarning
-from .samplers import DistributedSampler, RandomSampler, Sampler, SequentialSampler
+from .ops.batch import BatchInfo
+from .samplers import (
+    DistributedSampler,
+    PKSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    SubsetSampler,
+    WeightedRandomSampler,
+)
 from .settings import ErrorSamplesMode
 from .sources.cifar import Cifar10Dataset, Cifar100Dataset
 from .sources.clue import CLUEDataset
 from .sources.csv import CSVDataset
 from .sources.files import Shuffle
 from .sources.generator import GeneratorDataset
-from .sources.numpy_slices import NumpySlicesDataset
+from .sources.image_folder import ImageFolderDataset
+from .sources.mnist import FashionMnistDataset, MnistDataset
+from .sources.numpy_slices import NumpySlicesDataset, PaddedDataset
 from .sources.schema import Schema
 from .sources.text_file import TextFileDataset
 from .sources.tfrecord import TFRecordDataset
 from .tensor import Tensor
 
 __all__ = [
+    "BatchInfo",
     "CLUEDataset",
     "CSVDataset",
     "Cifar10Dataset",
@@ -30,8 +43,13 @@ __all__ = [
     "Dataset",
     "DistributedSampler",
     "ErrorSamplesMode",
+    "FashionMnistDataset",
     "GeneratorDataset",
+    "ImageFolderDataset",
+    "MnistDataset",
     "NumpySlicesDataset",
+    "PKSampler",
+    "PaddedDataset",
     "PipelineError",
     "PipelineWarning",
     "RandomSampler",
@@ -39,9 +57,12 @@ __all__ = [
     "Schema",
     "SequentialSampler",
     "Shuffle",
+    "SubsetRandomSampler",
+    "SubsetSampler",
     "TFRecordDataset",
     "Tensor",
     "TextFileDataset",
+    "WeightedRandomSampler",
     "config",
     "dtype",
     "text",

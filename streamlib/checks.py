@@ -1,5 +1,6 @@
 """Checks of the kinds of argument that many calls take."""
 
+import inspect
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -87,9 +88,21 @@ def count(name: str, value: Any) -> int:
     return int(value)
 
 
-def function(name: str, value: Any) -> None:
+def function(name: str, value: Any, *given: str) -> None:
+    """A callable that, if they are named, can take these arguments."""
     if not callable(value):
         raise TypeError(f"{name} must be callable, got {value!r}.")
+    try:
+        signature = inspect.signature(value) if given else None
+    except ValueError:  # some built-ins have none
+        return
+    try:
+        signature and signature.bind(*given)
+    except TypeError:
+        raise ValueError(
+            f"The signature of {name} should match with input columns: it is given ({', '.join(given)}), "
+            f"but takes {signature}."
+        ) from None
 
 
 def choice(name: str, value: Any, allowed: Collection[str]) -> str:

@@ -182,7 +182,7 @@ def _size(cell: Any) -> int:
         return sum(map(_size, cell.values()))
     if isinstance(cell, np.ndarray):
         return sum(map(_size, cell.flat)) if cell.dtype == object else cell.nbytes
-    return sys.getsizeof(cell)
+    return cell.nbytes if isinstance(cell, Ragged | Cells) else sys.getsizeof(cell)
 
 
 _RAGGED = {kind.__name__: kind for kind in (Ragged, Text, Bytes, Pickled)}
@@ -192,11 +192,17 @@ def pack(column: Column) -> Any:
     """A column as the lists and arrays that a ring carries."""
     if isinstance(column, Ragged):
         return [type(column).__name__, column.values, column.offsets]
-    return ["Cells", column.items] if isinstance(column, Cells) else column
+    if isinstance(column, np.ndarray):
+        return column
+    inner = {row: pack(item) for row, item in enumerate(column.items) if isinstance(item, Ragged | Cells)}
+    return ["Cells", [None if row in inner else item for row, item in enumerate(column.items)], inner]
 
 
 def unpack(packed: Any) -> Column:
     if isinstance(packed, np.ndarray):
         return packed
     kind, *parts = packed
-    return Cells(*parts) if kind == "Cells" else _RAGGED[kind](*parts)
+    if kind != "Cells":
+        return _RAGGED[kind](*parts)
+    items, inner = parts
+    return Cells([unpack(inner[row]) if row in inner else item for row, item in enumerate(items)] if inner else items)

@@ -2,44 +2,41 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from . import checks, getters, settings
-from .explain import explain
+from . import checks, compat, getters, settings
 from .graph import Node, Op
-from .iterator import DictIterator, RowIterator, TupleIterator
-from .ops import project
-from .ops.batch import Batch
+from .ops import project, split
+from .ops.batch import Batch, BatchInfo, VaryingBatch
+from .ops.batch_map import BatchMap
+from .ops.bucket import Bucket, Length
 from .ops.filter import Filter
 from .ops.map import Map
-from .ops.repeat import Repeat
+from .ops.sequence import Concat, Repeat
 from .ops.shuffle import Shuffle
 from .ops.slice import Skip, Take
+from .ops.stack import pads
 from .ops.zip import Zip
-from .plan import plan
+from .readable import Columns, Readable
+from .sources import indices
 
-Columns = str | Sequence[str]
-AnyIterator = TypeVar("AnyIterator", bound=RowIterator[Any])
+BatchSize = int | Callable[[BatchInfo], int]
 
 
-class Dataset:
+class Dataset(Readable):
     """A description of a pipeline. Sources are its subclasses."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._epoch = 0  # for the next `for` loop
-        self._counted: int | None = None
-        self._first_row: list[tuple[list[int], np.dtype]] | None = None
-        self._listed_at: tuple[int, int] | None = None
+    if not TYPE_CHECKING:  # a type checker should still know which names exist
+
+        def __getattr__(self, name: str) -> Any:
+            raise compat.missing_method(name)
 
     def _then(self, op: Op) -> Dataset:
         return Dataset(Node(op, (self._node,)))
 
-    # Steps
+    def _ordered(self, column_order: Any) -> Dataset:
+        return self if column_order is None else self.project(checks.names("column_order", column_order))
 
     def map(
         self,
@@ -67,11 +64,9 @@ class Dataset:
         for function in functions:
             checks.function("operations", function)
         names = self._node.columns
-        inputs = names[:1] if input_columns is None else checks.names("input_columns", input_columns)
-        outputs = inputs if output_columns is None else checks.names("output_columns", output_columns)
-        local = python_multiprocessing is not None and not checks.flag("python_multiprocessing", python_multiprocessing)
-        mapped = self._then(Map(functions, names, inputs, outputs, checks.workers(num_parallel_workers), local))
-        return mapped if column_order is None else mapped.project(checks.names("column_order", column_order))
+        inputs, outputs = _in_and_out(input_columns, output_columns, names[:1])
+        workers, local = checks.workers(num_parallel_workers), _local(python_multiprocessing)
+        return self._then(Map(functions, names, inputs, outputs, workers, local))._ordered(column_order)
 
     def filter(
         self,
@@ -87,16 +82,68 @@ class Dataset:
 
     def batch(
         self,
-        batch_size: int,
+        batch_size: BatchSize,
         drop_remainder: bool = False,
         num_parallel_workers: int | None = None,
-        *,
+        per_batch_map: Callable[..., Any] | None = None,
+        input_columns: Columns | None = None,
+        output_columns: Columns | None = None,
+        column_order: Columns | None = None,
+        pad_info: dict[str, Any] | None = None,
         python_multiprocessing: bool | None = None,
         max_rowsize: Any = None,
     ) -> Dataset:
-        """Stack each `batch_size` rows on a new first axis."""
-        rows, drop = checks.integer("batch_size", batch_size, 1), checks.flag("drop_remainder", drop_remainder)
-        return self._then(Batch(rows, drop, checks.workers(num_parallel_workers)))
+        """Stack each `batch_size` rows on a new first axis, after padding them or passing them to `per_batch_map`."""
+        drop, workers = checks.flag("drop_remainder", drop_remainder), checks.workers(num_parallel_workers)
+        local, mapped = _local(python_multiprocessing), per_batch_map is not None
+        if mapped and pad_info is not None:
+            raise ValueError("pad_info and per_batch_map cannot both be set. Pad inside per_batch_map.")
+        if not mapped and (input_columns is not None or output_columns is not None):
+            raise ValueError("input_columns and output_columns are for per_batch_map, which is not given.")
+        padding = {} if pad_info is None else pads(pad_info, self._node.columns)
+        if callable(batch_size):
+            checks.function("batch_size", batch_size, "a BatchInfo")
+            batched = self._then(VaryingBatch(batch_size, drop, padding, mapped, local))
+        else:
+            batched = self._then(Batch(checks.integer("batch_size", batch_size, 1), drop, workers, padding, mapped))
+        if per_batch_map is not None:
+            names = self._node.columns
+            inputs, outputs = _in_and_out(input_columns, output_columns, names)
+            batched = batched._then(BatchMap(per_batch_map, names, inputs, outputs, workers, local))
+        return batched._ordered(column_order)
+
+    def padded_batch(
+        self,
+        batch_size: BatchSize,
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        pad_info: dict[str, Any] | None = None,
+    ) -> Dataset:
+        """`pad_info` is {column: (shape, value)}, with None for the batch's largest size; {} pads every column."""
+        return self.batch(batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
+
+    def bucket_batch_by_length(
+        self,
+        column_names: Columns,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        element_length_function: Callable[..., Any] | None = None,
+        pad_info: dict[str, Any] | None = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> Dataset:
+        """Padded batches of rows whose lengths lie between the same two boundaries."""
+        names, measured = self._node.columns, checks.names("column_names", column_names)
+        if element_length_function is not None:
+            checks.function("element_length_function", element_length_function, *measured)
+        elif len(measured) != 1:
+            raise ValueError("If element_length_function is not specified, exactly one column name should be passed.")
+        length = Length(element_length_function, names, measured)
+        to_boundary = (
+            list(pad_info or measured) if checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary) else []
+        )
+        padding, drop = pads({} if pad_info is None else pad_info, names), checks.flag("drop_remainder", drop_remainder)
+        return self._then(length)._then(Bucket(bucket_boundaries, bucket_batch_sizes, padding, to_boundary, drop))
 
     def shuffle(self, buffer_size: int) -> Dataset:
         """Shuffle through a buffer of that many rows, anew on each pass."""
@@ -128,109 +175,54 @@ class Dataset:
         old, new = checks.names("input_columns", input_columns), checks.names("output_columns", output_columns)
         return self._then(project.rename(self._node.columns, old, new))
 
-    # Iteration
+    def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
+        """This dataset's rows, then those of the others."""
+        parts = [self, *datasets] if isinstance(datasets, list | tuple) else [self, datasets]
+        nodes: list[Node] = []
+        for part in parts:
+            if not isinstance(part, Dataset):
+                raise TypeError(f"datasets must be a dataset or a list of them, got {type(part).__name__}.")
+            nodes += part._node.inputs if isinstance(part._node.op, Concat) else [part._node]
+        return _joined(Concat(), nodes)
 
-    def create_dict_iterator(
-        self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False, *, epoch: int | None = None
-    ) -> DictIterator:
-        """Start the workers, and yield each row as a dict."""
-        return self._iterator(DictIterator, self._node, num_epochs, output_numpy, epoch)
+    def __add__(self, other: Dataset) -> Dataset:
+        return self.concat(other)
 
-    def create_tuple_iterator(
-        self,
-        columns: Columns | None = None,
-        num_epochs: int = -1,
-        output_numpy: bool = False,
-        do_copy: bool = False,
-        *,
-        epoch: int | None = None,
-    ) -> TupleIterator:
-        """Start the workers, and yield each row as a list."""
-        node = (self if columns is None else self.project(columns))._node
-        return self._iterator(TupleIterator, node, num_epochs, output_numpy, epoch)
+    def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
+        """Join the datasets that `func` returns, given each row's columns. This dataset is read at once."""
+        checks.function("func", func)
+        if not (rows := getters.rows(self._node)):
+            raise RuntimeError("flat_map needs at least one row, to learn its columns.")
+        parts = [func(*row) for row in rows]
+        for part in parts:
+            if not isinstance(part, Dataset):
+                raise TypeError(f"flat_map must return a Dataset object, got {type(part).__name__}.")
+        return parts[0].concat(parts[1:])
 
-    def __iter__(self) -> TupleIterator:
-        """This dataset object's next epoch, so that the usual loop reshuffles."""
-        iterator = TupleIterator(self._node, 1, False, self._epoch, self._finished)
-        if not self._sharded():
-            self._epoch += 1
-        self._listed_at = _instruction()
-        return iterator
+    def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
+        checks.function("apply_func", apply_func)
+        if not isinstance(dataset := apply_func(self), Dataset):
+            raise TypeError(f"apply_func must return a dataset, got {type(dataset).__name__}.")
+        return dataset
 
-    def _iterator(
-        self, kind: type[AnyIterator], node: Node, num_epochs: int, output_numpy: bool, epoch: int | None
-    ) -> AnyIterator:
-        if num_epochs == 0:
-            raise RuntimeError("num_epochs must be at least 1, or -1 for any number, got 0.")
-        sharded = self._sharded()
-        first = (self._epoch if sharded else 0) if epoch is None else checks.integer("epoch", epoch, 0)
-        epochs, plain = checks.count("num_epochs", num_epochs), checks.flag("output_numpy", output_numpy)
-        return kind(node, epochs, plain, first, self._finished if sharded else None)
+    def split(self, sizes: Sequence[float], randomize: bool = True) -> tuple[Dataset, ...]:
+        """Parts of these sizes or fractions. Each has the same rows in the same order in every epoch."""
+        split.check_sizes(sizes)
+        checks.flag("randomize", randomize)
+        if self._sharded():
+            raise RuntimeError("Dataset should not be sharded before split. Shard the parts, with use_sampler.")
+        seed = settings.current.seed or 0
+        node = indices.settled(self._node)
+        rows = getters.counted_size(Node(split.Frozen(seed), (node,)))
+        return tuple(map(Dataset, split.parts(node, split.counts(list(sizes), rows), randomize, seed)))
 
-    def _sharded(self) -> bool:
-        """If so, only whole epochs count, so that one rank's peek cannot put it out of step with the others."""
-        return any(op.shard and op.shard[0] > 1 for op in self._node.ops())
+    def add_sampler(self, new_sampler: Any) -> None:
+        """In place: let the sampler choose among the rows that the present one gives."""
+        self._become(indices.resampled(self._node, new_sampler, replace=False))
 
-    def _finished(self, epoch: int) -> None:
-        self._epoch = max(self._epoch, epoch + 1)
-
-    # Getters
-
-    def explain(self) -> str:
-        """The plan as text: which steps share a process, how many workers each pool has, and where the rings are."""
-        return explain(plan(self._node, settings.current, 0))
-
-    def get_dataset_size(self) -> int:
-        """The rows (after `batch`, the batches) of one epoch. An endless `repeat` counts as one pass."""
-        if self._counted is None and (size := getters.known_size(self._node)) is not None:
-            return size
-        if self._counted is None:
-            self._counted = getters.counted_size(self._node)
-        return self._counted
-
-    def __len__(self) -> int:
-        # list(dataset) asks for an iterator and then, as a hint, for a length. That must not cost a second pass.
-        listed_at, self._listed_at = self._listed_at, None
-        if listed_at == _instruction():
-            raise TypeError("The length of a dataset is not worked out as a hint.")
-        return self.get_dataset_size()
-
-    def __bool__(self) -> bool:
-        return True
-
-    def get_col_names(self) -> list[str]:
-        return list(self._node.columns)
-
-    def output_shapes(self) -> list[list[int]]:
-        """Of the first row."""
-        return [list(shape) for shape, _ in self._peek()]
-
-    def output_types(self) -> list[np.dtype]:
-        """Of the first row."""
-        return [kind for _, kind in self._peek()]
-
-    def get_batch_size(self) -> int:
-        """That of the last `batch`, or 1."""
-        return next((op.rows for op in self._trunk() if isinstance(op, Batch)), 1)
-
-    def get_repeat_count(self) -> int:
-        """That of the last `repeat`, -1 if it is endless, or 1."""
-        return next((op.count for op in self._trunk() if isinstance(op, Repeat)), 1)
-
-    def _trunk(self) -> list[Op]:
-        """The operators from the last to the first source."""
-        nodes = [self._node]
-        while nodes[-1].inputs:
-            nodes.append(nodes[-1].inputs[0])
-        return [node.op for node in nodes]
-
-    def _peek(self) -> list[tuple[list[int], np.dtype]]:
-        if self._first_row is None:
-            self._first_row = [
-                (list(cell.shape), cell.dtype) if isinstance(cell, np.ndarray) else ([], np.dtype(object))
-                for cell in getters.first_row(self._node)
-            ]
-        return self._first_row
+    def use_sampler(self, new_sampler: Any) -> None:
+        """In place: put the sampler in place of the outermost one."""
+        self._become(indices.resampled(self._node, new_sampler, replace=True))
 
 
 def zip(datasets: tuple[Dataset, ...]) -> Dataset:
@@ -239,12 +231,19 @@ def zip(datasets: tuple[Dataset, ...]) -> Dataset:
         raise TypeError(f"datasets must be a tuple of datasets, got {datasets!r}.")
     if len(datasets) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(datasets)}.")
-    node = Node(Zip(), tuple(each._node for each in datasets))
-    node.columns  # noqa: B018  (a clash of names fails here, at the call)
-    return Dataset(node)
+    return _joined(Zip(), [each._node for each in datasets])
 
 
-def _instruction() -> tuple[int, int]:
-    """Where the caller of the calling method stands."""
-    frame = sys._getframe(2)
-    return id(frame.f_code), frame.f_lasti
+def _joined(op: Op, inputs: list[Node]) -> Dataset:
+    dataset = Dataset(Node(op, tuple(inputs)))
+    dataset.get_col_names()  # columns that do not go together fail here, at the call
+    return dataset
+
+
+def _in_and_out(inputs: Any, outputs: Any, default: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    named = default if inputs is None else checks.names("input_columns", inputs)
+    return named, named if outputs is None else checks.names("output_columns", outputs)
+
+
+def _local(python_multiprocessing: Any) -> bool:
+    return python_multiprocessing is not None and not checks.flag("python_multiprocessing", python_multiprocessing)

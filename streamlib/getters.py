@@ -1,8 +1,7 @@
 """Answers about a graph. What arithmetic can tell is worked out; for the rest, as little as possible is run."""
 
 import secrets
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import starmap
 from typing import Any
@@ -10,12 +9,11 @@ from typing import Any
 from . import rewrite, settings
 from .block import Block, Cursor
 from .columns import cells
-from .errors import PipelineError
 from .execution import Execution
 from .graph import Flow, Node, Size, Step
 from .notices import Notices
 from .ops.project import Project
-from .ops.repeat import Repeat
+from .ops.sequence import Concat, Repeat
 from .ops.slice import Take
 from .settings import ErrorSamplesMode
 from .state import Progress
@@ -31,11 +29,10 @@ def counted_size(node: Node) -> int:
     return _count(rewrite.moved(_finite(node), ErrorSamplesMode.RETURN))
 
 
-def first_row(node: Node) -> list[Any]:
-    with closing(_peek(Node(Take(1), (node,)))) as blocks:
-        for block in blocks:
-            return [next(iter(cells(column))) for column in block.columns]
-    raise PipelineError("The dataset has no rows, so it has no shapes or types.")
+def rows(node: Node, count: int | None = None) -> list[tuple[Any, ...]]:
+    """The first rows of a pass, or all."""
+    blocks = peek(node if count is None else Node(Take(count), (node,)))
+    return [row for block in blocks for row in zip(*map(cells, block.columns), strict=True)]
 
 
 def _arithmetic(node: Node) -> Size:
@@ -45,7 +42,8 @@ def _arithmetic(node: Node) -> Size:
 def _endless(node: Node) -> bool:
     if isinstance(node.op, Repeat) and node.op.count == -1:
         return True
-    return not isinstance(node.op, Take) and bool(node.inputs) and all(map(_endless, node.inputs))
+    inputs = list(map(_endless, node.inputs))
+    return any(inputs) and not isinstance(node.op, Take) and (isinstance(node.op, Concat) or all(inputs))
 
 
 def _finite(node: Node) -> Node:
@@ -64,7 +62,7 @@ def _count(node: Node) -> int:
     if size is None and node.inputs and not stops_early and node.op.size(*[0] * len(node.inputs)) is not None:
         size = node.op.size(*map(_count, node.inputs))
     if size is None:
-        size = sum(map(len, _peek(node.over(*starmap(_bare, enumerate(node.inputs))) if stops_early else node)))
+        size = sum(map(len, peek(node.over(*starmap(_bare, enumerate(node.inputs))) if stops_early else node)))
     return int(size)
 
 
@@ -75,7 +73,8 @@ def _bare(number: int, node: Node) -> Node:
     return Node(Project("project", [0], [str(number)]), (node,)) if node.columns else node
 
 
-def _peek(node: Node) -> Generator[Block, None, None]:
+def peek(node: Node) -> Iterator[Block]:
+    """One pass that is not one of the user's epochs."""
     progress = Progress(settings.current.seed, secrets.randbits(52), 0, 0)
     execution = Execution(rewrite.prepared(node), replace(settings.current), progress, Notices(0), peeking=True)
     try:

@@ -6,6 +6,7 @@ makes one (a sampler, a file, a generator) or rearranges one (shuffle, repeat, z
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,9 @@ class Op:
     label: str  # as messages and `explain` show it
     draws: Draw | None = None  # what it needs random numbers for
     shard: tuple[int, int] | None = None
+    seed: int | None = None  # replaces the user's, for everything upstream
+    batch_size: int | None = None  # if its rows are batches; -1 if their sizes vary
+    classes: dict[str, int] | None = None  # a source's labels, by name
     user_code = False
     local = False  # must run on the calling thread
     keeps_state = False  # what it gives may depend on all that it has seen
@@ -149,3 +153,8 @@ class Node:
 def name_of(function: Any) -> str:
     function = getattr(function, "func", function)  # functools.partial
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def digest(value: Any) -> str:
+    """Stands for a long value in a saved state."""
+    return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:12]

@@ -1,6 +1,7 @@
 """Decides where each operator runs: fuses steps into stages, sizes their pools, and puts flows into producers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from . import rewrite
 from .graph import Flow, Node, Op, Step
@@ -9,6 +10,8 @@ from .settings import ErrorSamplesMode, Settings, cpu_count
 from .streams import Flowing, Producer, Stage, Stream
 from .tasks import Tasks
 from .work import Placed, Work
+
+MOST_BRANCHES = 16  # a concat or zip of more runs them all in one producer, rather than in hundreds of processes
 
 
 def plan(node: Node, settings: Settings, entropy: int) -> Stream:
@@ -22,6 +25,8 @@ def _build(node: Node, settings: Settings) -> Stream:
     if isinstance(node.op, Step) or _fuses(node):
         return _stages(node, settings)
     assert isinstance(node.op, Flow)
+    if len(node.inputs) > MOST_BRANCHES:
+        return Flowing(node, [_build(each, replace(settings, debug=True)) for each in node.inputs], heavy=True)
     inputs = [_build(each, settings) for each in node.inputs]
     if len(inputs) > 1:  # side by side, not one after the other
         inputs = [_apart(each, settings) for each in inputs]
@@ -58,7 +63,7 @@ def _stages(node: Node, settings: Settings) -> Stream:
         placed += [Placed.of(each, Tasks(1), None) for each in steps]
         head = below
     else:
-        tasks = Tasks(1) if any(isinstance(op, Batch) for op in head.ops()) else Tasks()
+        tasks = Tasks(1) if any(op.batch_size for op in head.ops()) else Tasks()
         placed = [Placed.of(each, tasks, _places(each)) for each in steps]
     stream, filtered = _build(head, settings), False
     groups = _groups(placed)
@@ -74,7 +79,7 @@ def _stages(node: Node, settings: Settings) -> Stream:
 
 
 def _places(node: Node) -> Callable[[int], str] | None:
-    while node.op.places is None and len(node.inputs) == 1 and not isinstance(node.op, Batch):
+    while node.op.places is None and len(node.inputs) == 1 and not node.op.batch_size:
         node = node.inputs[0]
     return node.op.places
 

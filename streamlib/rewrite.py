@@ -6,6 +6,7 @@ from itertools import count
 from .graph import Flow, Node, Step
 from .ops.batch import Batch
 from .ops.mend import Mend
+from .ops.sequence import Concat
 from .ops.slice import Take
 from .randomness import Draw
 from .settings import ErrorSamplesMode
@@ -19,25 +20,23 @@ def salted(root: Node, seed: int | None, entropy: int) -> Node:
     """
     serial = count()
 
-    def visit(node: Node, agreed: bool) -> tuple[Node, Counter[Draw], int]:
+    def visit(node: Node, seed: int | None, before: Counter[Draw]) -> tuple[Node, Counter[Draw], int]:
         op = node.op
-        agreed = agreed or op.shard is not None
-        inputs, upstream, shard = [], Counter[Draw](), 0
+        seed = op.seed if op.seed is not None else (seed or 0) if op.shard else seed
+        inputs, upstream, shard = [], before.copy(), 0
         for each in node.inputs:
-            child, drawn, of_shard = visit(each, agreed)
+            # The parts of a concat follow one another, so they must not draw alike.
+            child, drawn, of_shard = visit(each, seed, upstream if isinstance(op, Concat) else before)
             inputs.append(child)
             upstream |= drawn
             shard = max(shard, of_shard)
         salt: tuple[int, ...] = ()
         if op.draws is not None:
-            if seed is None and not agreed:
-                salt = (entropy, next(serial), shard)
-            else:
-                salt = (seed or 0, int(op.draws), upstream[op.draws], shard)
+            salt = (entropy, next(serial), shard) if seed is None else (seed, int(op.draws), upstream[op.draws], shard)
             upstream[op.draws] += 1
         return Node(op, tuple(inputs), salt), upstream, op.shard[1] + 1 if op.shard else shard
 
-    return visit(root, False)[0]
+    return visit(root, seed, Counter())[0]
 
 
 def moved(node: Node, mode: ErrorSamplesMode) -> Node:

@@ -3,7 +3,7 @@
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from .graph import Node
+from .graph import Node, digest
 from .settings import ErrorSamplesMode
 
 VERSION = 1
@@ -19,7 +19,13 @@ class Pipeline(NamedTuple):
     @classmethod
     def of(cls, node: Node, mode: ErrorSamplesMode) -> "Pipeline":
         ops = node.ops()
-        return cls([op.identity() for op in ops], [data for op in ops if (data := op.data())], mode.name)
+        return cls(
+            _short([op.identity() for op in ops]), _short([data for op in ops if (data := op.data())]), mode.name
+        )
+
+
+def _short(texts: list[str]) -> list[str]:
+    return texts if len(texts) <= 32 else [*texts[:31], f"{len(texts) - 31} more ({digest(texts)})"]
 
 
 class Progress(NamedTuple):

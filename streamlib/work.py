@@ -40,6 +40,7 @@ class StepContext:
 
     def __init__(self, placed: Placed, path: tuple[int, ...], grain: int, pooled: bool) -> None:
         self.key = key_for(placed.salt, path) if placed.salt else 0
+        self.epoch = path[0]
         self._tasks = placed.tasks
         self._grain = grain
         self._draws = UserDraws(self.key, restore=not pooled) if placed.op.user_code else None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
+from PIL import Image
 
 import streamlib as ds
 
@@ -87,6 +88,26 @@ def slices(build, count, **arguments):
     return ds.NumpySlicesDataset(data, num_parallel_workers=build.workers, **arguments)
 
 
+def chained(count):
+    sampler = ds.DistributedSampler(2, 0)
+    sampler.add_child(ds.SubsetRandomSampler(range(count + 1)))
+    return sampler
+
+
+def images(build, sampler):
+    """Decoded and put through random built-in transforms."""
+    for number in range(6):
+        if not (path := build.folder / "images" / str(number % 3) / f"{number}.png").exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.random.default_rng(number).integers(0, 256, (6, 5, 3), np.uint8)).save(path)
+    dataset = ds.ImageFolderDataset(
+        build.folder / "images", sampler=sampler, decode=True, num_parallel_workers=build.workers
+    )
+    augment = [ds.vision.RandomCrop(4), ds.transforms.RandomApply([ds.vision.HorizontalFlip()])]
+    dataset = dataset.map(augment, "image").map(ds.transforms.TypeCast(ds.int64), "label")
+    return dataset.project(["label", "image"]).rename(["label", "image"], ["x", build.name()])
+
+
 def upto(count):
     return list(range(count))
 
@@ -105,6 +126,11 @@ SOURCES = {
     "generator, local": lambda b, n: Case(python(b, generator(n), python_multiprocessing=False), upto(n)),
     "slices": lambda b, n: Case(slices(b, n, shuffle=False), upto(n + 1)),
     "slices, drawn": lambda b, n: Case(slices(b, 9, sampler=ds.RandomSampler(True, n + 1)), upto(n + 1), False),
+    "slices, weighted": lambda b, n: Case(
+        slices(b, 2, sampler=ds.WeightedRandomSampler([1, 0, 2], n + 1)), upto(n + 1), False
+    ),
+    "slices, chained": lambda b, n: Case(slices(b, n, sampler=chained(n)), upto(n + 1)[::2], False),
+    "images": lambda b, n: Case(images(b, ds.PKSampler(n // 3 + 1, shuffle=True)), upto(n // 3 * 3 + 3), False),
     "csv": lambda b, n: Case(csv_files(b, n, shuffle=False), upto(n + 1)),
     "csv, shuffled": lambda b, n: Case(csv_files(b, n), upto(n + 1), False),
     "csv, shard": lambda b, n: Case(csv_files(b, n, shuffle=False, num_shards=2, shard_id=1), second_half(upto(n + 1))),
@@ -155,7 +181,68 @@ def endless(case, count):
     return rearranged(case, case.dataset.repeat().take(count), lambda rows: (rows * count)[:count])
 
 
+def rebatched(case, make, sizes):
+    """A step that makes batches whose sizes cycle through `sizes`, or by a rule of its own."""
+    if case.ragged:
+        return case
+    model, rest = [], case.model if sizes else None
+    for size in itertools.cycle(sizes or [0]):
+        if not rest:
+            break
+        model, rest = [*model, rest[:size]], rest[size:]
+    return Case(make(case.dataset), None if rest is None else model, case.known and rest is not None, True)
+
+
+def uneven(dataset, build):
+    """With a column of 1 to 4 values."""
+    name = build.name()
+    return dataset.map(lambda x: (x, np.arange(x.sum() % 4 + 1)), "x", ["x", name]), name
+
+
+def padded(case, build, size):
+    def make(dataset):
+        dataset, name = uneven(dataset, build)
+        return dataset.padded_batch(size, pad_info={name: (None, -1)})
+
+    return rebatched(case, make, [size])
+
+
+def bucketed(case, build, size):
+    def make(dataset):
+        dataset, name = uneven(dataset, build)
+        return dataset.bucket_batch_by_length(name, [2, 4], [size, 2, 3], lambda ids: len(ids) + random.randrange(2))
+
+    return rebatched(case, make, None)
+
+
+def per_batch(case, build, size):
+    def tag(rows, info):
+        return rows, [(info.get_epoch_num(), info.get_batch_num(), random.random()) for _ in rows]
+
+    arguments = {"per_batch_map": tag, "input_columns": "x", "output_columns": ["x", build.name()]}
+    return rebatched(case, lambda dataset: dataset.batch(size, num_parallel_workers=build.workers, **arguments), [size])
+
+
+def part(case, randomize):
+    if len(case.model or []) < 2:
+        return case
+    dataset = case.dataset
+    if any(word in dataset.explain() for word in ("shard", "Distributed")):
+        return case
+    first = len(case.model) // 2
+    dataset = dataset.split([first, len(case.model) - first], randomize)[1]
+    return Case(dataset, case.model[first:], case.known and not randomize, case.ragged)
+
+
 STEPS = {
+    "padded batch": padded,
+    "buckets": bucketed,
+    "per-batch map": per_batch,
+    "varying batch": lambda c, b, k: rebatched(
+        c, lambda d: d.batch(lambda info: [k, 1][info.get_batch_num() % 2]), [k, 1]
+    ),
+    "concat": lambda c, b, k: rearranged(c, c.dataset + c.dataset.skip(k), lambda rows: rows + rows[k:]),
+    "split": lambda c, b, k: part(c, k % 2 == 0),
     "map": plus,
     "random map": lambda c, b, k: extra(c, b, noisy),
     "one-worker map": lambda c, b, k: extra(c, b, noisy, num_parallel_workers=1),

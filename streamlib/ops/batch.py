@@ -1,20 +1,70 @@
-"""batch: stacks consecutive rows on a new first axis."""
+"""batch and padded_batch: consecutive rows become one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from math import inf
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ..block import Block, Cursor, join
-from ..collect import freeze
-from ..columns import Bytes, Cells, Column, Ragged, Text, cells
-from ..errors import BadRow, BadValue, PipelineError
-from ..graph import Flow, FlowContext, Size
-from ..workers import empty
+from ..columns import Cells, Column
+from ..errors import USER_FAULTS, BadRow, BadValue, PipelineError, explain
+from ..graph import Flow, FlowContext, Size, name_of
+from ..randomness import Draw, UserDraws
+from .stack import Pad, stack
 
-# Text of uneven length that would pass this size when padded to its longest becomes an object array of `str`.
-PADDED_TEXT_BYTES = 16 << 20
+
+@dataclass(frozen=True)
+class BatchInfo:
+    """What a `per_batch_map` and a callable batch size are told. Both numbers count from 0."""
+
+    _epoch: int
+    _batch: int
+
+    def get_epoch_num(self) -> int:
+        return self._epoch
+
+    def get_batch_num(self) -> int:
+        """It starts again on each pass."""
+        return self._batch
+
+
+@dataclass(frozen=True)
+class Stacker:
+    """Turns the rows of whole batches into a block with one row for each batch."""
+
+    label: str
+    pads: Mapping[str, Pad]
+    loose: bool = False  # leave each batch's rows as they are, as a column, for a `per_batch_map`
+
+    def batches(self, block: Block, rows: int, names: tuple[str, ...], number: int) -> Iterator[Block]:
+        stacked: list[Column] = []
+        for name, column in zip(names, block.columns, strict=True):
+            try:
+                stacked.append(self._column(column, rows, self.pads.get(name)))
+            except BadRow as bad:
+                if len(block) == rows:
+                    row = block.key(bad.index)
+                    raise PipelineError(f"{self.label} failed at row {row}, column {name!r}: {bad}") from None
+                for first in range(0, len(block), rows):  # one at a time, to deliver the batches before the fault
+                    yield from self.batches(block[first : first + rows], rows, names, number + first // rows)
+                return
+        yield Block(stacked, block.origin[::rows], number, block.seek)
+
+    def _column(self, column: Column, rows: int, pad: Pad | None) -> Column:
+        if isinstance(column, np.ndarray) and (pad is None or (pad.shape is None and pad.boundary is None)):
+            return column.reshape(len(column) // rows, rows, *column.shape[1:])
+        parts = [column[first : first + rows] for first in range(0, len(column), rows)]
+        return Cells(parts if self.loose else list(map(pad.stack if pad else stack, parts)))
+
+    def identity(self) -> str:
+        return self.label + "".join(f", {name} to {pad.shape} with {pad.value!r}" for name, pad in self.pads.items())
+
+
+def _label(size: Any, drop_remainder: bool, pads: Mapping[str, Pad]) -> str:
+    return f"{'padded_' * bool(pads)}batch({size}{', drop_remainder=True' * drop_remainder})"
 
 
 class Batch(Flow):
@@ -22,11 +72,17 @@ class Batch(Flow):
 
     heavy = True
 
-    def __init__(self, rows: int, drop_remainder: bool, workers: int | None) -> None:
-        self.rows = rows
+    def __init__(
+        self, rows: int, drop_remainder: bool, workers: int | None, pads: Mapping[str, Pad], loose: bool
+    ) -> None:
+        self.rows = self.batch_size = rows
         self.workers = workers
+        self.label = _label(rows, drop_remainder, pads)
         self._drop_remainder = drop_remainder
-        self.label = f"batch({rows}{', drop_remainder=True' * drop_remainder})"
+        self._stacker = Stacker(self.label, pads, loose)
+
+    def identity(self) -> str:
+        return self._stacker.identity()
 
     def size(self, *inputs: Size) -> Size:
         (rows,) = inputs
@@ -39,6 +95,10 @@ class Batch(Flow):
 
     def batches(self, blocks: Iterator[Block], names: tuple[str, ...]) -> Iterator[Block]:
         """Whole batches inside a block are views of it. Only those at its edges are copied."""
+
+        def stacked(block: Block) -> Iterator[Block]:
+            return self._stacker.batches(block, min(self.rows, len(block)), names, block.start // self.rows)
+
         held: list[Block] = []
         missing = self.rows
         for block in blocks:
@@ -47,86 +107,68 @@ class Batch(Flow):
                 block, missing = block[missing:], missing - len(held[-1])
                 if missing:
                     continue
-                yield from self._stacked(join(held), self.rows, names)
+                yield from stacked(join(held))
             whole = len(block) - len(block) % self.rows
             held, missing = [block[whole:]] if whole < len(block) else [], self.rows - len(block) % self.rows
             if whole:
-                yield from self._stacked(block[:whole] if held else block, self.rows, names)
+                yield from stacked(block[:whole] if held else block)
             del block
         if held and not self._drop_remainder:
-            yield from self._stacked(join(held), self.rows - missing, names)
-
-    def _stacked(self, block: Block, rows: int, names: tuple[str, ...]) -> Iterator[Block]:
-        stacked: list[Column] = []
-        for name, column in zip(names, block.columns, strict=True):
-            try:
-                stacked.append(self._column(name, column, rows))
-            except BadRow as bad:
-                if len(block) > rows:  # one at a time, to deliver the batches before the fault
-                    for first in range(0, len(block), rows):
-                        yield from self._stacked(block[first : first + rows], rows, names)
-                    return
-                row = block.start + bad.index
-                raise PipelineError(f"{self.label} failed at row {row}, column {name!r}: {bad}") from None
-        yield Block(stacked, block.origin[::rows], block.start // self.rows, block.seek)
-
-    def _column(self, name: str, column: Column, rows: int) -> Column:
-        count = len(column) // rows
-        if isinstance(column, np.ndarray):
-            return column.reshape(count, rows, *column.shape[1:])
-        return Cells([stack(column[first : first + rows]) for first in range(0, len(column), rows)])
+            yield from stacked(join(held))
 
 
-def stack(column: Column) -> Any:
-    """The rows of a column as one value. Raises `BadRow` for the first that does not fit."""
-    if isinstance(column, Text):
-        strings = column.strings()
-        return np.array(strings, object if _too_wide([len(string) or 1 for string in strings], 1) else str)
-    if isinstance(column, Bytes):
-        return np.array(column.pieces(), object)
-    if type(column) is Ragged and np.ptp(np.diff(column.offsets)) == 0:
-        return column.values.reshape(len(column), column.offsets[1], *column.values.shape[1:])
-    return stack_cells(list(cells(column)))
+class VaryingBatch(Flow):
+    """Batches whose sizes a function gives. Its seek is [batch number, input position, input's seek]."""
 
+    heavy = True
+    user_code = True
+    draws = Draw.TRANSFORM
+    batch_size = -1
 
-def stack_cells(values: list[Any]) -> Any:
-    first = values[0]
-    if all(isinstance(value, dict) for value in values):
-        for row, value in enumerate(values):
-            if value.keys() != first.keys():
-                raise BadRow(row, f"Cannot batch dicts with different keys: {list(first)} and {list(value)}.")
-        return {key: stack_cells([_as_cell(value[key]) for value in values]) for key in first}
-    if not any(isinstance(value, np.ndarray) for value in values):
-        return np.fromiter(values, object, len(values))
-    for row, value in enumerate(values):
-        if _type(value) != _type(first):
-            raise BadRow(row, f"Cannot batch tensors with different types: {_type(first)} and {_type(value)}.")
-        if value.shape != first.shape:
-            raise BadRow(
-                row, f"Cannot batch tensors with different shapes: {first.shape} and {value.shape}. Pad or resize them."
-            )
-    dtype = max((value.dtype for value in values), key=lambda dtype: dtype.itemsize)
-    if dtype.kind == "U" and _too_wide([value.itemsize // 4 for value in values], first.size):
-        dtype = np.dtype(object)
-    stacked = empty((len(values), *first.shape), dtype)
-    for row, value in enumerate(values):
-        stacked[row, ...] = value
-    return stacked
+    def __init__(
+        self, size: Callable[[BatchInfo], Any], drop_remainder: bool, pads: Mapping[str, Pad], loose: bool, local: bool
+    ) -> None:
+        self.local = local
+        self.label = _label(name_of(size), drop_remainder, pads)
+        self._size = size
+        self._drop_remainder = drop_remainder
+        self._stacker = Stacker(self.label, pads, loose)
 
+    def identity(self) -> str:
+        return self._stacker.identity()
 
-def _type(value: Any) -> str:
-    if not isinstance(value, np.ndarray):
-        return type(value).__name__
-    return {"U": "str", "S": "bytes"}.get(value.dtype.kind) or str(value.dtype)
+    def size(self, *inputs: Size) -> Size:
+        return None
 
+    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        number, position, seek = cursor.seek or (0, 0, None)
+        held: list[Block] = []
+        missing = 0
 
-def _too_wide(widths: list[int], per_row: int) -> bool:
-    return 4 * max(widths) * len(widths) * per_row > PADDED_TEXT_BYTES and min(widths) < max(widths)
+        def stacked() -> Iterator[Block]:
+            block = join(held)
+            block.seek = [number, block.start, block.seek]
+            return self._stacker.batches(block, len(block), context.names, number)
 
+        for block in context.read(Cursor(position, seek)):
+            while len(block):
+                missing = missing or self._rows(context, number)
+                held.append(block[:missing])
+                block, missing = block[missing:], missing - len(held[-1])
+                if not missing:
+                    yield from stacked()
+                    held, number = [], number + 1
+        if held and not self._drop_remainder:
+            yield from stacked()
 
-def _as_cell(value: Any) -> Any:
-    """A dict's value as it would be in a column of its own. What cannot be an array stays an object."""
-    try:
-        return next(iter(cells(freeze([value]))))
-    except BadValue:
-        return value
+    def _rows(self, context: FlowContext, number: int) -> int:
+        draws = UserDraws(context.key)
+        try:
+            with draws:
+                draws.begin(number)
+                rows = self._size(BatchInfo(context.turn.path[0], number))
+            if not isinstance(rows, Integral) or int(rows) < 1:
+                raise BadValue(f"the batch size must be an int of at least 1, got {rows!r}.")
+        except USER_FAULTS as error:
+            raise PipelineError(f"{self.label} failed at batch {number}: {explain(error)}") from error
+        return int(rows)

@@ -11,6 +11,7 @@ from ..columns import Cells, Column, Ragged, cells, form
 from ..graph import Flow, FlowContext
 from ..randomness import Draw, below, permutation
 
+GLOBAL_BUFFER = 10000  # of a source that cannot be indexed
 DENSE_ROW_BYTES = 4096  # larger rows are kept one by one, so that the buffer is never copied as a whole
 
 

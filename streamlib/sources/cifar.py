@@ -15,7 +15,8 @@ from ..block import Block
 from ..columns import offsets_of
 from ..errors import BadRow, PipelineError
 from ..workers import empty
-from .indexed import IndexedDataset, Read
+from .indexed import IndexedDataset
+from .indices import Read
 
 if TYPE_CHECKING:
     from ..work import StepContext
@@ -92,6 +93,10 @@ class Records(Read):
 
     def __len__(self) -> int:
         return int(self._firsts()[-1])
+
+    def labels(self) -> np.ndarray:
+        self._firsts()  # refuses a file that is cut off
+        return np.concatenate([np.fromfile(path, np.uint8)[:: self._width].copy() for path in self._files])
 
     def prepared(self) -> Records:
         prepared = copy(self)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..columns import Bytes, Cells, Column, Ragged, Text, offsets_of
 from ..errors import BadRow
-from ..ops.batch import PADDED_TEXT_BYTES
+from ..ops.stack import PADDED_TEXT_BYTES
 from .example import BYTES, FLOATS, INTS, KIND_NAMES, Feature
 from .schema import Field
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import hashlib
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from ..block import Block, Cursor
 from ..columns import Bytes
 from ..dataset import Dataset
 from ..errors import PipelineError
-from ..graph import Flow, FlowContext, Node, Size, Step
+from ..graph import Flow, FlowContext, Node, Size, Step, digest
 from ..ops import shuffle as buffered
 from ..ops.slice import Take
 from ..randomness import Draw, key_for, permutation
@@ -26,7 +25,6 @@ from .records import Chunk, Format
 if TYPE_CHECKING:
     from ..work import StepContext
 
-GLOBAL_BUFFER = 10000
 _PLACE_BITS = 42  # a row's origin is its file's number, then its line or offset
 MOST_FILES = 1 << (63 - _PLACE_BITS)
 
@@ -75,11 +73,11 @@ class FileDataset(Dataset):
     ) -> None:
         checks.no_cache(cache)
         mode, name = _shuffle_mode(shuffle), type(self).__name__
-        node = Node(Split(files, format, mode is not Shuffle.FALSE, checks.shard(num_shards, shard_id), by_file))
+        node = Node(Scan(files, format, mode is not Shuffle.FALSE, checks.shard(num_shards, shard_id), by_file))
         if count := checks.sample_count(num_samples):
             node = Node(Take(count), (node,))
         node = Node(Parse(name, format, checks.workers(num_parallel_workers)), (node,))
-        super().__init__(Node(buffered.Shuffle(GLOBAL_BUFFER), (node,)) if mode is Shuffle.GLOBAL else node)
+        super().__init__(Node(buffered.Shuffle(buffered.GLOBAL_BUFFER), (node,)) if mode is Shuffle.GLOBAL else node)
 
 
 def _shuffle_mode(shuffle: Any) -> Shuffle:
@@ -111,7 +109,7 @@ class _Span(NamedTuple):
     stop: int | None = None
 
 
-class Split(Flow):
+class Scan(Flow):
     """The files' raw records, in one column. Its seek is [span, position, row in the file, mark] at a chunk."""
 
     heavy = True
@@ -129,7 +127,7 @@ class Split(Flow):
         self._indexes: dict[int, _Index] = {}
         self.places = partial(_place, files, format.unit)
         part = f", shard {self._shard} of {self._shards} by {'row' if self._by_row else 'file'}" * (self._shards > 1)
-        self.label = f"split({len(files)} file{'s' * (len(files) > 1)}{', shuffled' * shuffled}{part})"
+        self.label = f"scan({len(files)} file{'s' * (len(files) > 1)}{', shuffled' * shuffled}{part})"
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return ("record",)
@@ -141,7 +139,7 @@ class Split(Flow):
         )
         return rows or self._no_rows()
 
-    def prepared(self) -> Split:
+    def prepared(self) -> Scan:
         self._format.prepare()
         if self._by_row:
             self._scan(range(len(self._files)))
@@ -244,10 +242,6 @@ class Parse(Step):
 
     def failure(self, row: int, place: str, reason: str) -> str:
         return f"Failed to parse {place}: {reason}"
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import checks, dtype
-from ..block import Block, Cursor
+from ..block import Block
 from ..collect import RowForm, to_array
 from ..dataset import Dataset
 from ..errors import BadValue
-from ..graph import Flow, FlowContext, Node, Size, name_of
-from ..ops.shuffle import Shuffle
+from ..graph import Node, name_of
+from ..ops.deal import Deal
+from ..ops.shuffle import GLOBAL_BUFFER, Shuffle
 from ..ops.slice import Take
 from ..randomness import Draw
-from .files import GLOBAL_BUFFER
-from .indexed import Read, choose_sampler, sampled, wants_shuffle
+from .indexed import choose_sampler, wants_shuffle
+from .indices import Read, sampled
 from .iterated import Iterated
 from .schema import as_schema
 
@@ -61,7 +62,8 @@ class GeneratorDataset(Dataset):
         self.source = source
         if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, type):
             read = GetItem(label, source, names, form, check, workers, local)
-            super().__init__(sampled(read, choose_sampler(sampler, num_samples, shuffle, num_shards, shard_id)))
+            sampler = choose_sampler(sampler, num_samples, shuffle, num_shards, shard_id)
+            super().__init__(Node(read, (sampled(sampler, read),)))
             return
         if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
             raise TypeError(f"source must be callable, iterable or random accessible, got {source!r}.")
@@ -143,20 +145,3 @@ class GetItem(Read):
         for first, columns in context.each_row(function, zip(block.origin.tolist()), self._form, block):
             yield block.holding(columns, first)
             del columns
-
-
-class Deal(Flow):
-    """One shard's rows, dealt in rotation."""
-
-    def __init__(self, shards: int, shard: int) -> None:
-        self.shard = self._shards, self._shard = shards, shard
-        self.label = f"deal(shard {shard} of {shards})"
-
-    def size(self, *inputs: Size) -> Size:
-        return None if inputs[0] is None else len(range(self._shard, int(inputs[0]), self._shards))
-
-    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        for block in context.read(Cursor(cursor.position * self._shards, cursor.seek)):
-            rows = np.arange((self._shard - block.start) % self._shards, len(block), self._shards)
-            if len(rows):
-                yield block[rows].at((block.start + int(rows[0])) // self._shards, block.seek)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sized
 from copy import copy
 from itertools import islice
 from types import GeneratorType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class Iterated(Flow):
     def identity(self) -> str:
         return self.label + ("" if self._limit is None else f" up to {self._limit} rows")
 
-    def first(self, count: int) -> Iterated:
+    def first(self, count: int) -> Self:
         shorter = copy(self)
         shorter._limit = min(count, self._limit or count)
         return shorter

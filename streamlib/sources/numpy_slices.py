@@ -13,7 +13,8 @@ from ..block import Block
 from ..collect import freeze
 from ..columns import Cells, Column, take
 from ..errors import BadValue
-from .indexed import IndexedDataset, Read
+from .indexed import IndexedDataset
+from .indices import Read
 
 if TYPE_CHECKING:
     from ..work import StepContext
@@ -49,8 +50,26 @@ class NumpySlicesDataset(IndexedDataset):
         named = checks.names("column_names", names if column_names is None else column_names)
         if len(named) != len(members):
             raise ValueError(f"column_names has {len(named)} names, but data has {len(members)} columns.")
-        read = Slices(named, list(map(_column, named, members)), checks.workers(num_parallel_workers))
+        read = Slices(
+            "NumpySlicesDataset", named, list(map(_column, named, members)), checks.workers(num_parallel_workers)
+        )
         super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
+
+
+class PaddedDataset(IndexedDataset):
+    """Rows given as dicts, in order: concatenated to a dataset, they fill it up to a size that shards evenly."""
+
+    def __init__(self, padded_samples: Sequence[Mapping[str, Any]]) -> None:
+        if not isinstance(padded_samples, list | tuple) or not all(isinstance(row, Mapping) for row in padded_samples):
+            raise TypeError(f"padded_samples must be a list of dicts, got {padded_samples!r:.80}.")
+        if not padded_samples:
+            raise ValueError("padded_samples cannot be empty.")
+        names = checks.names("The keys of padded_samples", list(padded_samples[0]))
+        for number, row in enumerate(padded_samples):
+            if set(row) != set(names):
+                raise ValueError(f"padded_samples[{number}] has the keys {list(row)}, but the first has {list(names)}.")
+        columns = [_column(name, [row[name] for row in padded_samples]) for name in names]
+        super().__init__(Slices("PaddedDataset", names, columns, 1), None, None, False, None, None)
 
 
 def _column(name: str, member: Any) -> Column:
@@ -73,9 +92,8 @@ def _column(name: str, member: Any) -> Column:
 
 
 class Slices(Read):
-    label = "NumpySlicesDataset"
-
-    def __init__(self, names: tuple[str, ...], columns: list[Column], workers: int | None) -> None:
+    def __init__(self, label: str, names: tuple[str, ...], columns: list[Column], workers: int | None) -> None:
+        self.label = label
         self.names = names
         self._columns = columns
         self._row_bytes = sum(column.nbytes for column in columns) // len(columns[0])

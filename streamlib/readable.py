@@ -1,0 +1,155 @@
+"""The half of a dataset's methods that read it: iterators and getters."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import checks, getters, settings
+from .columns import Ragged
+from .errors import PipelineError
+from .explain import explain
+from .graph import Node, Op
+from .iterator import DictIterator, RowIterator, TupleIterator
+from .ops.project import project
+from .ops.sequence import Repeat
+from .plan import plan
+
+ESTIMATE_ROWS = 16
+
+Columns = str | Sequence[str]
+AnyIterator = TypeVar("AnyIterator", bound=RowIterator[Any])
+
+
+class Readable:
+    def __init__(self, node: Node) -> None:
+        self._epoch = 0  # for the next `for` loop
+        self._listed_at: tuple[int, int] | None = None
+        self._become(node)
+
+    def _become(self, node: Node) -> None:
+        self._node = node
+        self._counted: int | None = None
+        self._peeked: dict[int, Any] = {}
+
+    def create_dict_iterator(
+        self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False, *, epoch: int | None = None
+    ) -> DictIterator:
+        """Start the workers, and yield each row as a dict."""
+        return self._iterator(DictIterator, self._node, num_epochs, output_numpy, epoch)
+
+    def create_tuple_iterator(
+        self,
+        columns: Columns | None = None,
+        num_epochs: int = -1,
+        output_numpy: bool = False,
+        do_copy: bool = False,
+        *,
+        epoch: int | None = None,
+    ) -> TupleIterator:
+        """Start the workers, and yield each row as a list."""
+        node = self._node
+        if columns is not None:
+            node = Node(project(node.columns, checks.names("columns", columns)), (node,))
+        return self._iterator(TupleIterator, node, num_epochs, output_numpy, epoch)
+
+    def __iter__(self) -> TupleIterator:
+        """This dataset object's next epoch, so that the usual loop reshuffles."""
+        iterator = TupleIterator(self._node, 1, False, self._epoch, self._finished)
+        if not self._sharded():
+            self._epoch += 1
+        self._listed_at = _instruction()
+        return iterator
+
+    def _iterator(
+        self, kind: type[AnyIterator], node: Node, num_epochs: int, output_numpy: bool, epoch: int | None
+    ) -> AnyIterator:
+        if num_epochs == 0:
+            raise RuntimeError("num_epochs must be at least 1, or -1 for any number, got 0.")
+        sharded = self._sharded()
+        first = (self._epoch if sharded else 0) if epoch is None else checks.integer("epoch", epoch, 0)
+        epochs, plain = checks.count("num_epochs", num_epochs), checks.flag("output_numpy", output_numpy)
+        return kind(node, epochs, plain, first, self._finished if sharded else None)
+
+    def _sharded(self) -> bool:
+        """If so, only whole epochs count, so that one rank's peek cannot put it out of step with the others."""
+        return any(op.shard and op.shard[0] > 1 for op in self._node.ops())
+
+    def _finished(self, epoch: int) -> None:
+        self._epoch = max(self._epoch, epoch + 1)
+
+    def explain(self) -> str:
+        """The plan as text: which steps share a process, how many workers each pool has, and where the rings are."""
+        return explain(plan(self._node, settings.current, 0))
+
+    def get_dataset_size(self) -> int:
+        """The rows (after `batch`, the batches) of one epoch. An endless `repeat` counts as one pass."""
+        if self._counted is None and (size := getters.known_size(self._node)) is not None:
+            return size
+        if self._counted is None:
+            self._counted = getters.counted_size(self._node)
+        return self._counted
+
+    def __len__(self) -> int:
+        # list(dataset) asks for an iterator and then, as a hint, for a length. That must not cost a second pass.
+        listed_at, self._listed_at = self._listed_at, None
+        if listed_at == _instruction():
+            raise TypeError("The length of a dataset is not worked out as a hint.")
+        return self.get_dataset_size()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def get_col_names(self) -> list[str]:
+        return list(self._node.columns)
+
+    def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
+        """Of the first row. With `estimate`, a size that differs among the first rows is None."""
+        rows = self._first_rows(ESTIMATE_ROWS if checks.flag("estimate", estimate) else 1)
+        shapes = [[shape for shape, _ in column] for column in zip(*rows, strict=True)]
+        return [[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False)] for each in shapes]
+
+    def output_types(self) -> list[np.dtype]:
+        """Of the first row."""
+        return [kind for _, kind in self._first_rows(1)[0]]
+
+    def get_batch_size(self) -> int:
+        """That of the last `batch`, -1 if it varies, or 1."""
+        return next((op.batch_size for op in self._trunk() if op.batch_size), 1)
+
+    def get_repeat_count(self) -> int:
+        """That of the last `repeat`, -1 if it is endless, or 1."""
+        return next((op.count for op in self._trunk() if isinstance(op, Repeat)), 1)
+
+    def num_classes(self) -> int | None:
+        """None for a source without classes."""
+        return len(self.get_class_indexing()) or None
+
+    def get_class_indexing(self) -> dict[str, int]:
+        return dict(next((op.classes for op in self._trunk() if op.classes), {}))
+
+    def _trunk(self) -> list[Op]:
+        """The operators from the last to the first source."""
+        nodes = [self._node]
+        while nodes[-1].inputs:
+            nodes.append(nodes[-1].inputs[0])
+        return [node.op for node in nodes]
+
+    def _first_rows(self, count: int) -> list[list[tuple[tuple[int, ...], np.dtype]]]:
+        if count not in self._peeked:
+            if not (rows := getters.rows(self._node, count)):
+                raise PipelineError("The dataset has no rows, so it has no shapes or types.")
+            self._peeked[count] = [list(map(_shape_and_type, row)) for row in rows]
+        return self._peeked[count]
+
+
+def _shape_and_type(cell: Any) -> tuple[tuple[int, ...], np.dtype]:
+    array = cell.values if isinstance(cell, Ragged) else cell
+    return (array.shape, array.dtype) if isinstance(array, np.ndarray) else ((), np.dtype(object))
+
+
+def _instruction() -> tuple[int, int]:
+    """Where the caller of the calling method stands."""
+    frame = sys._getframe(2)
+    return id(frame.f_code), frame.f_lasti
