@@ -39,6 +39,10 @@ class Layout:
         else:
             self._order = [*made, *untouched]
         self.names = tuple(self.arrange(names, outputs))
+        self._text = f"from {', '.join(inputs)} to {', '.join(outputs)}"
+
+    def __str__(self) -> str:
+        return self._text
 
     def arrange(self, old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
         both = [*old, *new]
@@ -59,7 +63,6 @@ class Map(Step):
         self._operations = list(operations)
         self._layout = Layout(self.label, names, inputs, outputs)
         self._form = RowForm(len(outputs), (tuple,), "the values returned should match the number of 'output_columns'")
-        self._identity = f"{self.label} from {', '.join(inputs)} to {', '.join(outputs)}"
         self.workers = workers
         self.user_code = any_user_code(operations)
         self._random = any_random(operations)
@@ -71,7 +74,7 @@ class Map(Step):
         return self._layout.names
 
     def identity(self) -> str:
-        return self._identity
+        return f"{self.label} {self._layout}"
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """The leading transforms take whole columns for as long as they will. The rest go row by row."""
