@@ -43,11 +43,10 @@ class RandomColorAdjust(ImageTransform):
         return [(which, amounts[which]) for which in order if amounts[which] != (1, 1, 1, 0)[which]]
 
     def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
-        _check_rgb(self, image)
-        image = image.copy()
+        result = _rgb(self, image)
         for which, amount in self._changes(draws):
-            image = (_brightness, _contrast, _saturation, _hue)[which](image, amount)
-        return image
+            result = (_brightness, _contrast, _saturation, _hue)[which](result, amount)
+        return result.astype(image.dtype, copy=False)
 
     def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
         image = image.copy()
@@ -71,8 +70,8 @@ class RandomGrayscale(ImageTransform):
     def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
         if image.shape[2:] in ((), (1,)):
             return image.copy()
-        _check_rgb(self, image)
-        return _grey(image) if draws.uniform() < self.prob else image.copy()
+        rgb = _rgb(self, image)
+        return _grey(rgb).astype(image.dtype, copy=False) if draws.uniform() < self.prob else image.copy()
 
     def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
         return image.convert("L").convert("RGB") if draws.uniform() < self.prob and image.mode != "L" else image.copy()
@@ -104,11 +103,13 @@ def _around(name: str, value: Any, centre: float, least: float, most: float) -> 
     return arguments.interval(name, value, least, most)
 
 
-def _check_rgb(transform: ImageTransform, image: np.ndarray) -> None:
-    if image.shape[2:] != (3,) or image.dtype not in (np.uint8, np.float32):
+def _rgb(transform: ImageTransform, image: np.ndarray) -> np.ndarray:
+    """A copy, in one of the two types whose colours OpenCV converts."""
+    if image.shape[2:] != (3,) or (image.dtype != np.uint8 and image.dtype.kind != "f"):
         raise transform._fault(
-            f"the image must be RGB, uint8 or float32 of shape (H, W, 3), got {image.dtype} of shape {image.shape}."
+            f"the image must be RGB, uint8 or floats of shape (H, W, 3), got {image.dtype} of shape {image.shape}."
         )
+    return image.astype(np.uint8 if image.dtype == np.uint8 else np.float32, order="C")
 
 
 def _blend(image: np.ndarray, other: np.ndarray, amount: float) -> np.ndarray:

@@ -147,10 +147,10 @@ def _jpeg_frame(data: bytes) -> _Frame | None:
 def _jpeg_rows(data: bytes, frame: _Frame, rows: int) -> Image.Image | None:
     """At least the first `rows` rows, or None for a faulty file.
 
-    Told that the image is shorter, the decoder stops early. It still looks for the end marker, so a file that is cut
-    off fails wherever the crop lies. It gets a few more rows, because colour is interpolated from the row below.
+    Told that the image is shorter, the decoder stops early. It gets a few more rows, because colour is interpolated
+    from the row below. A file without the end marker is read in full, so that a cut fails wherever the crop lies.
     """
-    height = min(rows + 4, frame.height) if frame.sequential else frame.height
+    height = min(rows + 4, frame.height) if frame.sequential and data.endswith(b"\xff\xd9") else frame.height
     shortened = bytearray(data)
     shortened[frame.height_at : frame.height_at + 2] = height.to_bytes(2)
     image = Image.new("RGB", (frame.width, height), None)

@@ -63,7 +63,7 @@ class MixUpBatch(_Mix):
 class CutMixBatch(_Mix):
     """With probability `prob` for each image, paste a box from another.
 
-    The box's sides are a share of the image's, from Beta(alpha, alpha), and it is cut off at the edges.
+    The box's share of the area is from Beta(alpha, alpha), and it is cut off at the edges.
     """
 
     def __init__(self, image_batch_format: ImageBatchFormat, alpha: float = 1.0, prob: float = 1.0) -> None:
@@ -84,7 +84,7 @@ class CutMixBatch(_Mix):
                 "not 1 or 3. Check image_batch_format."
             )
         for index in np.flatnonzero(generator.random_sample(len(images)) < self.prob):
-            share = generator.beta(self.alpha, self.alpha)
+            share = generator.beta(self.alpha, self.alpha) ** 0.5
             box = _span(generator, height, share), _span(generator, width, share)
             patch = source[partners[index]][box]
             target[index][box] = patch

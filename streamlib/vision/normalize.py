@@ -11,8 +11,8 @@ from . import arguments
 from .arguments import Floats
 from .base import New, StackTransform
 
-# NumPy is fast when its innermost loop is at least this long, and the three channels of a pixel are far too short.
-_LONG = 512
+# Broadcasting over the three channels of a pixel is slow. So Normalize takes flat chunks, which stay in the cache.
+_CHUNK = 1 << 15
 
 
 class Rescale(StackTransform):
@@ -57,16 +57,17 @@ class Normalize(StackTransform):
                 f"{rows.shape[1:]} has {channels}, not {len(self.mean)}. After ToTensor or HWC2CHW, pass is_hwc=False."
             )
         result = new(rows.shape, self._precision(rows.dtype))
-        result[...] = rows
-        if self.is_hwc and len(self.mean) > 1:
-            line = prod(rows.shape[-2:])
-            values: np.ndarray = result.reshape(-1, line if line >= _LONG else prod(rows.shape[-3:]))
-            mean, std = _repeated(self.mean, self.std, values.shape[1] // channels, result.dtype)
-        else:
-            values = result.reshape(-1, len(self.mean), prod(rows.shape[-2:]))
-            mean, std = _repeated(self.mean, self.std, 1, result.dtype)[..., None]
-        values -= mean
-        values /= std
+        run = 1 if self.is_hwc or len(self.mean) == 1 else prod(rows.shape[-2:])  # values in a row with one mean
+        if run > _CHUNK // 8:
+            mean, std = _pattern(self.mean, self.std, 1, result.dtype)[:, :channels, None, None]
+            for image, out in zip(rows, result, strict=True):
+                _normalize(image, mean, std, out)
+            return result
+        mean, std = _pattern(self.mean, self.std, run, result.dtype)
+        given, made = rows.reshape(-1), result.reshape(-1)
+        for start in range(0, len(made), len(mean)):
+            out = made[start : start + len(mean)]
+            _normalize(given[start : start + len(mean)], mean[: len(out)], std[: len(out)], out)
         return result
 
     def _precision(self, given: np.dtype) -> np.dtype:
@@ -93,6 +94,14 @@ class NormalizePad(Normalize):
         return result
 
 
+def _normalize(values: np.ndarray, mean: np.ndarray, std: np.ndarray, out: np.ndarray) -> None:
+    out[...] = values
+    out -= mean
+    out /= std
+
+
 @lru_cache(32)
-def _repeated(mean: tuple[float, ...], std: tuple[float, ...], pixels: int, dtype: np.dtype) -> np.ndarray:
-    return np.tile(np.array([mean, std], dtype), pixels)
+def _pattern(mean: tuple[float, ...], std: tuple[float, ...], run: int, dtype: np.dtype) -> np.ndarray:
+    """The mean and the std of each value in a chunk."""
+    period = np.array([mean, std], dtype).repeat(run, axis=1)
+    return np.tile(period, -(-_CHUNK // period.shape[1]))

@@ -35,7 +35,8 @@ def pad(frames: np.ndarray, margins: Margins, fill: tuple[int, ...], mode: Borde
     padded = new((count, top + height + bottom, left + width + right, channels), frames.dtype)
     if mode is Border.CONSTANT:
         levels = fill_levels(fill, channels)
-        padded[...] = np.array(levels * padded.shape[2]).astype(frames.dtype).reshape(-1, channels)
+        line = np.array(levels).astype(frames.dtype)
+        padded[...] = line[0] if len(set(levels)) == 1 else np.tile(line, (padded.shape[2], 1))
         padded[:, top : top + height, left : left + width] = frames
     else:
         padded[...] = np.pad(frames, ((0, 0), (top, bottom), (left, right), (0, 0)), cast(Any, mode.value))

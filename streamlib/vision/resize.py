@@ -119,7 +119,7 @@ class RandomResizedCrop(FrameTransform):
         else:
             down = max(min(height, round(width / self.ratio[0])), 1)
             across = max(min(width, round(height * self.ratio[1])), 1)
-            top, left = round((height - down) / 2), round((width - across) / 2)
+            top, left = (height - down + 1) // 2, (width - across + 1) // 2
         return Box(left, top, left + across, top + down)
 
 
@@ -155,8 +155,10 @@ def _resized(image: np.ndarray, size: tuple[int, int], interpolation: Inter) -> 
     if interpolation not in OPENCV_FILTERS:
         if image.dtype != np.uint8:
             raise RuntimeError(f"Inter.{interpolation.name} needs uint8, got {image.dtype}. Use Inter.CUBIC.")
-        planes = map(Image.fromarray, image.transpose(2, 0, 1))
-        return np.dstack([np.asarray(plane.resize((width, height), PILLOW_FILTERS[interpolation])) for plane in planes])
+        planes = list(map(Image.fromarray, image.transpose(2, 0, 1)))
+        for step in (width, len(image)), (width, height):  # in MindSpore's order, as each step clips
+            planes = [plane.resize(step, PILLOW_FILTERS[interpolation]) for plane in planes]
+        return np.dstack(list(map(np.asarray, planes)))
     if image.dtype in INTERPOLATED:
         return cv2.resize(image, (width, height), interpolation=OPENCV_FILTERS[interpolation]).reshape(*size, -1)
     if interpolation is Inter.NEAREST:  # which only moves bytes
