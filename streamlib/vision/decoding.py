@@ -99,6 +99,8 @@ def _any_format(data: bytes) -> Image.Image:
             image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
             if _too_large(image.height, image.width):
                 raise Image.DecompressionBombError(f"It is {image.width} by {image.height}.")
+            if image.format == "TIFF" and image.mode in ("I", "F"):
+                raise RuntimeError("Failed to decode the image: its signed or 32-bit pixels have no known range.")
             image.load()
             if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
                 image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))

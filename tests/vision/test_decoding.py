@@ -123,6 +123,12 @@ def test_the_limit_is_pillows(monkeypatch):
     assert vision.Decode()(encoded("JPEG")).shape == NOISE.shape
 
 
+@pytest.mark.parametrize("mode", ["I", "F"])
+def test_pixels_of_no_known_range_are_refused(mode):
+    with pytest.raises(RuntimeError, match="32-bit"):
+        vision.Decode()(encoded("TIFF", mode))
+
+
 def test_pixels_are_not_a_file():
     with pytest.raises(TypeError, match="decoded already"):
         vision.Decode()(NOISE)
