@@ -78,11 +78,13 @@ class Block:
         return Block(self.columns, self.origin, start, seek, None, self.fault)
 
     def pack(self) -> list[Any]:
-        return [list(map(columns.pack, self.columns)), self.origin, self.start, self.seek, self.keys, self.fault]
+        """For a ring. The seek is left out, as a pool's workers have no use for it."""
+        return [list(map(columns.pack, self.columns)), self.origin, self.start, self.keys, self.fault]
 
     @classmethod
-    def unpack(cls, packed: list[Any]) -> Block:
-        return cls(list(map(columns.unpack, packed[0])), *packed[1:])
+    def unpack(cls, packed: list[Any], seek: Any = None) -> Block:
+        values, origin, start, keys, fault = packed
+        return cls(list(map(columns.unpack, values)), origin, start, seek, keys, fault)
 
 
 def join(blocks: Sequence[Block]) -> Block:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import count
 
-from .streams import Producer, Stage, Stream
+from .stage import Numbered, Stage
+from .streams import Producer, Stream
 
 CALLER = "calling thread"
 
@@ -17,6 +18,8 @@ def _describe(stream: Stream, reader: str, numbers: Iterator[int]) -> tuple[list
     """The lines for a stream that `reader` reads, and the process of the last line."""
     if isinstance(stream, Producer):
         return _describe(stream.inputs[0], f"producer {next(numbers)}", numbers)
+    if isinstance(stream, Numbered):
+        return _describe(stream.inputs[0], reader, numbers)
     branches = [_describe(each, reader, numbers) for each in stream.inputs]
     labels = " → ".join(op.label for op in stream.ops)
     if len(branches) == 1:

@@ -7,7 +7,8 @@ from . import rewrite
 from .graph import Flow, Node, Op, Step
 from .ops.batch import Batch
 from .settings import ErrorSamplesMode, Settings, cpu_count
-from .streams import Flowing, Producer, Stage, Stream
+from .stage import Numbered, Stage
+from .streams import Flowing, Producer, Stream
 from .tasks import Tasks
 from .work import Placed, Work
 
@@ -60,22 +61,17 @@ def _stages(node: Node, settings: Settings) -> Stream:
         assert isinstance(head.op, Batch)
         before, below = _chain(head.inputs[0])
         placed = [Placed.of(each, Tasks(head.op.rows), _places(each)) for each in [*before, head]]
-        placed += [Placed.of(each, Tasks(1), None) for each in steps]
-        head = below
+        head, tasks = below, Tasks(1)
     else:
-        tasks = Tasks(1) if any(op.batch_size for op in head.ops()) else Tasks()
-        placed = [Placed.of(each, tasks, _places(each)) for each in steps]
-    stream, filtered = _build(head, settings), False
-    groups = _groups(placed)
-    for group in groups:
-        ops = [each.op for each in group]
-        filtered = filtered or not all(map(_one_to_one, ops))
-        workers = 0 if settings.debug else _workers(ops, settings)
-        if not all(map(_free, ops)):
-            stream = _apart(stream, settings)
+        placed, tasks = [], Tasks(1) if any(op.batch_size for op in head.ops()) else Tasks()
+    placed += [Placed.of(each, tasks, _places(each)) for each in steps]
+    stream = _build(head, settings)
+    if not all(_free(each.op) for each in placed):
+        stream = _apart(stream, settings)
+    for group in _groups(placed):
         work = Work(group, holes=settings.error_samples is not ErrorSamplesMode.RETURN)
-        stream = Stage(work, stream, workers, filtered=filtered, last=group is groups[-1])
-    return stream
+        stream = Stage(work, stream, 0 if settings.debug else _workers([each.op for each in group], settings))
+    return Numbered(stream, tasks, filtered=not all(_one_to_one(each.op) for each in placed))
 
 
 def _places(node: Node) -> Callable[[int], str] | None:

@@ -14,9 +14,9 @@ MOST_DEFAULT_WORKERS = 16
 class ErrorSamplesMode(IntEnum):
     """What a bad row does: raise, give way to a good row, or vanish."""
 
-    RETURN = 1
-    REPLACE = 2
-    SKIP = 3
+    RETURN = 0
+    REPLACE = 1
+    SKIP = 2
 
 
 @dataclass

@@ -12,18 +12,11 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from .block import BLOCK_BYTES, Block, Cursor, after
+from .block import Block, Cursor, after
 from .errors import PipelineError
 from .graph import Flow, FlowContext, Node, Op, Pass
-from .ops.batch import Batch
 from .randomness import key_for
-from .tasks import Run, runs
-from .work import Work
 from .workers import Job, Options, Pending, Pool, Series, note, report, wait
-
-RUN_SECONDS = 0.02  # long enough that handing a run over costs about one percent
-USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
-RUN_ROWS = 65536
 
 
 class Runtime(NamedTuple):
@@ -98,7 +91,7 @@ class Flowing(Stream):
             earlier = earlier.following() or turn
 
 
-class _Pooled(Stream):
+class Pooled(Stream):
     """Keeps a pool, and has it start on the next pass while the end of this one is read."""
 
     _pool: Pool | None = None
@@ -144,104 +137,7 @@ def _check_pickles(op: Op, method: str) -> None:
         ) from error
 
 
-class Stage(_Pooled):
-    """Steps that share a process: `workers` processes, or with none, the one that reads the stage.
-
-    Its seek is [input position, output position, input's seek] at the start of a run.
-    """
-
-    def __init__(self, work: Work, source: Stream, workers: int, *, filtered: bool, last: bool) -> None:
-        super().__init__([placed.op for placed in work.steps], [source])
-        self.workers = workers
-        self.tasks = work.steps[0].tasks
-        self.busy = source.busy
-        self._work = work
-        self._last = last  # of the stages that share their tasks, after which rows need no keys
-        self._scale = next((op.rows for op in self.ops if isinstance(op, Batch)), 1)
-        self._aligned = not filtered  # an output position gives the input position
-        user_code = any(op.user_code for op in self.ops)
-        self._most = USER_RUN_ROWS if user_code else RUN_ROWS
-        self._wanted = 1 if workers or user_code else USER_RUN_ROWS
-
-    def start(self, runtime: Runtime) -> None:
-        super().start(runtime)
-        if self.workers:
-            self._open(self._work, self.workers, runtime.options, self.ops)
-
-    def close(self) -> None:
-        try:
-            if self._pool:
-                self._pool.close()
-        finally:
-            super().close()
-
-    def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
-        position = self._restart(cursor)[1]
-        current, seek = None, None
-        for item in self._results(turn, cursor) if self.workers else self._inline(turn, cursor):
-            if isinstance(item, Pending):
-                yield item
-                continue
-            job, block = item
-            del item
-            if block is None:
-                self._measure(job)
-                continue
-            if job is not current:
-                current, seek = job, [job.tag.start, position, job.tag.seek]
-            block = Block.unpack(block) if self.workers else block
-            keys = None if self._last or self._aligned else block.all_keys()
-            block = Block(block.columns, block.origin, position, seek, keys, block.fault)
-            position = block.stop
-            if position > cursor.position:
-                yield block if block.start >= cursor.position else block[cursor.position - block.start :]
-            del block
-
-    def _restart(self, cursor: Cursor) -> tuple[int, int, Any]:
-        start, position, seek = cursor.seek or (0, 0, None)
-        if self._aligned:
-            start = self.tasks.start(cursor.position * self._scale)
-            position = start // self._scale
-        return start, position, seek
-
-    def _runs(self, turn: Pass, cursor: Cursor) -> Iterator[Run | Pending]:
-        start, _, seek = self._restart(cursor)
-        return runs(self.inputs[0].poll(turn, Cursor(start, seek)), self.tasks, lambda: self._wanted)
-
-    def _inline(self, turn: Pass, cursor: Cursor) -> Iterator[tuple[Job, Any] | Pending]:
-        for run in self._runs(turn, cursor):
-            if isinstance(run, Pending):
-                yield run
-            else:
-                job = Job(None, _Tag.of(run))
-                yield from ((job, block) for block in self._work.results(turn.path, run))
-
-    def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
-        def job(run: Run | Pending) -> Job | Pending:
-            if isinstance(run, Pending):
-                return run
-            blocks = [Block(each.columns, each.origin, each.start, None, each.keys, each.fault) for each in run.blocks]
-            return Job([list(turn.path), [block.pack() for block in blocks], run.cut_short], _Tag.of(run))
-
-        return map(job, self._runs(turn, cursor))
-
-    def _measure(self, job: Job) -> None:
-        """Size the next runs by what this one took, in time and in bytes."""
-        share = max(job.seconds / RUN_SECONDS, job.nbytes / BLOCK_BYTES, 1 / 8)
-        self._wanted = min(int(job.tag.rows / share) + 1, self._most)
-
-
-class _Tag(NamedTuple):
-    start: int
-    seek: Any
-    rows: int
-
-    @classmethod
-    def of(cls, run: Run) -> _Tag:
-        return cls(run.blocks[0].start, run.blocks[0].seek, sum(map(len, run.blocks)))
-
-
-class Producer(_Pooled):
+class Producer(Pooled):
     def __init__(self, source: Stream) -> None:
         super().__init__([], [source])
 
@@ -258,7 +154,7 @@ class Producer(_Pooled):
             if isinstance(item, Pending):
                 yield item
             elif item[1] is not None:
-                yield Block.unpack(item[1])
+                yield Block.unpack(*item[1])
             del item
 
     def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
@@ -284,6 +180,6 @@ class _Production(NamedTuple):
         note(f"{name}, from row {cursor.position}")
         for block in self.stream.read(Pass(tuple(path), tuple(ends)), cursor):
             stop = block.stop
-            yield [stop, block.seek], block.pack()
+            yield [stop, block.seek], [block.pack(), block.seek]
             del block
             note(f"{name}, from row {stop}")

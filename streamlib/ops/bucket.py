@@ -111,7 +111,7 @@ class Bucket(Flow):
         for block in context.read(Cursor(position, seek)):
             lengths = np.asarray(block.columns[0])
             homes = np.searchsorted(self._boundaries, lengths, "right")
-            beyond = np.flatnonzero(homes == len(self._boundaries)) if self._to_boundary else []
+            beyond = np.flatnonzero((homes == len(self._boundaries)) & bool(self._to_boundary))
             mark = [block.start, block.seek, number, [bucket.count for bucket in buckets]]
             block = Block(block.columns[1:], block.origin, block.start, mark)
             for bucket, rows in _deliveries(buckets, homes[: beyond[0]] if len(beyond) else homes):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Filter(Step):
         arguments = zip(*[cells(block.columns[place]) for place in self._inputs], strict=True)
         for first, (accepted,) in context.each_row(self._accepts, arguments, RowForm(1, (), ""), block):
             if len(rows := first + np.flatnonzero(np.asarray(accepted))):
-                yield block if len(rows) == len(block) else block[rows]
+                yield replace(block, keys=block.all_keys()) if len(rows) == len(block) else block[rows]
 
     def _accepts(self, *values: Any) -> bool:
         verdict = self._predicate(*values)

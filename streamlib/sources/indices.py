@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from typing import Any
 
@@ -28,7 +28,7 @@ class Read(Step):
     """`apply` gets a block without columns, whose `origin` holds the indices to read."""
 
     reads = True
-    places = "source index {}".format
+    places: Callable[[int], str] | None = "source index {}".format
     names: tuple[str, ...]
 
     def __len__(self) -> int:
