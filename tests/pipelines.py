@@ -108,6 +108,20 @@ def images(build, sampler):
     return dataset.project(["label", "image"]).rename(["label", "image"], ["x", build.name()])
 
 
+def tokens(build, count):
+    """Through the text and general transforms."""
+    name, text, transforms = build.name(), ds.text, ds.transforms
+    data = {"x": np.arange(count + 1), name: [" ".join("abc"[: number % 3 + 1]) for number in range(count + 1)]}
+    operations = [
+        text.WhitespaceTokenizer(),
+        text.AddToken("c"),
+        text.Lookup(text.Vocab.from_list(["a", "b", "c"])),
+        transforms.RandomChoice([transforms.Fill(1), transforms.Slice(slice(1, None))]),
+        transforms.PadEnd([4], 0),
+    ]
+    return ds.NumpySlicesDataset(data, shuffle=False).map(operations, name, num_parallel_workers=build.workers)
+
+
 def upto(count):
     return list(range(count))
 
@@ -131,6 +145,7 @@ SOURCES = {
     ),
     "slices, chained": lambda b, n: Case(slices(b, n, sampler=chained(n)), upto(n + 1)[::2], False),
     "images": lambda b, n: Case(images(b, ds.PKSampler(n // 3 + 1, shuffle=True)), upto(n // 3 * 3 + 3), False),
+    "tokens": lambda b, n: Case(tokens(b, n), upto(n + 1)),
     "csv": lambda b, n: Case(csv_files(b, n, shuffle=False), upto(n + 1)),
     "csv, shuffled": lambda b, n: Case(csv_files(b, n), upto(n + 1), False),
     "csv, shard": lambda b, n: Case(csv_files(b, n, shuffle=False, num_shards=2, shard_id=1), second_half(upto(n + 1))),

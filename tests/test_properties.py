@@ -1,17 +1,16 @@
 """The promise of the same bytes, and exact resume, on random pipelines."""
 
-import json
 import os
 
 import pipelines
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
+from resuming import EPOCHS, check_resume
 from support import debug_mode, exact
 
 import streamlib as ds
 
-EPOCHS = 2
 EFFORT = int(os.environ.get("STREAMLIB_TEST_EFFORT", 1))  # multiplies the number of examples
 
 pytestmark = [pytest.mark.timeout(120 * EFFORT), pytest.mark.filterwarnings("ignore:.*may keep state")]
@@ -53,43 +52,11 @@ def test_every_way_of_running_gives_the_same_bytes_and_the_models_rows(tmp_path,
         assert [[row[0].tolist() for row in rows] for rows in expected] == [case.model] * EPOCHS
 
 
-def trace(iterator, epochs, states=None):
-    """Rows, with None at each epoch's end. `states` gets the state before each of them."""
-    events = []
-    while events.count(None) < epochs:
-        if states is not None:
-            states.append(json.loads(json.dumps(iterator.state_dict())))
-        row = next(iterator, None)
-        events.append(row and exact(row))
-    return events
-
-
-def check_resume(make, *, every_step):
-    """Save at every step of one run. Each state must give the rest of that run, in a pipeline made anew."""
-    states = []
-    with make(2) as iterator:
-        events = trace(iterator, EPOCHS, states)
-
-    def check(step, workers):
-        with make(workers) as iterator:
-            iterator.load_state_dict(states[step])
-            again = []
-            assert trace(iterator, events[step:].count(None), again) == events[step:], (step, states[step])
-        return again
-
-    with debug_mode():
-        for step in range(0, len(events), 1 if every_step else len(events) // 12 + 1):
-            check(step, None)
-    for workers, step in [(1, len(events) // 3), (3, len(events) * 2 // 3)]:
-        later = check(step, workers)
-        states[step + len(later) // 2] = later[len(later) // 2]  # a state saved by a run that was itself resumed
-        check(step + len(later) // 2, 2)
-
-
 @examples(30)
 @given(recipe=pipelines.recipes(24), seeded=st.booleans())
 def test_a_state_saved_at_any_step_gives_the_rest_of_the_run(tmp_path, recipe, seeded):
     ds.config.set_seed(7 if seeded else 5489)
+    assume(len(pipelines.build(recipe, tmp_path, 2).dataset) <= 30)  # the work grows with the square of it
     check_resume(lambda workers: iterate(pipelines.build(recipe, tmp_path, workers)), every_step=True)
 
 
@@ -98,3 +65,14 @@ def test_a_state_saved_at_any_step_gives_the_rest_of_the_run(tmp_path, recipe, s
 def test_longer_runs_resume_too_in_every_error_mode(tmp_path, recipe, mode):
     ds.config.set_error_samples_mode(mode)
     check_resume(lambda workers: iterate(pipelines.build(recipe, tmp_path, workers)), every_step=False)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [((source, 9), [("random map", 1)]) for source in pipelines.SOURCES]
+    + [(("indexable", 14), [("random map", 1), (step, 2), ("random map", 1)]) for step in pipelines.STEPS],
+    ids=lambda recipe: recipe[1][1][0] if len(recipe[1]) > 1 else recipe[0][0],
+)
+def test_each_source_and_step_resumes_at_every_step(tmp_path, recipe):
+    """Whatever the random pipelines happen to hold."""
+    check_resume(lambda workers: iterate(pipelines.build(recipe, tmp_path, workers)), every_step=True)
