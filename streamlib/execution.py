@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from .block import Block, Cursor, after
@@ -14,7 +14,7 @@ from .plan import plan
 from .randomness import Draw
 from .settings import Settings
 from .state import Progress
-from .streams import Runtime
+from .streams import Runtime, Stream
 from .workers import Options, WorkerError
 
 
@@ -30,7 +30,8 @@ class Execution:
         self._keeps_state = any(op.keeps_state for op in ops)
         self._replays = _replays(ops)
         self._fresh = True
-        self.close = weakref.finalize(self, self._root.close)
+        self._reading: list[Generator[Block, None, None]] = []
+        self.close = weakref.finalize(self, _close, self._root, self._reading)
         options = Options(settings.start_method, settings.prefetch, settings.stall_seconds, notices)
         try:
             self._root.start(Runtime(options, progress.first_epoch, peeking))
@@ -54,7 +55,7 @@ class Execution:
         self._notices.begin(epoch)
         root, replays = self._root, self._replays
 
-        def blocks() -> Iterator[Block]:
+        def blocks() -> Generator[Block, None, None]:
             try:
                 for past in earlier:
                     deque(root.read(Pass((past,), (end,)), Cursor()), maxlen=0)
@@ -62,7 +63,8 @@ class Execution:
             except WorkerError as error:
                 raise PipelineError(str(error)) from None
 
-        return blocks()
+        self._reading[:] = [blocks()]
+        return self._reading[0]
 
     def _warn_of_replay(self, epoch: int) -> None:
         # Going through a sampler again is quick.
@@ -71,6 +73,13 @@ class Execution:
                 f"{slow[0].label} may keep state, so resuming runs it through {epoch - self._first_epoch} earlier "
                 "epochs first. If it keeps none, give it num_parallel_workers=None."
             )
+
+
+def _close(root: Stream, reading: list[Generator[Block, None, None]]) -> None:
+    root.close()
+    for blocks in reading:  # now, rather than when the interpreter is half taken down
+        if not blocks.gi_running:  # type: ignore[attr-defined]
+            blocks.close()
 
 
 def _has_history(op: Op) -> bool:
