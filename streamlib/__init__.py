@@ -1,38 +1,68 @@
 """streamlib feeds training loops: describe a pipeline, and worker processes deliver its rows in a fixed order."""
 
 import sys
+from typing import TYPE_CHECKING
 
 if sys.platform == "win32":
     raise ImportError("streamlib needs Unix sockets and POSIX signals, which Windows lacks. Use it under WSL 2.")
 
-from . import compat, config, dtype, text, transforms
-from .dataset import Dataset, zip
-from .dtype import *  # noqa: F403
-from .errors import PipelineError, PipelineWarning
-from .ops.batch import BatchInfo
-from .samplers import (
-    DistributedSampler,
-    PKSampler,
-    RandomSampler,
-    Sampler,
-    SequentialSampler,
-    SubsetRandomSampler,
-    SubsetSampler,
-    WeightedRandomSampler,
-)
-from .settings import ErrorSamplesMode
-from .sources.cifar import Cifar10Dataset, Cifar100Dataset
-from .sources.clue import CLUEDataset
-from .sources.csv import CSVDataset
-from .sources.files import Shuffle
-from .sources.generator import GeneratorDataset
-from .sources.image_folder import ImageFolderDataset
-from .sources.mnist import FashionMnistDataset, MnistDataset
-from .sources.numpy_slices import NumpySlicesDataset, PaddedDataset
-from .sources.schema import Schema
-from .sources.text_file import TextFileDataset
-from .sources.tfrecord import TFRecordDataset
-from .tensor import Tensor
+from . import compat
+
+if TYPE_CHECKING:
+    from . import config, dtype, text, transforms
+    from .dataset import Dataset, zip
+    from .dtype import *  # noqa: F403
+    from .errors import PipelineError, PipelineWarning
+    from .ops.batch import BatchInfo
+    from .samplers import (
+        DistributedSampler,
+        PKSampler,
+        RandomSampler,
+        Sampler,
+        SequentialSampler,
+        SubsetRandomSampler,
+        SubsetSampler,
+        WeightedRandomSampler,
+    )
+    from .settings import ErrorSamplesMode
+    from .sources.cifar import Cifar10Dataset, Cifar100Dataset
+    from .sources.clue import CLUEDataset
+    from .sources.csv import CSVDataset
+    from .sources.files import Shuffle
+    from .sources.generator import GeneratorDataset
+    from .sources.image_folder import ImageFolderDataset
+    from .sources.mnist import FashionMnistDataset, MnistDataset
+    from .sources.numpy_slices import NumpySlicesDataset, PaddedDataset
+    from .sources.schema import Schema
+    from .sources.text_file import TextFileDataset
+    from .sources.tfrecord import TFRecordDataset
+    from .tensor import Tensor
+
+# Each name is imported on first use, so that a slot generator's script, which starts once per file, loads no NumPy.
+_HOMES = {
+    "dataset": "Dataset zip",
+    "dtype": """
+        bool_ byte complex64 complex128 double float16 float32 float64 half int8 int16 int32 int64 intc intp short
+        single string ubyte uint8 uint16 uint32 uint64 uintc uintp ushort""",
+    "errors": "PipelineError PipelineWarning",
+    "ops.batch": "BatchInfo",
+    "samplers": """
+        DistributedSampler PKSampler RandomSampler Sampler SequentialSampler SubsetRandomSampler SubsetSampler
+        WeightedRandomSampler""",
+    "settings": "ErrorSamplesMode",
+    "sources.cifar": "Cifar10Dataset Cifar100Dataset",
+    "sources.clue": "CLUEDataset",
+    "sources.csv": "CSVDataset",
+    "sources.files": "Shuffle",
+    "sources.generator": "GeneratorDataset",
+    "sources.image_folder": "ImageFolderDataset",
+    "sources.mnist": "FashionMnistDataset MnistDataset",
+    "sources.numpy_slices": "NumpySlicesDataset PaddedDataset",
+    "sources.schema": "Schema",
+    "sources.text_file": "TextFileDataset",
+    "sources.tfrecord": "TFRecordDataset",
+    "tensor": "Tensor",
+}
 
 __all__ = [
     "BatchInfo",
@@ -69,6 +99,10 @@ __all__ = [
     "transforms",
     "zip",
 ]
-__all__ += dtype.__all__
+__all__ += _HOMES["dtype"].split()
 
-__getattr__ = compat.module_getattr("")  # `vision`, `slots` and `engine` load on first use
+__getattr__ = compat.module_getattr("", _HOMES)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

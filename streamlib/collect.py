@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import sparse
 from .block import BLOCK_BYTES
-from .columns import Bytes, Cells, Column, Pickled, Ragged, Text
+from .columns import Bytes, Cells, Column, Pickled, Ragged, Sparse, Text
 from .errors import BadValue
 from .workers import dumps, empty, loads
 
@@ -30,6 +31,13 @@ class RowForm(NamedTuple):
 
 class _Pickle(bytes):
     """An object that is not an array, frozen as it was when it was returned."""
+
+
+class _SparseRow(bytes):
+    """A `sparse.Ragged`, likewise."""
+
+
+_FROZEN: dict[type | None, type[Ragged]] = {bytes: Bytes, _Pickle: Pickled, _SparseRow: Sparse}
 
 
 class Collector:
@@ -108,7 +116,10 @@ def _frozen(value: Any) -> Any:
             return bytes(value)
         if value is None:
             raise BadValue("a value is None. Is a `return` missing?")
-        if isinstance(value, list | tuple | range | int | float) or _is_array(value):
+        if isinstance(value, sparse.Ragged):
+            if np.asarray(value.values).dtype.kind in "biufc":
+                return _SparseRow(Sparse.row(value))
+        elif isinstance(value, list | tuple | range | int | float) or _is_array(value):
             value = to_array(value)
     if type(value) is np.ndarray:
         if not value.dtype.hasobject:
@@ -148,8 +159,8 @@ def column_of(values: list[Any]) -> Column:
     kind = kinds.pop() if len(kinds) == 1 else None
     if kind is str:
         return Text.of_strings(values)
-    if kind is bytes or kind is _Pickle:
-        return (Bytes if kind is bytes else Pickled).of(values)
+    if kind in _FROZEN:
+        return _FROZEN[kind].of(values)
     if kind in _NUMBERS:
         try:
             return np.array(values, _NUMBERS[kind])
@@ -175,8 +186,8 @@ def _of_small_arrays(data: Sequence[bytes], dtypes: Sequence[np.dtype], shapes: 
 
 
 def _cell(value: Any) -> Any:
-    if type(value) is _Pickle:
-        return loads(value)
+    if type(value) in _FROZEN:
+        return _FROZEN[type(value)].of([value]).cells()[0]
     if type(value) is tuple:
         return np.ndarray(value[2], value[1], bytearray(value[0]))
-    return np.array(value, object) if type(value) is bytes else np.asarray(value)
+    return np.asarray(value)

@@ -10,11 +10,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from math import prod
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from . import sparse
 from .workers import empty, loads
+
+_LONG_ROW = 128  # rows of this many values are quicker to copy one by one than to index value by value
 
 
 class Ragged:
@@ -36,6 +40,12 @@ class Ragged:
         sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
         return cls(values, offsets_of(sizes // _width(values)))
 
+    @classmethod
+    def of_spans(cls, values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Self:
+        """The column whose rows are copies of these parts of an array."""
+        offsets = offsets_of(sizes)
+        return cls(values[np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])], offsets)
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -44,7 +54,11 @@ class Ragged:
             start, stop, _ = rows.indices(len(self))
             offsets = self.offsets[start : max(start, stop) + 1]
             return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
-        return self.of(self.pieces(rows), self.values.dtype, self.values.shape[1:])
+        starts = self.offsets[:-1][rows]
+        sizes = self.offsets[1:][rows] - starts
+        if sizes.sum() > _LONG_ROW * len(sizes):
+            return self.of(self.pieces(rows), self.values.dtype, self.values.shape[1:])
+        return self.of_spans(self.values, starts, sizes)
 
     @property
     def nbytes(self) -> int:
@@ -100,6 +114,37 @@ class Pickled(Ragged):
 
     def cells(self) -> list[Any]:
         return list(map(loads, self.pieces()))
+
+
+class Sparse(Ragged):
+    """One `sparse.Ragged` of numbers a row. Its cell is that, made of views.
+
+    A row is int64 words: | lists | dtype's character | rank of a value | shape of a value | offsets | values, padded |
+    """
+
+    __slots__ = ()
+
+    @staticmethod
+    def head(lists: int, dtype: np.dtype, inner: tuple[int, ...] = ()) -> list[int]:
+        return [lists, ord(dtype.char), len(inner), *inner]
+
+    @classmethod
+    def row(cls, cell: sparse.Ragged) -> bytes:
+        cell = sparse.Ragged(cell.values, cell.offsets)  # either may have been replaced since it was checked
+        values = np.ascontiguousarray(cell.values, cell.values.dtype.char)
+        head = np.array(cls.head(len(cell), values.dtype, values.shape[1:]), np.int64)
+        return b"".join([head.tobytes(), cell.offsets.tobytes(), values.tobytes(), bytes(-values.nbytes % 8)])
+
+    def cells(self) -> list[Any]:
+        words, found = self.values.view(np.int64), []
+        for at, stop in pairwise((self.offsets // 8).tolist()):
+            lists, kind, rank = words[at : at + 3].tolist()
+            first = at + 3 + rank
+            offsets, values = words[first : first + lists + 1], words[first + lists + 1 : stop].view(chr(kind))
+            shape = (offsets.item(-1), *words[at + 3 : first].tolist()) if rank else None
+            values = values[: prod(shape)].reshape(shape) if shape else values[: offsets.item(-1)]
+            found.append(sparse.unchecked(values, offsets))
+        return found
 
 
 class Cells:
@@ -180,12 +225,14 @@ def _width(values: np.ndarray) -> int:
 def _size(cell: Any) -> int:
     if isinstance(cell, dict):
         return sum(map(_size, cell.values()))
+    if isinstance(cell, sparse.Ragged):
+        return cell.values.nbytes + cell.offsets.nbytes
     if isinstance(cell, np.ndarray):
         return sum(map(_size, cell.flat)) if cell.dtype == object else cell.nbytes
     return cell.nbytes if isinstance(cell, Ragged | Cells) else sys.getsizeof(cell)
 
 
-_RAGGED = {kind.__name__: kind for kind in (Ragged, Text, Bytes, Pickled)}
+_RAGGED = {kind.__name__: kind for kind in (Ragged, Text, Bytes, Pickled, Sparse)}
 
 
 def pack(column: Column) -> Any:

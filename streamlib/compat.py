@@ -32,7 +32,7 @@ _OLD_PATHS: dict[str, tuple[str, str | None]] = {
     "vision.utils": ("vision", None),
 }
 
-_LOADED_ON_USE = ("slots", "vision")
+_LOADED_ON_USE = ("config", "dtype", "samplers", "slots", "text", "transforms", "vision")
 
 _FUNCTION = "Pass `map` a function of your own in its place."
 
@@ -93,13 +93,21 @@ _LACKING = {
 }
 
 
-def module_getattr(package: str) -> Callable[[str], Any]:
-    """The `__getattr__` for one of streamlib's modules; "" is the top level."""
+def module_getattr(package: str, homes: dict[str, str] | None = None) -> Callable[[str], Any]:
+    """The `__getattr__` for one of streamlib's modules; "" is the top level.
+
+    `homes` has the names that are imported on first use: for each module, by its path in streamlib, those it defines.
+    """
+    home_of = {name: home for home, names in (homes or {}).items() for name in names.split()}
     for path in _OLD_PATHS:
         if path.partition(".")[0] == (package or "engine"):
             _register(path)
 
     def __getattr__(name: str) -> Any:
+        if name in home_of:
+            value = getattr(import_module(_full(home_of[name])), name)
+            setattr(sys.modules[_full(package)], name, value)
+            return value
         path = f"{package}.{name}".lstrip(".")
         if path in _OLD_PATHS or path in _LOADED_ON_USE:
             return import_module(_full(path))
@@ -141,7 +149,7 @@ def _full(path: str) -> str:
 
 
 def _lacking(package: str, name: str) -> str | None:
-    for way_out, names in _LACKING[package].items():
+    for way_out, names in _LACKING.get(package, {}).items():
         if name in names.split():
             return f"MindSpore's {name} is not in streamlib (docs/mindspore.md lists what is). {way_out}".rstrip()
     return None

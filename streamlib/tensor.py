@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from . import sparse
+
 
 class _Text(str):
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
@@ -26,4 +28,6 @@ class Tensor(np.ndarray):
 def as_tensor(cell: Any) -> Any:
     if isinstance(cell, np.ndarray):
         return cell.view(Tensor)
+    if type(cell) is sparse.Ragged:
+        return sparse.unchecked(cell.values.view(Tensor), cell.offsets.view(Tensor))
     return {key: as_tensor(value) for key, value in cell.items()} if type(cell) is dict else cell

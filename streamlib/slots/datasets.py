@@ -1,20 +1,229 @@
-"""Paddle's slot datasets."""
+"""Paddle's slot datasets. Their rows are batches."""
 
-import os
-from collections.abc import Iterable
-from typing import Any
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
 
-from .check import check_slots
-from .generators import DataGenerator
+import numpy as np
 
-__all__ = ["InMemoryDataset"]
+from .. import checks, settings
+from ..graph import Node, digest
+from ..randomness import key_for, permutation
+from ..sources.indices import sampled
+from .base import NotReady, SlotDataset, batched, instances, lacking
+from .batches import Unpack
+from .loading import Fetch, Held, Load, Locate, Swap
+from .merge import merged
+from .options import Options
+from .store import Store
+
+__all__ = ["DatasetFactory", "InMemoryDataset", "QueueDataset"]
+
+_SHUFFLES = ("local_shuffle", "global_shuffle", "slots_shuffle")
+_NOT_LOADED = "This InMemoryDataset holds no data. Call load_into_memory() first, or wait_preload_done()."
 
 
-class InMemoryDataset:
-    """Where Paddle programs look for the slot check. It does not load slot files."""
+class QueueDataset(SlotDataset):
+    """Streams the files, in order and in bounded memory."""
 
-    def _check_use_var_with_data_generator(
-        self, var_list: Iterable[Any], data_generator_class: DataGenerator, test_file: str | os.PathLike[str]
+    def _graph(self) -> Node:
+        options = self._options
+        if reason := lacking(options):
+            return Node(NotReady(reason))
+        return Node(Unpack(options.layout, options.thread_num), (batched(instances(options), options),))
+
+    def _adopt(self, options: Options) -> None:
+        if options.merge_size is not None or options.fea_eval:
+            raise ValueError("merge_size and fea_eval need all instances at once. Use an InMemoryDataset.")
+        super()._adopt(options)
+
+    def local_shuffle(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("A QueueDataset cannot shuffle its instances. Use an InMemoryDataset.")
+
+    global_shuffle = slots_shuffle = local_shuffle
+
+
+class InMemoryDataset(SlotDataset):
+    """Holds the parsed files. Every epoch has the order in which the last shuffle has left them."""
+
+    def __init__(self) -> None:
+        self._preload: Load | None = None
+        self._loads = 0
+        self._calls = dict.fromkeys(_SHUFFLES, 0)
+        self._hold(None)
+        super().__init__()
+
+    def _hold(self, store: Store | None) -> None:
+        self._store = store
+        self._rows: np.ndarray | None = None  # this rank's instances in their order, once they have been shuffled
+        self._history = "the order of the files"
+        self._swap: Swap | None = None
+        self._merged = self._dealt = False
+
+    def _graph(self) -> Node:
+        if self._store is None:
+            return Node(NotReady(_NOT_LOADED))
+        workers = self._options.thread_num
+        read = Locate(self._store, workers)
+        numbers = Node(read, (sampled(Held(self._rows, self._history), read),))
+        return Node(Fetch(self._store, self._swap, workers), (batched(numbers, self._options),))
+
+    def _adopt(self, options: Options) -> None:
+        in_use = self._store is not None or self._preload
+        if in_use and options.layout.settings() != self._options.layout.settings():
+            raise RuntimeError(
+                "use_var, drop_zeros, parse_ins_id, parse_content and merging decide how lines are read, so they "
+                "cannot change while data is loaded. Set them first, or call release_memory()."
+            )
+        super()._adopt(options)
+
+    def _init_distributed_settings(self, **settings: Any) -> None:
+        self.update_settings(**settings)
+
+    def set_merge_by_lineid(self, merge_size: int = 2) -> None:
+        """Have `global_shuffle` merge the instances of each id, which must number `merge_size` if that is above 0."""
+        self._adopt(replace(self._options, merge_size=max(checks.integer("merge_size", merge_size, -1), 0)))
+
+    def set_fea_eval(self, record_candidate_size: int, fea_eval: bool = True) -> None:
+        self.update_settings(candidate_size=record_candidate_size, fea_eval=fea_eval)
+
+    def set_feed_type(self, data_feed_type: str) -> None:
+        self.update_settings(data_feed_type=data_feed_type)
+
+    def set_queue_num(self, queue_num: int) -> None:
+        self.update_settings(queue_num=queue_num)
+
+    def set_fleet_send_batch_size(self, fleet_send_batch_size: int = 1024) -> None:
+        self.update_settings(fleet_send_batch_size=fleet_send_batch_size)
+
+    def set_fleet_send_sleep_seconds(self, fleet_send_sleep_seconds: int = 0) -> None:
+        self.update_settings(fleet_send_sleep_seconds=fleet_send_sleep_seconds)
+
+    def load_into_memory(self, is_shuffle: bool = False) -> None:
+        """Read the files. As in Paddle, they add to the data that has not been released."""
+        checks.flag("is_shuffle", is_shuffle)
+        self._hold(self._after_held(self._load(self._options).run()))
+        self._refresh()
+        if is_shuffle:
+            self.local_shuffle()
+
+    def preload_into_memory(self, thread_num: int | None = None) -> None:
+        """Begin to load in the background."""
+        self._preload = self._load(self._options.updated({} if thread_num is None else {"thread_num": thread_num}))
+        self._preload.start()
+
+    def wait_preload_done(self) -> None:
+        if self._preload is None:
+            raise RuntimeError("There is nothing to wait for. Call preload_into_memory() first.")
+        outcome, self._preload = self._preload.wait(), None
+        if isinstance(outcome, BaseException):
+            raise outcome
+        self._hold(self._after_held(outcome))
+        self._refresh()
+
+    def _load(self, options: Options) -> Load:
+        if self._preload:
+            raise RuntimeError("A preload is under way. Call wait_preload_done() first.")
+        if reason := lacking(options):
+            raise RuntimeError(reason)
+        self._loads += 1
+        return Load(options, self._loads - 1)
+
+    def _after_held(self, new: Store) -> Store:
+        if not self._store:
+            return new
+        return Store.of(new.layout, [self._store.records, new.records])
+
+    def release_memory(self) -> None:
+        """The memory is freed once the iterators and steps that were made from this dataset are gone too."""
+        self._hold(None)
+        self._refresh()
+
+    def local_shuffle(self) -> None:
+        """Put the instances that this rank holds into a new order."""
+        rows = self._held()
+        key, call = self._draw("local_shuffle", settings.current.seed)
+        self._reorder(rows[permutation(key, len(rows))], call, digest([self._history, key]))
+
+    def global_shuffle(
+        self, fleet: Any = None, thread_num: int = 12, *, num_shards: int | None = None, shard_id: int | None = None
     ) -> None:
-        """`check_slots`, under Paddle's names. `data_generator_class` is an instance, not a class."""
-        check_slots(var_list, data_generator_class, test_file)
+        """Merge by id if that is set, shuffle, and keep this rank's part. Every rank must have loaded the same data."""
+        store, shard = self._loaded(), checks.shard(num_shards, shard_id)
+        checks.integer("thread_num", thread_num, 1)
+        if fleet is not None and shard:
+            raise ValueError("fleet and num_shards cannot both be given: each says which rank this is.")
+        ranks, rank = shard or (1, 0) if fleet is None else (fleet.worker_num(), fleet.worker_index())
+        seed = settings.current.seed
+        key, call = self._draw("global_shuffle", (seed or 0) if ranks > 1 else seed)
+        if ranks > 1 and hasattr(fleet, "util"):
+            _check_agreement(fleet, [len(store), store.checksum, key])
+        if self._options.merge_size is not None and not self._merged:
+            self._hold(store := merged(store, self._options.merge_size))
+            self._merged = True
+        self._dealt = True
+        self._reorder(
+            permutation(key, len(store))[rank::ranks].copy(), f"part {rank} of {ranks} of {call}", digest(key)
+        )
+
+    def slots_shuffle(self, slots: Sequence[str]) -> None:
+        """Give each instance these slots of another, to measure their worth. Each call undoes the one before."""
+        store = self._loaded()
+        if not self._options.fea_eval:
+            raise RuntimeError("slots_shuffle needs fea_eval. Call update_settings(fea_eval=True) first.")
+        self._swap = None
+        if slots != []:
+            names = checks.names("slots", slots)
+            checks.places("slots_shuffle", names, store.layout.names)
+            key, call = self._draw("slots_shuffle", settings.current.seed)
+            self._swap = Swap(names, permutation(key, len(store)), f"{call} ({digest([names, key])})")
+        self._refresh()
+
+    def get_memory_data_size(self, fleet: Any = None) -> int:
+        """The instances that this rank gives in an epoch or, with `fleet`, that all ranks have between them."""
+        if self._store is None:
+            return 0
+        return len(self._store if self._rows is None or fleet is not None else self._rows)
+
+    def get_shuffle_data_size(self, fleet: Any = None) -> int:
+        """The same after `global_shuffle`, and 0 before."""
+        return self.get_memory_data_size(fleet) if self._dealt else 0
+
+    def _loaded(self) -> Store:
+        if self._store is None:
+            raise RuntimeError(_NOT_LOADED)
+        return self._store
+
+    def _held(self) -> np.ndarray:
+        return np.arange(len(self._loaded())) if self._rows is None else self._rows
+
+    def _draw(self, method: str, seed: int | None) -> tuple[int, str]:
+        """The random key for this call of a shuffle, and the call in words for a saved state that is refused."""
+        self._calls[method] += 1
+        call = f"call {self._calls[method]} of {method}"
+        if seed is None:
+            return secrets.randbits(64), f"{call}, which only config.set_seed makes repeatable"
+        return key_for((seed, _SHUFFLES.index(method)), (self._calls[method],)), f"{call} under seed {seed}"
+
+    def _reorder(self, rows: np.ndarray, call: str, mark: str) -> None:
+        self._rows, self._history = rows, f"the order from {call} ({mark})"
+        self._refresh()
+
+
+def _check_agreement(fleet: Any, facts: list[int]) -> None:
+    """Ranks that have read different files would each drop most of theirs, in silence."""
+    own = int(digest(facts), 16)
+    if any(int(other) != own for other in fleet.util.all_gather(own, "worker")):
+        raise RuntimeError(
+            "global_shuffle sends no data between ranks, so each must load all the files, in one order and under one "
+            "seed, but the ranks differ. If each has files of its own, call local_shuffle()."
+        )
+
+
+class DatasetFactory:
+    """Paddle's older way to make a dataset."""
+
+    def create_dataset(self, datafeed_class: str = "QueueDataset") -> Any:
+        kinds = {"QueueDataset": QueueDataset, "InMemoryDataset": InMemoryDataset}
+        return kinds[checks.choice("datafeed_class", datafeed_class, kinds)]()

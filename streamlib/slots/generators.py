@@ -7,9 +7,8 @@ values: `[("words", [7, 8]), ("price", [1.5])]` is written as `2 7 8 1 1.5`.
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from numbers import Integral
 from typing import Any
-
-from .. import checks
 
 __all__ = ["DataGenerator", "MultiSlotDataGenerator", "MultiSlotStringDataGenerator"]
 
@@ -37,7 +36,11 @@ class DataGenerator:
 
     def set_batch(self, batch_size: int) -> None:
         """Set how many instances `generate_batch` is given at a time."""
-        self.batch_size_ = checks.integer("batch_size", batch_size, 1)
+        if isinstance(batch_size, bool) or not isinstance(batch_size, Integral):  # `checks` would load NumPy
+            raise TypeError(f"batch_size must be an int, got {batch_size!r}.")
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, got {batch_size}.")
+        self.batch_size_ = int(batch_size)
 
     def run_from_stdin(self) -> None:
         """Write the instances of every line of standard input to standard output."""
@@ -50,7 +53,7 @@ class DataGenerator:
     def _run(self, lines: Iterable[str | None]) -> None:
         samples = (instance for line in lines for instance in instances_of(self, line))
         while batch := list(islice(samples, self.batch_size_)):
-            for instance in _read(self.generate_batch(batch), "generate_batch"):
+            for instance in regenerated(self, batch):
                 sys.stdout.write(self._gen_str(instance))
 
     def _gen_str(self, line: Any) -> str:
@@ -114,6 +117,11 @@ class MultiSlotDataGenerator(DataGenerator):
 def instances_of(generator: DataGenerator, line: str | None) -> Iterator[Any]:
     """The instances of one line of input."""
     return (found for found in _read(generator.generate_sample(line), "generate_sample") if found is not None)
+
+
+def regenerated(generator: DataGenerator, samples: list[Any]) -> Iterable[Any]:
+    """What `generate_batch` makes of these instances."""
+    return _read(generator.generate_batch(samples), "generate_batch")
 
 
 def pairs_of(instance: Any) -> list[Any]:

@@ -11,6 +11,8 @@ from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from .. import checks
 from ..block import Block, Cursor
 from ..columns import Bytes
@@ -90,6 +92,10 @@ def _shuffle_mode(shuffle: Any) -> Shuffle:
     return Shuffle.FALSE if shuffle is False else Shuffle.GLOBAL
 
 
+def origins(file: int, places: np.ndarray) -> np.ndarray:
+    return places + (file << _PLACE_BITS)
+
+
 def _place(files: list[str], unit: str, origin: int) -> str:
     return f"file {files[origin >> _PLACE_BITS]!r}, {unit} {origin & ((1 << _PLACE_BITS) - 1)}"
 
@@ -158,7 +164,7 @@ class Scan(Flow):
             if row is None:
                 row, mark = self._chunk_before(file, start)
             for chunk in self._chunks(file, mark):
-                block = Block([chunk.records], chunk.places + (file << _PLACE_BITS))
+                block = Block([chunk.records], origins(file, chunk.places))
                 block = block[max(start - row, 0) : None if stop is None else stop - row]
                 if len(block):
                     yield block.at(position, [number, position, row, chunk.mark])

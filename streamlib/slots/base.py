@@ -1,0 +1,167 @@
+"""What both slot datasets share: Paddle's ways to set them up, and a graph that follows the settings."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from .. import checks
+from ..dataset import Dataset
+from ..graph import Flow, Node
+from ..ops.batch import Batch
+from ..sources.files import Parse, Scan
+from ..sources.indices import resampled
+from ..sources.lines import split_lines
+from .check import check_slots
+from .commands import Piped
+from .generating import generated
+from .generators import DataGenerator
+from .layout import DTYPES, TEXT
+from .options import NO_HDFS, NO_SERVER, Options, file_list
+from .text_format import SlotFormat
+
+_SERVER_METHODS = """
+    clear_sample_state dump_sample_neighbors dump_walk_path generate_local_tables_unlock get_epoch_finish get_pass_id
+    get_pv_data_size postprocess_instance preprocess_instance set_current_phase set_date set_enable_pv_merge
+    set_generate_unique_feasigns set_graph_config set_heter_ps set_merge_by_sid set_parse_logkey set_pass_id
+    set_pv_batch_size set_rank_offset set_shuffle_by_uid set_so_parser_name set_trainer_num set_uid_slot
+    set_use_ps_gpu tdm_sample"""
+
+
+class NotReady(Flow):
+    """Stands for the graph of a dataset that cannot be read yet."""
+
+    label = "a slot dataset that is not ready"
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise RuntimeError(self._reason)
+
+    columns = size = prepared = blocks = _refuse
+
+
+def lacking(options: Options) -> str | None:
+    """What must still be set before files can be read."""
+    if not options.use_var:
+        return "This dataset has no slots. Declare them with init(use_var=[...])."
+    return "This dataset has no files. Name them with set_filelist([...])." if options.files is None else None
+
+
+def instances(options: Options) -> Node:
+    """The graph that reads the files into one column of records."""
+    files, command, workers = list(options.files or ()), options.pipe_command, options.thread_num
+    format = SlotFormat(files, options.layout)
+    if isinstance(command, DataGenerator):
+        lines = Scan(files, _RawLines(files, options.layout), False, None, False)
+        return generated(Node(lines), command, options.layout, workers)
+    scan = Scan(files, format, False, None, False) if command == "cat" else Piped(files, format, command, workers)
+    return Node(Parse("parse slots", format, workers), (Node(scan),))
+
+
+class _RawLines(SlotFormat):
+    """A generator's input, in which a line of tabs may mean something."""
+
+    def split(self, path: str, mark: Any = None) -> Any:
+        return split_lines(path, "utf-8", mark)
+
+
+def batched(node: Node, options: Options) -> Node:
+    return Node(Batch(options.batch_size, False, options.thread_num, {}, loose=True), (node,))
+
+
+class SlotDataset(Dataset):
+    """Setters change the dataset in place. Steps and iterators made from it earlier stay as they were."""
+
+    def __init__(self) -> None:
+        self._options = Options()
+        self._samplers: list[tuple[Any, bool]] = []
+        super().__init__(self._graph())
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.lstrip("_") in _SERVER_METHODS.split():
+                raise AttributeError(f"{name} is not supported: {NO_SERVER}.")
+            if name.startswith("_set_") and hasattr(type(self), name[1:]):  # Paddle 2 made the setters private
+                return getattr(self, name[1:])
+            return super().__getattr__(name)
+
+    def _graph(self) -> Node:
+        raise NotImplementedError
+
+    def _refresh(self) -> None:
+        node = self._graph()
+        for sampler, replacing in self._samplers:
+            node = resampled(node, sampler, replace=replacing)
+        self._become(node)
+
+    def _adopt(self, options: Options) -> None:
+        options.layout  # noqa: B018  (names that clash fail here, at the call)
+        self._options = options
+        self._refresh()
+
+    def init(self, **settings: Any) -> None:
+        """Set `use_var`, `batch_size`, `thread_num` and `pipe_command`. The last three go back to their defaults."""
+        self.update_settings(**{"batch_size": 1, "thread_num": None, "pipe_command": "cat"} | settings)
+
+    def update_settings(self, **settings: Any) -> None:
+        """Change the settings that are named, and keep the rest."""
+        self._adopt(self._options.updated(settings))
+
+    def set_filelist(self, filelist: Sequence[str | os.PathLike[str]]) -> None:
+        """The files, in the order in which they are read. They are not patterns."""
+        self._adopt(replace(self._options, files=file_list(filelist)))
+
+    def set_use_var(self, var_list: Sequence[Any]) -> None:
+        self.update_settings(use_var=var_list)
+
+    def set_batch_size(self, batch_size: int) -> None:
+        self.update_settings(batch_size=batch_size)
+
+    def set_thread(self, thread_num: int) -> None:
+        self.update_settings(thread_num=thread_num)
+
+    def set_pipe_command(self, pipe_command: str | DataGenerator) -> None:
+        self.update_settings(pipe_command=pipe_command)
+
+    def set_parse_ins_id(self, parse_ins_id: bool) -> None:
+        self.update_settings(parse_ins_id=parse_ins_id)
+
+    def set_parse_content(self, parse_content: bool) -> None:
+        self.update_settings(parse_content=parse_content)
+
+    def set_input_type(self, input_type: int) -> None:
+        self.update_settings(input_type=input_type)
+
+    def set_download_cmd(self, download_cmd: str) -> None:
+        self.update_settings(download_cmd=download_cmd)
+
+    def set_hdfs_config(self, fs_name: str, fs_ugi: str) -> None:
+        checks.absent("set_hdfs_config", fs_name or fs_ugi or None, NO_HDFS)
+
+    def add_sampler(self, new_sampler: Any) -> None:
+        super().add_sampler(new_sampler)
+        self._samplers.append((new_sampler, False))
+
+    def use_sampler(self, new_sampler: Any) -> None:
+        super().use_sampler(new_sampler)
+        self._samplers.append((new_sampler, True))
+
+    def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
+        """Of a full batch, from the slots alone, so that no command runs. A sparse slot's values are `[None]`."""
+        checks.flag("estimate", estimate)
+        rows, fields = self._options.batch_size, self._options.layout.fields
+        return [[rows] if kind == TEXT else [None] if shape is None else [rows, *shape] for _, kind, shape in fields]
+
+    def output_types(self) -> list[np.dtype]:
+        return [np.dtype(str) if kind == TEXT else DTYPES[kind] for _, kind, _ in self._options.layout.fields]
+
+    def _check_use_var_with_data_generator(
+        self, var_list: Iterable[Any], data_generator_class: DataGenerator, test_file: str | os.PathLike[str]
+    ) -> None:
+        """`check_slots`, under Paddle's names. `data_generator_class` is an instance, not a class."""
+        check_slots(var_list, data_generator_class, test_file)

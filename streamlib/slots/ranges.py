@@ -1,0 +1,96 @@
+"""The quick way to load plain slot files: each worker reads ranges of bytes itself, so no text crosses a ring.
+
+A range knows no line numbers and no encodings. At anything that is not a good line it gives up with `Unusual`, and the
+files are loaded the ordinary way, which explains the fault, skips it, or decompresses the file.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+from ..block import Block, Cursor
+from ..errors import BadRow
+from ..graph import Flow, FlowContext, Node, Step
+from ..sources.lines import MAX_RECORD_BYTES
+from ..sources.records import CHUNK_BYTES
+from .text_format import SlotFormat, lines_of, without_blank_lines
+
+if TYPE_CHECKING:
+    from ..work import StepContext
+
+
+class Unusual(Exception):
+    pass
+
+
+def in_ranges(files: list[str], format: SlotFormat, workers: int | None) -> Node:
+    """The graph that reads the files into one column of records."""
+    return Node(ParseRanges(files, format, workers), (Node(Ranges(files)),))
+
+
+class Ranges(Flow):
+    """A row is a file's number, and the byte at which a range begins."""
+
+    label = "ranges of bytes"
+
+    def __init__(self, files: list[str]) -> None:
+        self._files = files
+
+    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        position = 0
+        for number, path in enumerate(self._files):
+            if not os.path.isfile(path):
+                raise Unusual
+            starts = np.arange(0, os.path.getsize(path) + 1, CHUNK_BYTES)
+            yield Block([np.full(len(starts), number), starts], starts, position)
+            position += len(starts)
+
+
+class ParseRanges(Step):
+    """A range owns the lines that begin in it."""
+
+    label = "parse slots"
+    one_to_one = False
+
+    def __init__(self, files: list[str], format: SlotFormat, workers: int | None) -> None:
+        self._files = files
+        self._format = format
+        self.workers = workers
+
+    def prepared(self) -> ParseRanges:
+        self._format.prepare()
+        return self
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        files, starts = map(np.asarray, block.columns)
+        try:
+            for row, (file, start) in enumerate(zip(files.tolist(), starts.tolist(), strict=True)):
+                text = _whole_lines(self._files[file], start)
+                for chunk in without_blank_lines([lines_of(text, 0, None)] if text else []):
+                    for columns in self._format.parse(chunk.records):
+                        keys = np.full(len(columns[0]), block.key(row))
+                        yield Block(columns, keys, block.start, None, keys)
+        except (BadRow, OSError):
+            raise Unusual from None
+
+
+def _whole_lines(path: str, start: int) -> bytearray:
+    with open(path, "rb") as file:
+        begin, end = _line_from(file, start), _line_from(file, start + CHUNK_BYTES)
+        file.seek(begin)
+        text = bytearray(end - begin)
+        del text[file.readinto(text) :]
+    return text + b"\n" if text and not text.endswith(b"\n") else text
+
+
+def _line_from(file: BinaryIO, offset: int) -> int:
+    """Where the first line begins that begins at or after `offset`."""
+    if offset:
+        file.seek(offset - 1)
+        if len(file.readline(MAX_RECORD_BYTES // 2)) == MAX_RECORD_BYTES // 2:
+            raise Unusual
+    return file.tell()

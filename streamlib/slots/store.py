@@ -1,0 +1,61 @@
+"""Loaded instances: their records lie end to end in shared memory, which every worker maps and none copies."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from ..columns import Bytes
+from ..workers.memory import nameless_file
+from .layout import Layout
+
+
+class Store:
+    """It never changes. Its file holds the records, and then the word at which each begins and the last ends."""
+
+    def __init__(self, layout: Layout, descriptor: int, rows: int, checksum: int) -> None:
+        weakref.finalize(self, os.close, descriptor)
+        self.layout, self.checksum, self._descriptor = layout, checksum, descriptor
+        self._memory = np.frombuffer(mmap.mmap(descriptor, 0, prot=mmap.PROT_READ), np.uint8)
+        self.edges = self._memory[-8 * (rows + 1) :].view(np.int64)
+        self.words = self._memory[: 4 * self.edges[-1]].view(np.uint32)
+
+    @classmethod
+    def of(cls, layout: Layout, parts: Iterable[Any]) -> Store:
+        """From columns of records."""
+        edges, checksum = [np.zeros(1, np.int64)], 0
+        with open(nameless_file(), "wb") as file:
+            for records in filter(len, parts):
+                edges.append((records.offsets[1:] + file.tell()) // 4)
+                checksum = google_crc32c.extend(checksum, records.values)
+                file.write(records.values)
+            file.write(bytes(-file.tell() % 8))
+            file.writelines(each.data for each in edges)
+            file.flush()
+            return cls(layout, os.dup(file.fileno()), sum(map(len, edges)) - 1, checksum)
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def records(self) -> Bytes:
+        return Bytes(self.words.view(np.uint8), self.edges * 4)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker that is not forked opens the same memory, where the system has a path for it."""
+        path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+        if os.path.exists(path):
+            return _opened, (path, os.stat(path).st_ino, self.layout, len(self), self.checksum)
+        return Store.of, (self.layout, [self.records])
+
+
+def _opened(path: str, inode: int, layout: Layout, rows: int, checksum: int) -> Store:
+    if not os.path.exists(path) or os.stat(path).st_ino != inode:
+        raise RuntimeError("Loaded slot data can be unpickled only while the process that loaded it still holds it.")
+    return Store(layout, os.open(path, os.O_RDONLY), rows, checksum)

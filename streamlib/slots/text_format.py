@@ -1,0 +1,74 @@
+"""Slot files as a file format: lines are parsed into records."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..columns import Bytes, Column
+from ..errors import BadRow, BadValue
+from ..sources.lines import LF, EmptyRecords, split_lines
+from ..sources.records import Chunk, Format
+from ..sources.text_stream import load_codecs
+from ..workers import empty
+from . import compiled
+from .layout import Layout
+from .parser import parse_line
+
+_BLANK = EmptyRecords(rb"[ \t]*+", b" \t")
+
+
+def lines_of(text: bytearray, line: int, mark: Any) -> Chunk:
+    """Text that ends in LF, as a record for each line. `line` is the number of the first."""
+    edges, end, find = [0], 0, text.find
+    while end := find(LF, end) + 1:  # slot lines are long, so this is quicker than comparing every byte in NumPy
+        edges.append(end)
+    return Chunk(Bytes(np.frombuffer(text, np.uint8), np.array(edges)), np.arange(line, line + len(edges) - 1), mark)
+
+
+def without_blank_lines(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    return filter(None, map(_BLANK.drop, chunks))
+
+
+class SlotFormat(Format):
+    may_be_empty = True
+
+    def __init__(self, files: list[str], layout: Layout) -> None:
+        self._files = files
+        self._layout = layout
+
+    def columns(self) -> tuple[str, ...]:
+        return ("instance",)
+
+    def settings(self) -> list[Any]:
+        return self._layout.settings()
+
+    def prepare(self) -> None:
+        load_codecs(self._files)
+        compiled.load_for(sum(map(os.path.getsize, filter(os.path.exists, self._files))))
+
+    def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
+        return without_blank_lines(split_lines(path, "utf-8", mark))
+
+    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+        layout, kernels = self._layout, compiled.kernels_for(len(records.values))
+        text, lines = np.ascontiguousarray(records.values), np.ascontiguousarray(records.offsets)
+        words = empty((len(text) + 2,), np.uint32)  # no token makes more words than it has bytes, with its space
+        edges, row, fault = np.zeros(len(lines), np.int64), 0, None
+        while True:
+            if kernels:
+                row = kernels.parse(text, lines, row, layout.kinds, layout.widths, layout.drop_zeros, words, edges)
+            if row == len(records):
+                break
+            try:
+                record = np.frombuffer(parse_line(layout, text[lines[row] : lines[row + 1]].tobytes()), np.uint32)
+            except BadValue as error:
+                fault = BadRow(row, str(error))
+                break
+            edges[row + 1] = edges[row] + len(record)
+            words[edges[row] : edges[row + 1]] = record
+            row += 1
+        yield [Bytes(words[: edges[row]].view(np.uint8), edges[: row + 1] * 4)]
+        if fault:
+            raise fault
