@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .dtype import *  # noqa: F403
     from .errors import PipelineError, PipelineWarning
     from .ops.batch import BatchInfo
+    from .profiler.run import profile
     from .samplers import (
         DistributedSampler,
         PKSampler,
@@ -46,6 +47,7 @@ _HOMES = {
         single string ubyte uint8 uint16 uint32 uint64 uintc uintp ushort""",
     "errors": "PipelineError PipelineWarning",
     "ops.batch": "BatchInfo",
+    "profiler.run": "profile",
     "samplers": """
         DistributedSampler PKSampler RandomSampler Sampler SequentialSampler SubsetRandomSampler SubsetSampler
         WeightedRandomSampler""",
@@ -95,6 +97,7 @@ __all__ = [
     "WeightedRandomSampler",
     "config",
     "dtype",
+    "profile",
     "text",
     "transforms",
     "zip",

@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
 from .block import Block, Cursor, after
@@ -21,8 +21,17 @@ from .workers import Options, WorkerError
 class Execution:
     """Its workers end when it is closed, collected, or the interpreter exits."""
 
-    def __init__(self, node: Node, settings: Settings, progress: Progress, notices: Notices, peeking: bool) -> None:
+    def __init__(
+        self,
+        node: Node,
+        settings: Settings,
+        progress: Progress,
+        notices: Notices,
+        peeking: bool = False,
+        wrap: Callable[[Stream], Stream] | None = None,
+    ) -> None:
         self._root = plan(node, replace(settings, seed=progress.seed), progress.entropy)
+        self._root = wrap(self._root) if wrap else self._root
         self._first_epoch = progress.first_epoch
         self._notices = notices
         self._process = os.getpid()

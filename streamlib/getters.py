@@ -1,7 +1,7 @@
 """Answers about a graph. What arithmetic can tell is worked out; for the rest, as little as possible is run."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from itertools import starmap
 from typing import Any
@@ -73,10 +73,12 @@ def _bare(number: int, node: Node) -> Node:
     return Node(Project("project", [0], [str(number)]), (node,)) if node.columns else node
 
 
-def peek(node: Node) -> Iterator[Block]:
+def peek(node: Node, notices: Notices | None = None, wrap: Any = None) -> Generator[Block, None, None]:
     """One pass that is not one of the user's epochs."""
     progress = Progress(settings.current.seed, secrets.randbits(52), 0, 0)
-    execution = Execution(rewrite.prepared(node), replace(settings.current), progress, Notices(0), peeking=True)
+    execution = Execution(
+        rewrite.prepared(node), replace(settings.current), progress, notices or Notices(0), peeking=True, wrap=wrap
+    )
     try:
         yield from execution.read(0, Cursor(), 0)
     finally:

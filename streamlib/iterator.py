@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import repeat
@@ -36,6 +37,7 @@ class RowIterator(Generic[Row]):
         self._num_epochs = num_epochs
         self._output_numpy = output_numpy
         self._finished = finished  # told the number of each epoch that is read to its end
+        self._waited = 0.0
         self._lock = threading.Lock()
         self._execution: Execution | None = None
         self._go_to(Progress(self._settings.seed, secrets.randbits(52), epoch, epoch))
@@ -46,7 +48,11 @@ class RowIterator(Generic[Row]):
     def __next__(self) -> Row:
         with self._lock:
             while (row := next(self._rows, None)) is None:
-                self._advance()
+                asked = time.perf_counter()
+                try:
+                    self._advance()
+                finally:
+                    self._waited += time.perf_counter() - asked
             self._position += 1
             return row
 
@@ -68,6 +74,11 @@ class RowIterator(Generic[Row]):
         """How many rows have been skipped or replaced since this iterator was created or last loaded a state."""
         return self._notices.bad_samples
 
+    @property
+    def wait_seconds(self) -> float:
+        """How long the trainer has waited for data, in all its calls of `next`."""
+        return self._waited
+
     def state_dict(self) -> dict[str, Any]:
         """The place after the last row received, as a small dict that JSON can hold."""
         return state.save(self._pipeline, self._progress._replace(position=self._position, seek=self._seek))
@@ -84,7 +95,7 @@ class RowIterator(Generic[Row]):
         self._progress, self._position, self._seek = progress, progress.position, progress.seek
         self._notices = Notices(progress.epoch)
         if not self._spent():
-            self._execution = Execution(self._node, self._settings, progress, self._notices, peeking=False)
+            self._execution = Execution(self._node, self._settings, progress, self._notices)
 
     def _stop(self, reason: BaseException | None) -> None:
         """End the workers. With a reason, every later `next` raises it."""
@@ -113,7 +124,7 @@ class RowIterator(Generic[Row]):
                 "Pass a larger num_epochs, or -1 for any number."
             )
         if self._execution is None:  # after an interrupt
-            self._execution = Execution(self._node, self._settings, self._progress, self._notices, peeking=False)
+            self._execution = Execution(self._node, self._settings, self._progress, self._notices)
         self._execution.check_owner()
         try:
             if self._blocks is None:

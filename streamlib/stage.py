@@ -42,7 +42,7 @@ class Stage(Pooled):
         self.workers = workers
         self.tasks = work.steps[0].tasks
         self.busy = source.busy
-        self._work = work
+        self.work = work
         self._scale = next((op.rows for op in self.ops if isinstance(op, Batch)), 1)
         user_code = any(op.user_code for op in self.ops)
         self._most = USER_RUN_ROWS if user_code else RUN_ROWS
@@ -51,7 +51,7 @@ class Stage(Pooled):
     def start(self, runtime: Runtime) -> None:
         super().start(runtime)
         if self.workers:
-            self._open(self._work, self.workers, runtime.options, self.ops)
+            self._open(self.work, self.workers, runtime.options, self.ops)
 
     def close(self) -> None:
         try:
@@ -83,7 +83,7 @@ class Stage(Pooled):
             if isinstance(run, Pending):
                 yield run
             else:
-                yield from (replace(block, seek=run.blocks[0].seek) for block in self._work.results(turn.path, run))
+                yield from (replace(block, seek=run.blocks[0].seek) for block in self.work.results(turn.path, run))
 
     def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
         def job(run: Run | Pending) -> Job | Pending:

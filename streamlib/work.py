@@ -97,18 +97,21 @@ class _CutShort(Exception):
 class Work:
     def __init__(self, steps: list[Placed], *, holes: bool) -> None:
         self.steps = steps
-        self._holes = holes  # whether a bad row leaves a hole, instead of ending the pass
+        self.holes = holes  # whether a bad row leaves a hole, instead of ending the pass
 
     def results(self, path: tuple[int, ...], run: Run, *, pooled: bool = False) -> Iterator[Block]:
         blocks = _blocks_of(run)
-        for place, placed in enumerate(self.steps):
-            if isinstance(placed.op, Batch):
-                blocks = placed.op.batches(blocks, placed.names)
-            else:
-                grain = next((later.op.rows for later in self.steps[place:] if isinstance(later.op, Batch)), 1)
-                blocks = self._through(placed, blocks, StepContext(placed, path, grain, pooled), pooled)
+        for place in range(len(self.steps)):
+            blocks = self.step_results(place, blocks, path, pooled)
         with suppress(_CutShort):
             yield from blocks
+
+    def step_results(self, place: int, blocks: Iterator[Block], path: tuple[int, ...], pooled: bool) -> Iterator[Block]:
+        placed = self.steps[place]
+        if isinstance(placed.op, Batch):
+            return placed.op.batches(blocks, placed.names)
+        grain = next((later.op.rows for later in self.steps[place:] if isinstance(later.op, Batch)), 1)
+        return self._through(placed, blocks, StepContext(placed, path, grain, pooled), pooled)
 
     def _through(self, placed: Placed, blocks: Iterator[Block], context: StepContext, pooled: bool) -> Iterator[Block]:
         step = placed.op
@@ -128,7 +131,7 @@ class Work:
                     hole = block[bad.index : bad.index + 1]
                     place = placed.places(int(hole.origin[0])) if placed.places else ""
                     message = step.failure(hole.key(0), place, str(bad))
-                    if not self._holes:
+                    if not self.holes:
                         raise PipelineError(message) from bad.__cause__
                     hole.columns, hole.fault = [], message
                     block = block[bad.index + 1 :]

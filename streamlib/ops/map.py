@@ -60,7 +60,7 @@ class Map(Step):
         local: bool,
     ) -> None:
         self.label = f"map({', '.join(map(name_of, operations))})"
-        self._operations = list(operations)
+        self.operations = list(operations)
         self._layout = Layout(self.label, names, inputs, outputs)
         self._form = RowForm(len(outputs), (tuple,), "the values returned should match the number of 'output_columns'")
         self.workers = workers
@@ -78,7 +78,7 @@ class Map(Step):
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """The leading transforms take whole columns for as long as they will. The rest go row by row."""
-        given, rest = [block.columns[place] for place in self._layout.inputs], self._operations
+        given, rest = [block.columns[place] for place in self._layout.inputs], self.operations
         draws = Draws(bits(context.key, block.all_keys()) if self._random else np.zeros(len(block), np.uint64))
         while rest and len(given) == 1 and (transform := built_in(rest[0])) and not transform._user_code:
             own = Draws(draws.key, draws.drawn)
