@@ -14,9 +14,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The peers get an environment of their own, so that the tests never depend on them.
-bench: .venv-bench/installed
-	.venv-bench/bin/python tools/benchmark.py
+# Each peer that needs one gets an environment of its own. One that cannot be installed shows as such in the table.
+PEERS := main tensorflow mindspore paddle
+PACKAGES_main := -e '.[vision]' matplotlib psutil spdl==0.8.* torch==2.13.0
+PACKAGES_tensorflow := tensorflow-cpu==2.22.*
+PACKAGES_mindspore := mindspore==2.10.0 numpy==1.26.4
+PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
+
+bench: $(PEERS:%=.venv-bench/%/installed)
+	.venv-bench/main/bin/python tools/benchmark.py --json build/bench/figures.json --chart docs/speed.png
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
@@ -27,7 +33,6 @@ bench: .venv-bench/installed
 	$(BIN)/python -m pip install -q -e '.[dev]'
 	touch $@
 
-.venv-bench/installed: setup.cfg
-	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install -q -e . psutil torch==2.13.0
-	touch $@
+.venv-bench/%/installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	-$(@D)/bin/python -m pip install -q $(PACKAGES_$*) && touch $@

@@ -1,4 +1,4 @@
-"""Measures streamlib beside its peers: `python tools/benchmark.py [workload ...]`, or `make bench`.
+"""Measures streamlib beside its peers: `make bench`, or `python tools/benchmark.py [workload ...]`.
 
 Every loader runs in a process of its own and draws one batch untimed. Then building the pipeline, starting its workers
 and one whole epoch are timed, while the consumer counts the rows and reads from every page. The loaders take turns,
@@ -6,136 +6,113 @@ and the medians are compared. streamlib's rows are checked against debug mode ou
 """
 
 import argparse
-import hashlib
-import importlib.util
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
-import numpy as np
 import psutil
-from workloads import WORKLOADS
+from bench import report
+from bench.inputs import CPUS
+from bench.workloads import LOADERS, WORKLOADS
+
+TOOLS = Path(__file__).parent
 
 
-def consume(batches) -> tuple[int, float]:
-    """Returns the number of rows, and when the first batch came."""
-    rows, first = 0, 0.0
-    for batch in batches:
-        first = first or time.perf_counter()
-        for column in batch:
-            np.asarray(column).reshape(-1).view(np.uint8)[::4096].sum()
-        rows += len(batch[0])
-    return rows, first
+def run(command: list, *, sample: bool = False, **variables: str) -> dict:
+    """The figures that a command prints last. Sampling its memory slows it down, so that gets a run of its own."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
+        child = subprocess.Popen(list(map(str, command)), cwd=TOOLS, env=os.environ | variables, stdout=out, stderr=log)
+        peak = 0
+        while sample and child.poll() is None:
+            with suppress(psutil.Error):
+                root = psutil.Process(child.pid)
+                peak = max(peak, sum(each.memory_full_info().pss for each in [root, *root.children(recursive=True)]))
+            time.sleep(0.03)
+        failed = child.wait()
+        out.seek(0)
+        log.seek(0)
+        if failed:
+            sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
+        return {"MB": peak / 1e6} if sample else json.loads(out.readlines()[-1])
 
 
-def cpu_seconds() -> float:
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+@cache
+def interpreter(environments: Path, loader: str) -> Path | None:
+    """That of the loader's own environment, or else this one, if the loader is installed there."""
+    own = environments.absolute() / LOADERS[loader].environment / "bin" / "python"
+    python = own if own.exists() else Path(sys.executable)
+    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec('{LOADERS[loader].package}'))"
+    return None if subprocess.run([python, "-c", probe], cwd=TOOLS).returncode else python
 
 
-def measure(workload: str, loader: str) -> dict:
-    make = WORKLOADS[workload].loaders[loader]
-    next(iter(make()))
-    cpu, began = cpu_seconds(), time.perf_counter()
-    rows, first = consume(make())
-    seconds = time.perf_counter() - began
-    if rows != WORKLOADS[workload].rows:
-        sys.exit(f"{loader} gave {rows} rows of {workload}.")
-    return {"rows/s": rows / seconds, "cpu s": cpu_seconds() - cpu, "first ms": (first - began) * 1000}
+def compare(name: str, arguments: argparse.Namespace) -> dict:
+    def command(loader: str, workers: int | None, action: str = "epoch", scale: int = 1) -> list:
+        python = interpreter(arguments.environments, loader)
+        return [python, "-m", "bench.measure", action, loader, name, json.dumps(workers), scale, arguments.scratch]
 
-
-def check(workload: str, loader: str) -> dict:
-    import streamlib as ds
-
-    digests = []
-    for debug in (False, True):
-        ds.config.set_debug_mode(debug)
-        digest = hashlib.sha1()
-        for batch in WORKLOADS[workload].loaders[loader]():
-            for column in batch:
-                digest.update(np.ascontiguousarray(column).data)
-        digests.append(digest.digest())
-    if digests[0] != digests[1]:
-        sys.exit(f"{workload}: the rows differ from debug mode's.")
-    return {}
-
-
-def start(action: str, workload: str, loader: str) -> subprocess.Popen:
-    command = [sys.executable, __file__, workload, "--child", action, loader]
-    return subprocess.Popen(command, stdout=subprocess.PIPE)
-
-
-def result(child: subprocess.Popen) -> dict:
-    output = child.communicate()[0]
-    if child.returncode:
-        sys.exit(child.returncode)
-    return json.loads(output)
-
-
-def peak_megabytes(workload: str, loader: str) -> float:
-    """Summed PSS, from a run of its own, because sampling it slows the loader down."""
-    child, peak = start("measure", workload, loader), 0
-    while child.poll() is None:
-        with suppress(psutil.Error):
-            root = psutil.Process(child.pid)
-            peak = max(peak, sum(each.memory_full_info().pss for each in [root, *root.children(recursive=True)]))
-        time.sleep(0.02)
-    result(child)
-    return peak / 1e6
-
-
-def compare(workload: str, rounds: int) -> dict:
-    loaders = list(WORKLOADS[workload].loaders)
-    if not importlib.util.find_spec("torch"):
-        print("PyTorch is not installed, so it is left out.")
-        loaders = [name for name in loaders if not name.startswith("PyTorch")]
-    turns = [{name: result(start("measure", workload, name)) for name in loaders} for _ in range(rounds)]
-    figures = {}
-    for name in loaders:
-        if name.startswith("streamlib"):
-            result(start("check", workload, name))
-        speeds = [turn[name]["rows/s"] for turn in turns]
-        figures[name] = {key: statistics.median(turn[name][key] for turn in turns) for key in turns[0][name]}
-        figures[name] |= {"spread": (max(speeds) - min(speeds)) / min(speeds), "MB": peak_megabytes(workload, name)}
+    if files := WORKLOADS[name].files:
+        files(arguments.scratch, 1)
+    figures, entrants = {}, {}
+    for loader in ("streamlib", *(peer for peer in WORKLOADS[name].peers if peer not in arguments.without)):
+        if not interpreter(arguments.environments, loader):
+            figures[loader] = None
+            continue
+        for workers in LOADERS[loader].workers:
+            entrants[f"{loader}, {workers} workers" if len(LOADERS[loader].workers) > 1 else loader] = loader, workers
+    turns = [{label: run(command(*how)) for label, how in entrants.items()} for _ in range(arguments.rounds)]
+    for label, how in entrants.items():
+        speeds = [turn[label]["rows/s"] for turn in turns]
+        figures[label] = {key: statistics.median(turn[label][key] for turn in turns) for key in turns[0][label]}
+        figures[label]["spread"] = max(speeds) / min(speeds) - 1
+        figures[label] |= {} if arguments.quick else run(command(*how), sample=True)
+    run(command("streamlib", None, "check"))
+    if not arguments.quick:
+        with tempfile.TemporaryDirectory() as no_kernels:
+            figures["streamlib"]["cold ms"] = run(command("streamlib", None, "start"), NUMBA_CACHE_DIR=no_kernels)[
+                "start ms"
+            ]
+        tenfold = command("streamlib", None, scale=10)
+        figures["streamlib"]["tenfold"] = run(tenfold) | run(tenfold, sample=True)
     return figures
 
 
-def show(workload: str, figures: dict) -> None:
-    print(f"\n{workload:34} {'rows/s':>10} {'spread':>7} {'streamlib is':>13} {'cpu s':>7} {'first ms':>9} {'MB':>6}")
-    for name, each in figures.items():
-        ratio = figures["streamlib"]["rows/s"] / each["rows/s"]
-        print(
-            f"  {name:32} {each['rows/s']:10,.0f} {each['spread']:7.0%} {ratio:12.2f}x {each['cpu s']:7.2f} "
-            f"{each['first ms']:9.0f} {each['MB']:6.0f}",
-            flush=True,
-        )
-
-
 def main() -> None:
+    names = [*WORKLOADS, "ring"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; by default all")
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(names)}; by default all")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", help="also write the figures to this file")
-    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--quick", action="store_true", help="leave out memory, the cold start and ten times the input")
+    parser.add_argument("--without", action="append", default=[], choices=list(LOADERS)[1:], help="leave out a peer")
+    parser.add_argument("--environments", type=Path, default=TOOLS.parent / ".venv-bench", help="as `make bench` makes")
+    parser.add_argument(
+        "--scratch", type=Path, default=TOOLS.parent / "build" / "bench", help="for about 1 GB of inputs"
+    )
+    parser.add_argument("--json", help="write the figures to this file")
+    parser.add_argument("--chart", help="draw the ratios to this image file")
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
+    if unknown := set(arguments.workloads) - set(names):
         parser.error(f"unknown workload {unknown.pop()!r}")
-    if arguments.child:
-        action, loader = arguments.child
-        print(json.dumps({"measure": measure, "check": check}[action](arguments.workloads[0], loader)))
-        return
-    print(f"{os.cpu_count()} CPUs, median of {arguments.rounds} rounds")
-    figures = {}
-    for workload in arguments.workloads or WORKLOADS:
-        figures[workload] = compare(workload, arguments.rounds)
-        show(workload, figures[workload])
+    arguments.scratch = arguments.scratch.absolute()
+    sys.stdout.reconfigure(line_buffering=True)
+    print(f"{CPUS} CPUs, median of {arguments.rounds} rounds. The ratio is streamlib's rate over that row's.")
+    workloads, ring = {}, {}
+    for name in arguments.workloads or names:
+        if name == "ring":
+            report.show_ring(ring := run([interpreter(arguments.environments, "streamlib"), "-m", "bench.ring"]))
+        else:
+            workloads[name] = compare(name, arguments)
+            report.show_workload(name, workloads[name])
     if arguments.json:
-        with open(arguments.json, "w") as file:
-            json.dump(figures, file, indent=1)
+        Path(arguments.json).write_text(json.dumps({"cpus": CPUS, "workloads": workloads, "ring": ring}, indent=1))
+    if arguments.chart:
+        report.draw(workloads, arguments.chart)
 
 
 if __name__ == "__main__":

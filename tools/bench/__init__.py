@@ -1,0 +1,1 @@
+"""The parts of tools/benchmark.py. Each loader's module is imported only in that loader's own environment."""

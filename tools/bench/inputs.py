@@ -1,0 +1,156 @@
+"""The benchmark's inputs: synthetic, seeded, and written once. A larger scale links to the same files again."""
+
+import os
+import struct
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+FILES = 4
+SPIN_STEPS = 7000  # about 0.3 ms of pure Python
+MEAN, STD = [123.7, 116.3, 103.5], [58.4, 57.1, 57.4]
+CSV_DEFAULTS = [0] + [0.0] * 13 + [0] * 26
+
+
+@cache
+def ready_arrays(shape: tuple[int, ...]) -> list[np.ndarray]:
+    return list(np.random.default_rng(0).random((64, *shape), np.float32))
+
+
+class Ready:
+    """An indexable source of arrays that are there already, each with a label."""
+
+    def __init__(self, rows: int, shape: tuple[int, ...] = (16,)) -> None:
+        self.rows, self.arrays = rows, ready_arrays(shape)
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+        return self.arrays[index % 64], index % 10
+
+
+def generate(rows: int):
+    arrays = ready_arrays((16,))
+    for index in range(rows):
+        yield arrays[index % 64], index % 10
+
+
+def double(x: np.ndarray) -> np.ndarray:
+    return x * 2
+
+
+def spin(x: np.ndarray) -> np.ndarray:
+    total = 0
+    for step in range(SPIN_STEPS):
+        total += step
+    return x * 2
+
+
+def word_lengths(line: str) -> np.ndarray:
+    return np.array([len(word) for word in line.split()], np.int32)
+
+
+def _written(folder: Path, kind: str, names: list[str], write: Callable, scale: int) -> list[str]:
+    """`write(path, random)` makes each file. The paths lie in a folder of their own for each scale."""
+    paths = []
+    for copy in range(scale):
+        for number, name in enumerate(names):
+            original, path = (folder / f"{kind}-{times}" / name.format(at) for times, at in ((1, 0), (scale, copy)))
+            for each in (original, path):
+                each.parent.mkdir(parents=True, exist_ok=True)
+            if not original.exists():
+                write(folder / "partial", np.random.default_rng(number))
+                os.replace(folder / "partial", original)
+            if not path.exists():
+                path.symlink_to(original)
+            paths.append(str(path))
+    return paths
+
+
+def _parts(ending: str) -> list[str]:
+    return [f"{{}}-{number}.{ending}" for number in range(FILES)]
+
+
+def cifar(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        records = random.integers(0, 256, (10_000, 3073), np.uint8)
+        records[:, 0] %= 10
+        records.tofile(path)
+
+    return _written(folder, "cifar", [f"data_batch_{{}}{number}.bin" for number in range(5)], write, scale)
+
+
+def jpeg(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        from PIL import Image
+
+        # Smooth shapes with grain, which gives files of about a photograph's size.
+        shapes = Image.fromarray(random.integers(0, 256, (24, 32, 3), np.uint8)).resize((500, 375), Image.BICUBIC)
+        grainy = np.asarray(shapes) + random.integers(-14, 15, (375, 500, 1))
+        Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(path, "JPEG", quality=90)
+
+    return _written(folder, "jpeg", [f"{number % 8}/{{}}-{number}.jpg" for number in range(2048)], write, scale)
+
+
+def csv(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        columns = [random.integers(2, size=(250_000, 1)), random.random((250_000, 13))]
+        table = np.hstack([*columns, random.integers(1_000_000, size=(250_000, 26))])
+        header = ",".join(f"c{number}" for number in range(40))
+        np.savetxt(path, table, ["%d"] + ["%.4f"] * 13 + ["%d"] * 26, ",", header=header, comments="")
+
+    return _written(folder, "csv", _parts("csv"), write, scale)
+
+
+def _sentences(random, count: int) -> list[str]:
+    words = ["".join(map(chr, random.integers(97, 123, random.integers(2, 10)))) for _ in range(5000)]
+    return [" ".join(words[at] for at in random.integers(5000, size=random.integers(5, 30))) for _ in range(count)]
+
+
+def quoted(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        rows = (f'{n % 5},{text[:12]},"{text}, and ""so"" on"\n' for n, text in enumerate(_sentences(random, 100_000)))
+        path.write_text("label,title,body\n" + "".join(rows))
+
+    return _written(folder, "quoted", _parts("csv"), write, scale)
+
+
+def lines(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        path.write_text("\n".join(_sentences(random, 50_000)))
+
+    return _written(folder, "lines", _parts("txt"), write, scale)
+
+
+def tfrecord(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        from make_testdata import checksum, field, varint
+
+        varints = [varint(value) for value in range(30_000)]
+        with open(path, "wb") as file:
+            for _ in range(100_000):
+                features = {
+                    b"floats": field(2, field(1, random.random(16, np.float32).tobytes())),
+                    b"ids": field(
+                        3, field(1, b"".join([varints[at] for at in random.integers(30_000, size=128).tolist()]))
+                    ),
+                    b"label": field(3, field(1, varints[random.integers(10)])),
+                }
+                payload = field(1, b"".join(field(1, field(1, key) + field(2, each)) for key, each in features.items()))
+                for part in (struct.pack("<Q", len(payload)), payload):
+                    file.write(part + struct.pack("<I", checksum(part)))
+
+    return _written(folder, "tfrecord", _parts("tfrecord"), write, scale)
+
+
+def slots(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        from . import slots
+
+        slots.write(path, 50_000, slots.SPARSE, int(random.integers(2**32)))
+
+    return _written(folder, "slots", _parts("txt"), write, scale)

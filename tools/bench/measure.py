@@ -1,0 +1,92 @@
+"""One measurement, in a process of its own: `python -m bench.measure ACTION LOADER WORKLOAD WORKERS SCALE FOLDER`."""
+
+import hashlib
+import importlib
+import json
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from .workloads import LOADERS, WORKLOADS, Job, expected_rows
+
+MOST_SECONDS = 8  # a slow peer is timed on part of an epoch
+
+
+def consume(batches, job: Job, deadline: float) -> tuple[int, int, float]:
+    """Reads from every page. Returns the rows, the batches, and when the first came."""
+    rows, count, first = 0, 0, 0.0
+    for batch in batches:
+        now = time.perf_counter()
+        first, rows, count = first or now, rows + (len(batch[0]) if job.batch > 1 else 1), count + 1
+        for column in batch if job.batch > 1 else ():
+            array = np.asarray(column)
+            if array.dtype != object:
+                memoryview(array.ravel().view(np.uint8))[::4096].tobytes()
+        if now > deadline:
+            break
+    return rows, count, first
+
+
+def cpu_seconds() -> float:
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
+def first_batch(make, job: Job, name: str, limit: float) -> dict:
+    """With imports done, but no kernel loaded."""
+    began = time.perf_counter()
+    next(iter(make(job)))
+    return {"start ms": (time.perf_counter() - began) * 1000}
+
+
+def epoch(make, job: Job, name: str, limit: float) -> dict:
+    figures = first_batch(make, job, name, limit)
+    if name == "second_epoch":
+        loader = make(job)
+        consume(loader, job, np.inf)
+        time.sleep(0.1)  # the trainer's last step
+    cpu, own, began = cpu_seconds(), time.thread_time(), time.perf_counter()
+    rows, count, first = consume(loader if name == "second_epoch" else make(job), job, began + limit)
+    seconds = time.perf_counter() - began
+    if rows != expected_rows(name, job.rows) and seconds < limit:
+        sys.exit(f"{name} gave {rows} rows.")
+    return figures | {
+        "rows/s": rows / seconds,
+        "cpu s": (cpu_seconds() - cpu) * expected_rows(name, job.rows) / rows,
+        "first ms": (first - began) * 1000,
+        "caller us": (time.thread_time() - own) / count * 1e6,
+    }
+
+
+def check(make, job: Job, name: str, limit: float) -> dict:
+    import streamlib as ds
+
+    digests = []
+    for debug in (False, True):
+        ds.config.set_debug_mode(debug)
+        digests.append(digest := hashlib.sha1())
+        for batch in make(job):
+            for column in batch:
+                digest.update(column.tobytes())
+    if digests[0].digest() != digests[1].digest():
+        sys.exit(f"{name}: the rows differ from debug mode's.")
+    return {}
+
+
+def main(action: str, loader: str, name: str, workers: str, scale: str, folder: str) -> None:
+    workload, times = WORKLOADS[name], int(scale)
+    files = workload.files(Path(folder), times) if workload.files else []
+    job = Job(workload.rows * times, workload.batch, files, json.loads(workers))
+    make = getattr(importlib.import_module(f"bench.{LOADERS[loader].module}"), name)
+    limit = np.inf if loader == "streamlib" else MOST_SECONDS
+    figures = {"epoch": epoch, "start": first_batch, "check": check}[action](make, job, name, limit)
+    print("\n" + json.dumps(figures), flush=True)
+    if loader == "MindSpore":
+        os._exit(0)  # after a part of an epoch, it takes long to end
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

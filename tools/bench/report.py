@@ -1,0 +1,67 @@
+"""The benchmark's tables and its chart."""
+
+from .workloads import WORKLOADS
+
+_COLUMNS = {"cpu s": ".2f", "MB": ".0f", "first ms": ".0f", "start ms": ".0f", "caller us": ".0f"}
+
+
+def best_peer(name: str, figures: dict) -> str | None:
+    """big measures the transport, so a loader that crosses no process is shown there, but is not the peer."""
+    peers = [each for each in figures if each != "streamlib" and figures[each]]
+    peers = [each for each in peers if name != "big" or not each.endswith(", 0 workers")]
+    return max(peers, key=lambda each: figures[each]["rows/s"], default=None)
+
+
+def ratio(figures: dict, peer: str) -> float:
+    return figures["streamlib"]["rows/s"] / figures[peer]["rows/s"]
+
+
+def show_workload(name: str, figures: dict) -> None:
+    print(f"\n{name:24}{'rows/s':>11}{'spread':>8}{'ratio':>8}" + "".join(f"{key:>11}" for key in _COLUMNS))
+    for loader, each in figures.items():
+        if not each:
+            print(f"  {loader:22}not installed")
+            continue
+        rest = "".join(f"{each[key]:11{form}}" if key in each else " " * 11 for key, form in _COLUMNS.items())
+        print(f"  {loader:22}{each['rows/s']:11,.0f}{each['spread']:8.0%}{ratio(figures, loader):8.2f}{rest}")
+    ours = figures["streamlib"]
+    if "tenfold" in ours:
+        print(
+            f"  streamlib starts in {ours['cold ms']:.0f} ms with no kernel cache. On ten times the input it makes "
+            f"{ours['tenfold']['rows/s']:,.0f} rows/s in {ours['tenfold']['MB']:.0f} MB."
+        )
+    if (peer := best_peer(name, figures)) and (target := WORKLOADS[name].target):
+        verdict = "met" if ratio(figures, peer) >= target else "NOT MET"
+        print(f"  {ratio(figures, peer):.2f} times {peer}; the target of {target} is {verdict}")
+
+
+def show_ring(figures: dict) -> None:
+    print(
+        f"\n{'row bytes':>12}{'ring GB/s':>11}{'queue GB/s':>12}{'copy GB/s':>11}{'ring trip us':>14}{'queue trip us':>15}"
+    )
+    for size, each in figures.items():
+        ring, queue, copy = each.values()
+        print(
+            f"{int(size):12,}{ring['GB/s']:11.2f}{queue['GB/s']:12.2f}{copy['GB/s']:11.2f}"
+            f"{ring['round trip us']:14,.0f}{queue['round trip us']:15,.0f}"
+        )
+
+
+def draw(workloads: dict, path: str) -> None:
+    import matplotlib
+
+    matplotlib.use("Agg")
+    from matplotlib import pyplot
+
+    shown = {name: peer for name in workloads if WORKLOADS[name].target and (peer := best_peer(name, workloads[name]))}
+    ratios = [ratio(workloads[name], peer) for name, peer in shown.items()]
+    figure, axes = pyplot.subplots(figsize=(7, 0.8 + 0.32 * len(shown)), layout="constrained")
+    bars = axes.barh(
+        [f"{name}, over {peer.partition(',')[0]}" for name, peer in shown.items()], ratios, color="#2a6fb0"
+    )
+    axes.bar_label(bars, [f"{each:.1f}×" for each in ratios], padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.set_xlabel("streamlib's rows/s over the best peer's")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

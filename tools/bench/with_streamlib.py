@@ -1,0 +1,53 @@
+"""streamlib, through its public API and with its defaults, but for a seed."""
+
+import streamlib as ds
+
+from . import inputs
+from .pipelines import Pipelines, batches
+from .slots import SPARSE, declared
+
+ds.config.set_seed(1)
+shared = Pipelines(ds)
+big, tiny, cpu, cifar, jpeg, csv, tfrecord = map(
+    shared.loader, ["big", "tiny", "cpu", "cifar", "jpeg", "csv", "tfrecord"]
+)
+
+
+def slots(job):
+    dataset = ds.slots.InMemoryDataset()
+    dataset.init(batch_size=job.batch, use_var=declared(ds.slots.Slot, SPARSE))
+    dataset.set_filelist(job.files)
+    dataset.load_into_memory()
+    dataset.local_shuffle()
+    for label, dense, *sparse in dataset.create_tuple_iterator(num_epochs=1, output_numpy=True):
+        yield [label, dense, *(slot.values for slot in sparse)]
+
+
+def unbatched(job):
+    return shared.tiny(job).create_tuple_iterator(num_epochs=1, output_numpy=True)
+
+
+def quoted(job):
+    return batches(ds.CSVDataset(job.files, column_defaults=[0, "", ""]), job)
+
+
+def lines(job):
+    dataset = ds.TextFileDataset(job.files, shuffle=False).map(lambda line: inputs.word_lengths(line.item()))
+    return dataset.padded_batch(job.batch, pad_info={}).create_tuple_iterator(num_epochs=1, output_numpy=True)
+
+
+def filtered(job):
+    return batches(shared.tiny(job).filter(lambda label: int(label) > 0, "y"), job)
+
+
+def generator(job):
+    return batches(ds.GeneratorDataset(lambda: inputs.generate(job.rows), ["x", "y"]), job)
+
+
+def one_worker(job):
+    """tiny, with the source left at its default of one worker."""
+    return batches(shared.ready(job._replace(workers=1)).map(inputs.double, "x"), job)
+
+
+def second_epoch(job):
+    return batches(shared.cpu(job), job, epochs=2)

@@ -1,0 +1,66 @@
+"""Which workloads there are, and who runs each.
+
+A loader's module has a function named after each workload that it runs. That takes a `Job`, and returns the batches
+of one epoch, each a list of columns.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import inputs
+from .inputs import CPUS
+
+
+class Job(NamedTuple):
+    rows: int
+    batch: int
+    files: list[str]
+    workers: int | None
+
+
+class Workload(NamedTuple):
+    rows: int  # that the source has
+    batch: int
+    peers: tuple[str, ...]
+    files: Callable | None = None
+    target: float | None = None  # streamlib's rate over the best peer's
+
+
+class Loader(NamedTuple):
+    environment: str
+    module: str
+    package: str
+    workers: tuple[int | None, ...] = (None,)  # each is tried
+
+
+LOADERS = {
+    "streamlib": Loader("main", "with_streamlib", "streamlib"),
+    "PyTorch": Loader("main", "with_torch", "torch", (CPUS, 0)),
+    "SPDL": Loader("main", "with_spdl", "spdl", (CPUS,)),
+    "tf.data": Loader("tensorflow", "with_tensorflow", "tensorflow"),
+    "Paddle": Loader("paddle", "with_paddle", "paddle", (CPUS,)),
+    "MindSpore": Loader("mindspore", "with_mindspore", "mindspore", (CPUS,)),
+}
+
+WORKLOADS = {
+    "big": Workload(12_800, 32, ("PyTorch", "MindSpore"), target=8),
+    "tiny": Workload(400_000, 256, ("PyTorch", "MindSpore"), target=3),
+    "cpu": Workload(16_000, 64, ("PyTorch", "MindSpore"), target=1),
+    "cifar": Workload(50_000, 128, ("PyTorch", "MindSpore"), inputs.cifar, 4),
+    "jpeg": Workload(2048, 64, ("SPDL", "PyTorch", "MindSpore"), inputs.jpeg, 1.1),
+    "csv": Workload(1_000_000, 1024, ("tf.data", "MindSpore"), inputs.csv, 3),
+    "tfrecord": Workload(400_000, 256, ("tf.data", "MindSpore"), inputs.tfrecord, 4),
+    "slots": Workload(200_000, 512, ("Paddle",), inputs.slots, 4),
+    # Ordinary cases, which have no target but must have no cliff.
+    "unbatched": Workload(200_000, 1, ("PyTorch",)),
+    "quoted": Workload(400_000, 256, ("tf.data",), inputs.quoted),
+    "lines": Workload(200_000, 64, ("PyTorch",), inputs.lines),
+    "filtered": Workload(400_000, 256, ("PyTorch",)),
+    "generator": Workload(400_000, 256, ("PyTorch",)),
+    "one_worker": Workload(400_000, 256, ("PyTorch",)),
+    "second_epoch": Workload(3200, 64, ("PyTorch",)),
+}
+
+
+def expected_rows(name: str, rows: int) -> int:
+    return rows * 9 // 10 if name == "filtered" else rows
