@@ -62,7 +62,7 @@ def with_paddle(folder):
     Paddle's datasets cannot be iterated, so this reads through `DataLoader.from_dataset`, with a reader for each core.
     That needs the older graph mode, which is also the only one that has sparse slots.
     """
-    os.environ["FLAGS_enable_pir_api"] = "0"
+    os.environ["FLAGS_enable_pir_api"] = "0"  # noqa: SIM112
     import numpy as np
     import paddle
 

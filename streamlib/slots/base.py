@@ -13,12 +13,12 @@ from ..graph import Flow, Node
 from ..ops.batch import Batch
 from ..sources.files import Parse, Scan
 from ..sources.indices import resampled
-from ..sources.lines import split_lines
+from ..sources.text_file import TextFormat
 from .check import check_slots
 from .commands import Piped
 from .generating import generated
 from .generators import DataGenerator
-from .layout import DTYPES, TEXT
+from .layout import DTYPES, TEXT, Field
 from .options import NO_HDFS, NO_SERVER, Options, file_list
 from .text_format import SlotFormat
 
@@ -44,6 +44,12 @@ class NotReady(Flow):
     columns = size = prepared = blocks = _refuse
 
 
+class _RawLines(TextFormat):
+    """A generator's input."""
+
+    may_be_empty = True
+
+
 def lacking(options: Options) -> str | None:
     """What must still be set before files can be read."""
     if not options.use_var:
@@ -54,19 +60,12 @@ def lacking(options: Options) -> str | None:
 def instances(options: Options) -> Node:
     """The graph that reads the files into one column of records."""
     files, command, workers = list(options.files or ()), options.pipe_command, options.thread_num
-    format = SlotFormat(files, options.layout)
+    format = SlotFormat(files, options.layout, options.encoding)
     if isinstance(command, DataGenerator):
-        lines = Scan(files, _RawLines(files, options.layout), False, None, False)
+        lines = Scan(files, _RawLines(options.encoding), False, None, False)
         return generated(Node(lines), command, options.layout, workers)
     scan = Scan(files, format, False, None, False) if command == "cat" else Piped(files, format, command, workers)
     return Node(Parse("parse slots", format, workers), (Node(scan),))
-
-
-class _RawLines(SlotFormat):
-    """A generator's input, in which a line of tabs may mean something."""
-
-    def split(self, path: str, mark: Any = None) -> Any:
-        return split_lines(path, "utf-8", mark)
 
 
 def batched(node: Node, options: Options) -> Node:
@@ -100,6 +99,10 @@ class SlotDataset(Dataset):
         self._become(node)
 
     def _adopt(self, options: Options) -> None:
+        if options.encoding != "utf-8" and isinstance(options.pipe_command, str) and options.pipe_command != "cat":
+            raise ValueError(
+                "encoding cannot be set with a shell command, which gets the file's bytes. Add iconv to it."
+            )
         options.layout  # noqa: B018  (names that clash fail here, at the call)
         self._options = options
         self._refresh()
@@ -154,11 +157,15 @@ class SlotDataset(Dataset):
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
         """Of a full batch, from the slots alone, so that no command runs. A sparse slot's values are `[None]`."""
         checks.flag("estimate", estimate)
-        rows, fields = self._options.batch_size, self._options.layout.fields
+        rows, fields = self._options.batch_size, self._fields()
         return [[rows] if kind == TEXT else [None] if shape is None else [rows, *shape] for _, kind, shape in fields]
 
     def output_types(self) -> list[np.dtype]:
-        return [np.dtype(str) if kind == TEXT else DTYPES[kind] for _, kind, _ in self._options.layout.fields]
+        return [np.dtype(str) if kind == TEXT else DTYPES[kind] for _, kind, _ in self._fields()]
+
+    def _fields(self) -> list[Field]:
+        self.get_col_names()  # refuses if the dataset is not ready
+        return self._options.layout.fields
 
     def _check_use_var_with_data_generator(
         self, var_list: Iterable[Any], data_generator_class: DataGenerator, test_file: str | os.PathLike[str]

@@ -19,7 +19,7 @@ from .layout import DTYPES, TEXT, Layout, strings
 if TYPE_CHECKING:
     from ..work import StepContext
 
-PART_BYTES = 4 << 20  # of the blocks that it makes: small enough to reach the ring from the cache
+PART_BYTES = 2 << 20  # of the blocks that it makes: small enough to reach the ring from the cache
 
 _HEAD = len(Sparse.head(0, DTYPES[TEXT]))
 

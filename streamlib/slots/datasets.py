@@ -101,15 +101,15 @@ class InMemoryDataset(SlotDataset):
         self.update_settings(fleet_send_sleep_seconds=fleet_send_sleep_seconds)
 
     def load_into_memory(self, is_shuffle: bool = False) -> None:
-        """Read the files. As in Paddle, they add to the data that has not been released."""
+        """Read the files. They take the place of any data that is held."""
         checks.flag("is_shuffle", is_shuffle)
-        self._hold(self._after_held(self._load(self._options).run()))
+        self._hold(self._load(self._options).run())
         self._refresh()
         if is_shuffle:
             self.local_shuffle()
 
     def preload_into_memory(self, thread_num: int | None = None) -> None:
-        """Begin to load in the background."""
+        """Begin to load in the background. The data that is held can be read until `wait_preload_done`."""
         self._preload = self._load(self._options.updated({} if thread_num is None else {"thread_num": thread_num}))
         self._preload.start()
 
@@ -119,7 +119,7 @@ class InMemoryDataset(SlotDataset):
         outcome, self._preload = self._preload.wait(), None
         if isinstance(outcome, BaseException):
             raise outcome
-        self._hold(self._after_held(outcome))
+        self._hold(outcome)
         self._refresh()
 
     def _load(self, options: Options) -> Load:
@@ -129,11 +129,6 @@ class InMemoryDataset(SlotDataset):
             raise RuntimeError(reason)
         self._loads += 1
         return Load(options, self._loads - 1)
-
-    def _after_held(self, new: Store) -> Store:
-        if not self._store:
-            return new
-        return Store.of(new.layout, [self._store.records, new.records])
 
     def release_memory(self) -> None:
         """The memory is freed once the iterators and steps that were made from this dataset are gone too."""
@@ -214,7 +209,7 @@ class InMemoryDataset(SlotDataset):
 def _check_agreement(fleet: Any, facts: list[int]) -> None:
     """Ranks that have read different files would each drop most of theirs, in silence."""
     own = int(digest(facts), 16)
-    if any(int(other) != own for other in fleet.util.all_gather(own, "worker")):
+    if (np.asarray(fleet.util.all_gather(own, "worker")) != own).any():
         raise RuntimeError(
             "global_shuffle sends no data between ranks, so each must load all the files, in one order and under one "
             "seed, but the ranks differ. If each has files of its own, call local_shuffle()."

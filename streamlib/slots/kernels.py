@@ -28,6 +28,7 @@ _MARGIN = 2.0**-49  # more than three roundings of a float64 can be off by
 _compile: Any = partial(cast(Any, numba.njit), _nrt=False, nogil=True, error_model="numpy")
 _helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 _intrinsic: Any = intrinsic
+_trailing_zeros: Any = trailing_zeros
 
 
 def _kernel(result: str, *arguments: str) -> Callable[[Any], Any]:
@@ -99,7 +100,7 @@ def _digits(data: Any, at: Any, value: Any) -> Any:
         digits = _eight(data, at) ^ _U(0x3030303030303030)
         others = ((digits + _U(0x7676767676767676)) | digits) & _U(0x8080808080808080)  # bytes above 9
         if others:
-            count = np.int64(trailing_zeros(others) >> _U(3))
+            count = np.int64(_trailing_zeros(others) >> _U(3))
             return at + count, value * _TENS[_U(count)] + _decimal((digits << _U(8)) << _U(56 - 8 * count))
         at, value = at + 8, value * _U(10**8) + _decimal(digits)
 
@@ -145,7 +146,7 @@ def _float(data: Any, at: Any) -> Any:
     negative = _byte(data, at) == _MINUS
     start = at + 1 if negative else at
     at, mantissa = _digits(data, start, _U(0))
-    digits, power = at - start, 0
+    digits, power = at - start, np.int64(0)
     if _byte(data, at) == _POINT:
         point = at + 1
         at, mantissa = _digits(data, point, mantissa)
@@ -161,7 +162,7 @@ def _float(data: Any, at: Any) -> Any:
         at, exponent = _digits(data, start, _U(0))
         if not 0 < at - start < 5:
             return DOUBT, nothing
-        power += -np.int64(exponent) if sign == _MINUS else np.int64(exponent)
+        power += np.int64(exponent) * (-1 if sign == _MINUS else 1)
     if digits > 19 or abs(power) >= len(_POWERS):
         return DOUBT, nothing
     value = np.float64(mantissa) / _POWERS[-power] if power < 0 else np.float64(mantissa) * _POWERS[power]

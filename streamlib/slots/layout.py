@@ -22,7 +22,7 @@ ID, FLOAT, TEXT = range(3)
 SPARSE = 0  # in place of a width
 ZERO = 1e-6  # Paddle takes a float of smaller magnitude for zero
 
-DTYPES = {ID: np.dtype(np.int64), FLOAT: np.dtype(np.float32), TEXT: np.dtype(np.uint32)}
+DTYPES: dict[int, np.dtype] = {ID: np.dtype(np.int64), FLOAT: np.dtype(np.float32), TEXT: np.dtype(np.uint32)}
 
 
 class Field(NamedTuple):
@@ -82,7 +82,7 @@ def check_count(field: Field, count: int) -> None:
     if field.shape is not None and count != field.width:
         raise BadValue(
             f"slot {field.name!r} is dense with shape {list(field.shape)}, so it takes {field.width} value(s), got "
-            f"{count}. Correct its shape, or declare it with lod_level=1 if its length varies."
+            f"{count}. Correct its shape or, if its length varies, declare it as a Slot with lod_level=1."
         )
 
 

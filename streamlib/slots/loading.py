@@ -40,14 +40,16 @@ class Load:
         self._thread: threading.Thread | None = None
         self._outcome: Store | BaseException
         files = list(options.files or ())
-        if options.pipe_command == "cat":
+        if options.pipe_command == "cat" and options.encoding == "utf-8":
             self._begin(in_ranges(files, SlotFormat(files, options.layout), options.thread_num))
         else:
             self._begin(instances(options))
 
     def _begin(self, node: Node) -> None:
         progress = Progress(self._settings.seed, secrets.randbits(52), self._number, self._number)
-        self._execution = Execution(rewrite.prepared(node), self._settings, progress, Notices(self._number), False)
+        self._execution = Execution(
+            rewrite.prepared(node), self._settings, progress, Notices(self._number), peeking=False
+        )
 
     def _read(self) -> Store:
         try:

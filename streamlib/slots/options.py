@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks
+from ..sources.text_stream import check_encoding
 from .generators import DataGenerator
 from .layout import Layout
 from .slot import Slot
@@ -24,6 +25,7 @@ class Options:
     batch_size: int = 1
     thread_num: int | None = None
     pipe_command: str | DataGenerator = "cat"
+    encoding: str = "utf-8"
     drop_zeros: bool = False
     parse_ins_id: bool = False
     parse_content: bool = False
@@ -65,9 +67,10 @@ def _slots(name: str, variables: Any) -> tuple[Slot, ...]:
 
 def _slot(variable: Any) -> Slot:
     if not isinstance(slot := variable, Slot):
-        if not all(hasattr(variable, each) for each in ("name", "dtype", "shape", "lod_level")):
+        if not all(hasattr(variable, each) for each in ("name", "dtype", "shape")):
             raise TypeError(f"Each of use_var must be a Slot or a Paddle variable, got {variable!r}.")
-        slot = Slot(variable.name, variable.dtype, list(variable.shape), variable.lod_level)
+        level = getattr(variable, "lod_level", 0)  # those of Paddle 3's default graph mode have none, and are dense
+        slot = Slot(variable.name, variable.dtype, list(variable.shape), level)
     if slot.dtype not in (np.float32, np.int64):
         raise ValueError(
             f"A slot dataset only supports dtype=float32 and dtype=int64, but slot {slot.name!r} is {slot.dtype}. "
@@ -89,6 +92,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "batch_size": partial(checks.integer, least=1),
     "thread_num": lambda name, value: None if value is None else checks.integer(name, value, 1),
     "pipe_command": _command,
+    "encoding": lambda _, value: check_encoding(value),
     "drop_zeros": checks.flag,
     "parse_ins_id": checks.flag,
     "parse_content": checks.flag,

@@ -52,7 +52,7 @@ def read_value(field: Field, token: bytes) -> Any:
             return read_number(text, DTYPES[FLOAT])
         return int(read_number(text, np.dtype(np.int64 if text.startswith("-") else np.uint64))) % 2**64
     except UnicodeDecodeError:
-        reason = "is not valid UTF-8. For another encoding, put iconv in pipe_command"
+        reason = "is not valid text. Set encoding, or have pipe_command write UTF-8"
     except NotANumber:
         reason = "is not a number" if field.kind == FLOAT else "is not an integer. For floats, declare it as float32"
     except OutOfRange:

@@ -43,16 +43,12 @@ class Store:
     def __len__(self) -> int:
         return len(self.edges) - 1
 
-    @property
-    def records(self) -> Bytes:
-        return Bytes(self.words.view(np.uint8), self.edges * 4)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is not forked opens the same memory, where the system has a path for it."""
         path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
         if os.path.exists(path):
             return _opened, (path, os.stat(path).st_ino, self.layout, len(self), self.checksum)
-        return Store.of, (self.layout, [self.records])
+        return Store.of, (self.layout, [Bytes(self.words.view(np.uint8), self.edges * 4)])
 
 
 def _opened(path: str, inode: int, layout: Layout, rows: int, checksum: int) -> Store:

@@ -34,22 +34,23 @@ def without_blank_lines(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 class SlotFormat(Format):
     may_be_empty = True
 
-    def __init__(self, files: list[str], layout: Layout) -> None:
+    def __init__(self, files: list[str], layout: Layout, encoding: str = "utf-8") -> None:
         self._files = files
         self._layout = layout
+        self._encoding = encoding
 
     def columns(self) -> tuple[str, ...]:
         return ("instance",)
 
     def settings(self) -> list[Any]:
-        return self._layout.settings()
+        return [*self._layout.settings(), self._encoding]
 
     def prepare(self) -> None:
         load_codecs(self._files)
         compiled.load_for(sum(map(os.path.getsize, filter(os.path.exists, self._files))))
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
-        return without_blank_lines(split_lines(path, "utf-8", mark))
+        return without_blank_lines(split_lines(path, self._encoding, mark))
 
     def parse(self, records: Bytes) -> Iterator[list[Column]]:
         layout, kernels = self._layout, compiled.kernels_for(len(records.values))
@@ -69,6 +70,7 @@ class SlotFormat(Format):
             edges[row + 1] = edges[row] + len(record)
             words[edges[row] : edges[row + 1]] = record
             row += 1
-        yield [Bytes(words[: edges[row]].view(np.uint8), edges[: row + 1] * 4)]
+        if row:
+            yield [Bytes(words[: edges[row]].view(np.uint8), edges[: row + 1] * 4)]
         if fault:
             raise fault
