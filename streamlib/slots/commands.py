@@ -50,9 +50,10 @@ class Command:
                 streams: Any = {"stdin": file, "stdout": subprocess.PIPE, "stderr": self._stderr, "bufsize": 0}
                 shell = ["bash", "-o", "pipefail", "-c", command]
                 self._process: Any = stack.enter_context(subprocess.Popen(shell, process_group=guard.pid, **streams))
-            stack.callback(_kill_group, guard.pid)
             self._spooler = threading.Thread(target=self._run_ahead, daemon=True)
             self._spooler.start()
+            stack.callback(self._spooler.join, 1)  # longer only if a process that has left the group holds the pipe
+            stack.callback(_kill_group, guard.pid)
             self.close = stack.pop_all().close
 
     def _run_ahead(self) -> None:

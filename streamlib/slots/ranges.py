@@ -36,6 +36,7 @@ class Ranges(Flow):
     """A row is a file's number, and the byte at which a range begins."""
 
     label = "ranges of bytes"
+    batch_size = -1  # a row stands for many, so each is a task of its own
 
     def __init__(self, files: list[str]) -> None:
         self._files = files

@@ -1,3 +1,4 @@
+import os
 import pickle
 import subprocess
 import sys
@@ -124,6 +125,19 @@ def test_a_generator_runs_in_the_workers_with_the_same_draws_for_any_number(slot
     paths = slots.files("".join(f"{n} {n + 1}\n \n" for n in range(0, 200, 2)), "200")
     found = [slots.instances(slots.dataset(kind, paths, pipe_command=Numbers(), thread_num=n)) for n in (1, 3)]
     assert found[0] == found[1] and [row[:2] for row in found[0]] == [([n], [n] * (n % 3)) for n in range(201)]
+
+
+def test_a_worker_that_dies_in_a_generator_is_replaced(slots, kind, tmp_path):
+    class Dying(Numbers):
+        def generate_sample(self, line):
+            if line.startswith("150 ") and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os._exit(1)
+            return super().generate_sample(line)
+
+    paths = slots.files("".join(f"{n} {n + 1}\n" for n in range(0, 300, 2)))
+    with pytest.warns(ds.PipelineWarning, match="was replaced"):
+        assert slots.labels(slots.dataset(kind, paths, pipe_command=Dying(), thread_num=2)) == list(range(300))
 
 
 def test_generate_batch_gets_lists_that_span_lines(slots, kind):
