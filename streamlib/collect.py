@@ -101,7 +101,7 @@ class Collector:
             rows = -(-BLOCK_BYTES // (value.nbytes * self._grain)) * self._grain
             self._slabs[place] = empty((min(rows, self._capacity), *value.shape), value.dtype)
         slab = self._slabs.get(place)
-        if slab is None or value.shape != slab.shape[1:] or value.dtype != slab.dtype:
+        if slab is None or row >= len(slab) or value.shape != slab.shape[1:] or value.dtype != slab.dtype:
             return value.copy()
         slab[row] = value
         return slab[row, ...]  # the only values that are views

@@ -88,7 +88,10 @@ _LACKING = {
         "Use text.Vocab.from_dataset.": "build_vocab",
         "Dataset.explain() describes a pipeline.": "to_json",
         "Use an iterator's state_dict and load_state_dict.": "get_init_step set_init_step",
-        "": "build_sentencepiece_vocab disable_sync dynamic_min_max_shapes set_dynamic_columns sync_update sync_wait",
+        "Create another iterator.": "reset",
+        "": """
+            build_sentencepiece_vocab disable_sync dynamic_min_max_shapes get_args input_indexs set_dynamic_columns
+            sync_update sync_wait""",
     },
 }
 

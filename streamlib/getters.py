@@ -58,11 +58,12 @@ def _finite(node: Node) -> Node:
 def _count(node: Node) -> int:
     """Run only up to the last operator whose size is not a matter of arithmetic."""
     size = _arithmetic(node)
-    stops_early = isinstance(node.op, Flow) and node.op.may_stop_early  # its input may have no end
-    if size is None and node.inputs and not stops_early and node.op.size(*[0] * len(node.inputs)) is not None:
+    # Its input may have no end, or give other rows under its seed, so that cannot be counted alone.
+    as_a_whole = isinstance(node.op, Flow) and (node.op.may_stop_early or node.op.seed is not None)
+    if size is None and node.inputs and not as_a_whole and node.op.size(*[0] * len(node.inputs)) is not None:
         size = node.op.size(*map(_count, node.inputs))
     if size is None:
-        size = sum(map(len, peek(node.over(*starmap(_bare, enumerate(node.inputs))) if stops_early else node)))
+        size = sum(map(len, peek(node.over(*starmap(_bare, enumerate(node.inputs))) if as_a_whole else node)))
     return int(size)
 
 
@@ -75,7 +76,7 @@ def _bare(number: int, node: Node) -> Node:
 
 def peek(node: Node, notices: Notices | None = None, wrap: Any = None) -> Generator[Block, None, None]:
     """One pass that is not one of the user's epochs."""
-    progress = Progress(settings.current.seed, secrets.randbits(52), 0, 0)
+    progress = Progress(settings.current.seed, secrets.randbits(52), [], 0, 0)
     execution = Execution(
         rewrite.prepared(node), replace(settings.current), progress, notices or Notices(0), peeking=True, wrap=wrap
     )

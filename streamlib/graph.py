@@ -38,6 +38,10 @@ class Op:
     # Turns a row's origin into words. Sources set it; it holds until rows are batched or zipped.
     places: Callable[[int], str] | None = None
 
+    @property
+    def sharded(self) -> bool:
+        return self.shard is not None and self.shard[0] > 1
+
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return inputs[0] if inputs else ()
 
@@ -75,11 +79,16 @@ class Step(Op):
 class Flow(Op):
     heavy = False  # enough work that it should overlap with the trainer, in a producer
     any_rows = False  # only chooses and orders rows, so it may run before the steps that make them
+    earlier_passes = 0  # `passes_made` when the run began. An iterator sets it on its own copy, from a saved state
     may_stop_early = False  # may leave a pass of its input unfinished
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         """One pass, in blocks that are not empty, from `cursor.position` or any row before it."""
         raise NotImplementedError
+
+    def passes_made(self) -> int:
+        """Of a source that keeps state: how many the user's object has made in this process."""
+        return 0
 
     def first(self, count: int) -> Flow | None:
         """For a source that can stop by itself: the one that gives only its first `count` rows."""

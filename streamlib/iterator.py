@@ -17,11 +17,24 @@ from .errors import PipelineError
 from .execution import Execution
 from .graph import Node
 from .notices import Notices
+from .sources.iterated import Iterated
 from .state import Pipeline, Progress
 from .tensor import Tensor, as_tensor
 
 Row = TypeVar("Row")
 _NO_ROWS: Iterator[Any] = iter(())
+
+
+class Place:
+    """Where an iterator is. Its dataset may keep this, without keeping the iterator and its workers."""
+
+    __slots__ = ("position", "progress", "seek")
+
+    def go_to(self, progress: Progress) -> None:
+        self.progress, self.position, self.seek = progress, progress.position, progress.seek
+
+    def now(self) -> Progress:
+        return self.progress._replace(position=self.position, seek=self.seek)
 
 
 class RowIterator(Generic[Row]):
@@ -38,23 +51,32 @@ class RowIterator(Generic[Row]):
         self._output_numpy = output_numpy
         self._finished = finished  # told the number of each epoch that is read to its end
         self._waited = 0.0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # an interrupt may keep it from being released
         self._execution: Execution | None = None
-        self._go_to(Progress(self._settings.seed, secrets.randbits(52), epoch, epoch))
+        self._iterated = [op for op in self._node.ops() if isinstance(op, Iterated)]
+        self._place = Place()
+        passes = [op.earlier_passes for op in self._iterated]
+        self._go_to(Progress(self._settings.seed, secrets.randbits(52), passes, epoch, epoch))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Row:
-        with self._lock:
-            while (row := next(self._rows, None)) is None:
-                asked = time.perf_counter()
-                try:
+        place, position = self._place, None
+        try:
+            with self._lock:
+                progress, position = place.progress, place.position
+                while (row := next(self._rows, None)) is None:
                     self._advance()
-                finally:
-                    self._waited += time.perf_counter() - asked
-            self._position += 1
-            return row
+                place.position = position + 1
+                return row
+        except Exception:
+            raise
+        except BaseException:  # Ctrl-C can strike anywhere, so start afresh from before this row
+            if position is not None:
+                place.progress, place.position = progress, position
+                self._stop(self._refusal or self._after_interrupt())
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -81,7 +103,7 @@ class RowIterator(Generic[Row]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last row received, as a small dict that JSON can hold."""
-        return state.save(self._pipeline, self._progress._replace(position=self._position, seek=self._seek))
+        return state.save(self._pipeline, self._place.now())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on from a saved place, with the rows and draws that the run which saved it would have had."""
@@ -92,7 +114,9 @@ class RowIterator(Generic[Row]):
 
     def _go_to(self, progress: Progress) -> None:
         self._stop(None)
-        self._progress, self._position, self._seek = progress, progress.position, progress.seek
+        self._place.go_to(progress)
+        for op, passes in zip(self._iterated, progress.passes, strict=True):
+            op.earlier_passes = passes
         self._notices = Notices(progress.epoch)
         if not self._spent():
             self._execution = Execution(self._node, self._settings, progress, self._notices)
@@ -107,11 +131,11 @@ class RowIterator(Generic[Row]):
             execution.close()
 
     def _last_epoch(self) -> int | None:
-        return None if self._num_epochs == -1 else self._progress.first_epoch + self._num_epochs - 1
+        return None if self._num_epochs == -1 else self._place.progress.first_epoch + self._num_epochs - 1
 
     def _spent(self) -> bool:
         last = self._last_epoch()
-        return last is not None and self._progress.epoch > last
+        return last is not None and self._place.progress.epoch > last
 
     def _advance(self) -> None:
         """Load the next block, or end the epoch."""
@@ -124,22 +148,22 @@ class RowIterator(Generic[Row]):
                 "Pass a larger num_epochs, or -1 for any number."
             )
         if self._execution is None:  # after an interrupt
-            self._execution = Execution(self._node, self._settings, self._progress, self._notices)
+            self._execution = Execution(self._node, self._settings, self._place.progress, self._notices)
         self._execution.check_owner()
+        asked = time.perf_counter()
         try:
             if self._blocks is None:
-                cursor = Cursor(self._position, self._seek)
-                self._blocks = self._execution.read(self._progress.epoch, cursor, self._last_epoch())
+                cursor = Cursor(self._place.position, self._place.seek)
+                self._blocks = self._execution.read(self._place.progress.epoch, cursor, self._last_epoch())
             block = next(self._blocks, None)
             if block is not None:
-                self._seek = block.seek
+                self._place.seek = block.seek
                 self._rows = self._rows_of(zip(*map(self._cells, block.columns), strict=True))
         except Exception as error:
             self._stop(self._refusal or error)
             raise
-        except BaseException:
-            self._stop(self._after_interrupt())
-            raise
+        finally:
+            self._waited += time.perf_counter() - asked
         if self._refusal:  # closed by another thread
             raise self._refusal
         if block is None:
@@ -147,7 +171,7 @@ class RowIterator(Generic[Row]):
             raise StopIteration
 
     def _after_interrupt(self) -> PipelineError | None:
-        """An interrupt can strike anywhere, so the next `next` starts afresh from the cursor, if that is possible."""
+        """Why it cannot start afresh, if it cannot."""
         for op in self._node.ops():
             if op.keeps_state and (op.local or self._settings.debug):
                 return PipelineError(
@@ -156,9 +180,9 @@ class RowIterator(Generic[Row]):
         return None
 
     def _end_epoch(self) -> None:
-        epoch = self._progress.epoch
+        epoch = self._place.progress.epoch
         self._blocks = None
-        self._progress, self._position, self._seek = self._progress._replace(epoch=epoch + 1), 0, None
+        self._place.go_to(self._place.progress._replace(epoch=epoch + 1, position=0, seek=None))
         if self._finished:
             self._finished(epoch)
         if self._spent():

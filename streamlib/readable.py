@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import checks, getters, settings
-from .columns import Ragged
 from .errors import PipelineError
 from .explain import explain
 from .graph import Node, Op
-from .iterator import DictIterator, RowIterator, TupleIterator
+from .iterator import DictIterator, Place, RowIterator, TupleIterator
 from .ops.project import project
 from .ops.sequence import Repeat
 from .plan import plan
+from .sparse import Ragged
 
 ESTIMATE_ROWS = 16
 
@@ -25,6 +25,8 @@ AnyIterator = TypeVar("AnyIterator", bound=RowIterator[Any])
 class Readable:
     def __init__(self, node: Node) -> None:
         self._epoch = 0  # for the next `for` loop
+        self._place: Place | None = None  # of the last iterator whose epochs count
+        self._told: int | None = None  # the last answer of `get_dataset_size`
         self._listed_at: tuple[int, int] | None = None
         self._become(node)
 
@@ -56,10 +58,9 @@ class Readable:
 
     def __iter__(self) -> TupleIterator:
         """This dataset object's next epoch, so that the usual loop reshuffles."""
-        iterator = TupleIterator(self._node, 1, False, self._epoch, self._finished)
-        if not self._sharded():
-            self._epoch += 1
-        self._listed_at = _instruction()
+        iterator = TupleIterator(self._node, 1, False, self._next_epoch(), self._finished)
+        self._epoch += not self._sharded()
+        self._place, self._listed_at = iterator._place, _instruction()
         return iterator
 
     def _iterator(
@@ -67,14 +68,23 @@ class Readable:
     ) -> AnyIterator:
         if num_epochs == 0:
             raise RuntimeError("num_epochs must be at least 1, or -1 for any number, got 0.")
-        sharded = self._sharded()
-        first = (self._epoch if sharded else 0) if epoch is None else checks.integer("epoch", epoch, 0)
         epochs, plain = checks.count("num_epochs", num_epochs), checks.flag("output_numpy", output_numpy)
-        return kind(node, epochs, plain, first, self._finished if sharded else None)
+        first = None if epoch is None else checks.integer("epoch", epoch, 0)
+        if not self._sharded():
+            return kind(node, epochs, plain, first or 0, None)
+        iterator = kind(node, epochs, plain, self._next_epoch() if first is None else first, self._finished)
+        self._place = iterator._place
+        return iterator
+
+    def _next_epoch(self) -> int:
+        """A loop of `get_dataset_size()` steps has read its epoch to the end, though it never saw the end."""
+        if self._place and self._told and self._place.position >= self._told:
+            self._finished(self._place.progress.epoch)
+        return self._epoch
 
     def _sharded(self) -> bool:
         """If so, only whole epochs count, so that one rank's peek cannot put it out of step with the others."""
-        return any(op.shard and op.shard[0] > 1 for op in self._node.ops())
+        return any(op.sharded for op in self._node.ops())
 
     def _finished(self, epoch: int) -> None:
         self._epoch = max(self._epoch, epoch + 1)
@@ -85,11 +95,11 @@ class Readable:
 
     def get_dataset_size(self) -> int:
         """The rows (after `batch`, the batches) of one epoch. An endless `repeat` counts as one pass."""
-        if self._counted is None and (size := getters.known_size(self._node)) is not None:
-            return size
-        if self._counted is None:
-            self._counted = getters.counted_size(self._node)
-        return self._counted
+        size = getters.known_size(self._node) if self._counted is None else self._counted
+        if size is None:
+            size = self._counted = getters.counted_size(self._node)
+        self._told = size
+        return size
 
     def __len__(self) -> int:
         # list(dataset) asks for an iterator and then, as a hint, for a length. That must not cost a second pass.

@@ -8,6 +8,7 @@ from .ops.batch import Batch
 from .ops.mend import Mend
 from .ops.sequence import Concat
 from .ops.slice import Take
+from .ops.zip import Zip
 from .randomness import Draw
 from .settings import ErrorSamplesMode
 
@@ -22,7 +23,10 @@ def salted(root: Node, seed: int | None, entropy: int) -> Node:
 
     def visit(node: Node, seed: int | None, before: Counter[Draw]) -> tuple[Node, Counter[Draw], int]:
         op = node.op
-        seed = op.seed if op.seed is not None else (seed or 0) if op.shard else seed
+        if op.seed is not None:  # nothing around it may change what it gives
+            seed, before = op.seed, Counter()
+        elif op.sharded:
+            seed = seed or 0
         inputs, upstream, shard = [], before.copy(), 0
         for each in node.inputs:
             # The parts of a concat follow one another, so they must not draw alike.
@@ -34,7 +38,7 @@ def salted(root: Node, seed: int | None, entropy: int) -> Node:
         if op.draws is not None:
             salt = (entropy, next(serial), shard) if seed is None else (seed, int(op.draws), upstream[op.draws], shard)
             upstream[op.draws] += 1
-        return Node(op, tuple(inputs), salt), upstream, op.shard[1] + 1 if op.shard else shard
+        return Node(op, tuple(inputs), salt), upstream, op.shard[1] + 1 if op.shard and op.sharded else shard
 
     return visit(root, seed, Counter())[0]
 
@@ -72,22 +76,23 @@ def _built_in_since_source(node: Node, mode: ErrorSamplesMode) -> bool:
 
 
 def mended(node: Node, mode: ErrorSamplesMode) -> Node:
-    """Put a `Mend` after each chain of steps that can fail."""
+    """Put a `Mend` after each chain of steps that can fail. Holes pass through a zip, so that its rows stay paired."""
     if mode is ErrorSamplesMode.RETURN:
         return node
     serial = count()
 
-    def chain(node: Node) -> tuple[Node, bool]:
-        if isinstance(node.op, Step):
-            below, can_fail = chain(node.inputs[0])
-            return node.over(below), can_fail or not node.op.free
-        return node.over(*map(closed, node.inputs)), False
+    def chain(node: Node, zipped: bool) -> tuple[Node, bool]:
+        if isinstance(node.op, Step | Zip):
+            below = [chain(each, zipped or isinstance(node.op, Zip)) for each in node.inputs]
+            can_fail = isinstance(node.op, Step) and not node.op.free
+            return node.over(*[each for each, _ in below]), can_fail or any(holes for _, holes in below)
+        return node.over(*[closed(each, zipped) for each in node.inputs]), False
 
-    def closed(node: Node) -> Node:
-        node, can_fail = chain(node)
-        return Node(Mend(next(serial), replace=mode is ErrorSamplesMode.REPLACE), (node,)) if can_fail else node
+    def closed(node: Node, zipped: bool) -> Node:
+        node, can_fail = chain(node, zipped)
+        return Node(Mend(next(serial), mode is ErrorSamplesMode.REPLACE, zipped), (node,)) if can_fail else node
 
-    return closed(node)
+    return closed(node, False)
 
 
 def prepared(node: Node) -> Node:

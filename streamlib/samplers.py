@@ -20,8 +20,9 @@ class Rows(NamedTuple):
     labels: Any = None
 
 
-class _Chained:
+class BaseSampler:
     num_samples: int | None = None
+    dataset_size = 0
     _child: Any = None
 
     def __init__(self, num_samples: int | None = None) -> None:
@@ -40,16 +41,14 @@ class _Chained:
         return self.num_samples
 
 
-class Sampler(_Chained):
+class Sampler(BaseSampler):
     """The base of a user's sampler. Write `__iter__` to yield indices; `dataset_size` is set by then."""
-
-    dataset_size = 0
 
     def __iter__(self) -> Iterator[int]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__, to yield the indices of one epoch.")
 
 
-class BuiltinSampler(_Chained):
+class BuiltinSampler(BaseSampler):
     """A pure function of the rows, a random key and the position. Its repr is part of a saved state."""
 
     _shard: tuple[int, int] | None = None

@@ -31,6 +31,7 @@ def _short(texts: list[str]) -> list[str]:
 class Progress(NamedTuple):
     seed: int | None
     entropy: int  # in place of the seed, where there is none
+    passes: list[int]  # for each source that is iterated, those that it had made before the first epoch
     first_epoch: int
     epoch: int
     position: int = 0  # rows received in this epoch
@@ -62,7 +63,10 @@ def load(pipeline: Pipeline, state: Any) -> Progress:
     if state["error_samples"] != pipeline.error_samples:
         raise _refusal(f"it was saved under ErrorSamplesMode.{state['error_samples']}. Set that mode first.")
     progress = Progress(*(_copy(state[key]) for key in Progress._fields))
-    if not all(type(number) is int and number >= 0 for number in (progress.seed or 0, *progress[1:5])):
+    if not all(
+        type(number) is int and number >= 0
+        for number in (progress.seed or 0, progress.entropy, *progress.passes, *progress[3:6])
+    ):
         raise _refusal("its numbers have been altered.")
     return progress
 

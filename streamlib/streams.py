@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -84,11 +85,15 @@ class Flowing(Stream):
         return self._flow.blocks(FlowContext([*self.inputs], turn, key, self._names, options.notify, peeking), cursor)
 
     def _rehearse(self, turn: Pass) -> None:
-        """After a resume, a source that may keep state goes through the passes that it made before this one."""
-        earlier = Pass((self._runtime.first_epoch, *[0] * (len(turn.path) - 1)), (-1, *turn.ends[1:]))
+        """After a resume, a source that may keep state makes the passes that it had made before this one."""
+        flow, first = self._flow, Pass((self._runtime.first_epoch, *[0] * (len(turn.path) - 1)), (-1, *turn.ends[1:]))
+        for _ in range(flow.earlier_passes - flow.passes_made()):  # those of other iterators, which may have had no end
+            deque(islice(self._blocks(first, Cursor()), 1 if self.inputs or flow.size() is None else None), maxlen=0)
+        earlier, number = first, flow.earlier_passes
         while earlier.path < turn.path:
-            deque(self._blocks(earlier, Cursor()), maxlen=0)
-            earlier = earlier.following() or turn
+            if number >= flow.passes_made():
+                deque(self._blocks(earlier, Cursor()), maxlen=0)
+            earlier, number = earlier.following() or turn, number + 1
 
 
 class Pooled(Stream):

@@ -88,6 +88,11 @@ def slices(build, count, **arguments):
     return ds.NumpySlicesDataset(data, num_parallel_workers=build.workers, **arguments)
 
 
+def padded_shard(dataset):
+    dataset.use_sampler(ds.DistributedSampler(3, 2, shuffle=False))
+    return dataset
+
+
 def chained(count):
     sampler = ds.DistributedSampler(2, 0)
     sampler.add_child(ds.SubsetRandomSampler(range(count + 1)))
@@ -137,6 +142,7 @@ SOURCES = {
     "own sampler": lambda b, n: Case(python(b, Indexable(n), sampler=Reshuffler(n)), upto(n), False),
     "generator": lambda b, n: Case(python(b, generator(n)), upto(n)),
     "generator, dealt": lambda b, n: Case(python(b, generator(n), num_shards=3, shard_id=1), upto(n)[1::3]),
+    "generator, padded": lambda b, n: Case(padded_shard(python(b, generator(n))), (upto(n) * 3)[2::3][: -(-n // 3)]),
     "generator, local": lambda b, n: Case(python(b, generator(n), python_multiprocessing=False), upto(n)),
     "slices": lambda b, n: Case(slices(b, n, shuffle=False), upto(n + 1)),
     "slices, drawn": lambda b, n: Case(slices(b, 9, sampler=ds.RandomSampler(True, n + 1)), upto(n + 1), False),

@@ -75,7 +75,7 @@ def test_warnings_are_capped_but_the_count_is_not():
 
 def test_replace_needs_one_good_row():
     ds.config.set_error_samples_mode(REPLACE)
-    assert "Every row is bad" in str(until_fault(numbers(2).map(fragile))[1])
+    assert "2 rows are all bad" in str(until_fault(numbers(2).map(fragile))[1])
 
 
 @pytest.mark.parametrize("mode", [SKIP, REPLACE])
@@ -87,3 +87,18 @@ def test_resume_is_exact_around_bad_rows(mode):
         return dataset.shuffle(3).create_tuple_iterator(num_epochs=2)
 
     check_resume(make, every_step=True)
+
+
+def test_replace_gives_up_on_an_endless_stream_of_bad_rows(monkeypatch):
+    monkeypatch.setattr("streamlib.ops.mend.MOST_OWED", 50)
+    ds.config.set_error_samples_mode(REPLACE)
+    assert "first 50 rows are all bad" in str(until_fault(ds.GeneratorDataset([None], "x").repeat())[1])
+
+
+@pytest.mark.parametrize(("mode", "expected"), [(SKIP, [2, 3, 4, 5, 6]), (REPLACE, [2, 2, 2, 3, 4, 5, 6, 6])])
+def test_the_branches_of_a_zip_stay_paired(mode, expected):
+    ds.config.set_error_samples_mode(mode)
+    images, labels = numbers(8).map(fragile), numbers(8).rename("x", "y")
+    assert [(int(x), y) for x, y in images.zip(labels)] == [(x, x) for x in expected]
+    assert "would pair the wrong rows" in str(until_fault(images.batch(2).zip(labels.batch(2)))[1])
+    check_resume(lambda _: labels.zip(images).create_tuple_iterator(num_epochs=2), every_step=True)

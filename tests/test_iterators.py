@@ -119,3 +119,15 @@ def test_the_other_getters():
     longer = dataset.repeat(2).batch(3).repeat(5).batch(4).skip(1)
     assert (longer.get_batch_size(), longer.get_repeat_count(), longer.repeat().get_repeat_count()) == (4, 5, -1)
     assert values(numbers(2).take(-1)) == [0, 1]
+
+
+def test_a_loop_of_as_many_steps_as_the_size_counts_as_a_whole_epoch():
+    dataset = numbers(60, shuffle=True, num_shards=2, shard_id=0)
+    steps = dataset.get_dataset_size()
+    orders = [firsts(itertools.islice(dataset.create_tuple_iterator(), steps)) for _ in range(2)]
+    assert orders == [firsts(dataset.create_tuple_iterator(epoch=epoch)) for epoch in range(2)]
+
+
+def test_one_shard_of_one_is_as_random_as_no_shards():
+    dataset = numbers(60, shuffle=True, num_shards=1, shard_id=0)
+    assert values(dataset) != values(dataset)

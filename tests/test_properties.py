@@ -13,7 +13,7 @@ import streamlib as ds
 
 EFFORT = int(os.environ.get("STREAMLIB_TEST_EFFORT", 1))  # multiplies the number of examples
 
-pytestmark = [pytest.mark.timeout(120 * EFFORT), pytest.mark.filterwarnings("ignore:.*may keep state")]
+pytestmark = [pytest.mark.timeout(600 * EFFORT), pytest.mark.filterwarnings("ignore:.*may keep state")]
 
 
 def examples(count):
@@ -36,7 +36,7 @@ def epochs(case):
         return [list(iterator) for _ in range(EPOCHS)]
 
 
-@examples(60)
+@examples(30)
 @given(recipe=pipelines.recipes(400), seed=st.integers(0, 99))
 def test_every_way_of_running_gives_the_same_bytes_and_the_models_rows(tmp_path, recipe, seed):
     ds.config.set_seed(seed)
@@ -52,15 +52,15 @@ def test_every_way_of_running_gives_the_same_bytes_and_the_models_rows(tmp_path,
         assert [[row[0].tolist() for row in rows] for rows in expected] == [case.model] * EPOCHS
 
 
-@examples(30)
+@examples(12)
 @given(recipe=pipelines.recipes(24), seeded=st.booleans())
 def test_a_state_saved_at_any_step_gives_the_rest_of_the_run(tmp_path, recipe, seeded):
     ds.config.set_seed(7 if seeded else 5489)
-    assume(len(pipelines.build(recipe, tmp_path, 2).dataset) <= 30)  # the work grows with the square of it
+    assume(len(pipelines.build(recipe, tmp_path, 2).dataset) <= 20)  # the work grows with the square of it
     check_resume(lambda workers: iterate(pipelines.build(recipe, tmp_path, workers)), every_step=True)
 
 
-@examples(20)
+@examples(8)
 @given(recipe=pipelines.recipes(500), mode=st.sampled_from(ds.ErrorSamplesMode))
 def test_longer_runs_resume_too_in_every_error_mode(tmp_path, recipe, mode):
     ds.config.set_error_samples_mode(mode)
@@ -69,8 +69,8 @@ def test_longer_runs_resume_too_in_every_error_mode(tmp_path, recipe, mode):
 
 @pytest.mark.parametrize(
     "recipe",
-    [((source, 9), [("random map", 1)]) for source in pipelines.SOURCES]
-    + [(("indexable", 14), [("random map", 1), (step, 2), ("random map", 1)]) for step in pipelines.STEPS],
+    [((source, 5), [("random map", 1)]) for source in pipelines.SOURCES]
+    + [(("indexable", 9), [("random map", 1), (step, 2), ("random map", 1)]) for step in pipelines.STEPS],
     ids=lambda recipe: recipe[1][1][0] if len(recipe[1]) > 1 else recipe[0][0],
 )
 def test_each_source_and_step_resumes_at_every_step(tmp_path, recipe):

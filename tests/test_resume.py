@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pipelines
 import pytest
 from resuming import check_resume
 from support import numbers, output_of, values
@@ -51,7 +52,8 @@ def test_resuming_seeks(tmp_path, source, steps, count, most):
 def test_a_state_resumes_in_a_new_process_without_a_seed(tmp_path):
     program = """
         import json
-        source = ds.NumpySlicesDataset(np.arange(999)).map(lambda x: x + np.random.random(), num_parallel_workers=int(sys.argv[1]))
+        ds.config.set_num_parallel_workers(int(sys.argv[1]))
+        source = ds.NumpySlicesDataset(np.arange(999)).map(lambda x: x + np.random.random())
         iterator = source.shuffle(50).batch(9).create_tuple_iterator()
         if os.path.exists("state"):
             iterator.load_state_dict(json.load(open("state")))
@@ -129,7 +131,7 @@ def test_a_state_that_does_not_belong_is_refused_with_the_reason(tmp_path):
 
 
 def pinned_pipelines(folder):
-    """Every random operator and every kind of seek. Changing what these give breaks the states that users have saved."""
+    """Every random operator and every kind of seek. Changing what these give breaks users' saved states."""
     for part in range(3):
         (folder / f"{part}.csv").write_text("x\n" + "".join(f"{part * 10 + row}\n" for row in range(10)))
 
@@ -150,6 +152,7 @@ def pinned_pipelines(folder):
         "random": numbers(20, shuffle=True).skip(2),
         "replacement": sampled(ds.RandomSampler(True, 12)),
         "distributed": sampled(ds.DistributedSampler(2, 1)).map(draw),
+        "own sampler": sampled([9, 8, 7, 6, 5, 4]),
         "subset": sampled(ds.SubsetRandomSampler(range(3, 15))),
         "weighted": sampled(ds.WeightedRandomSampler(range(20)))
         + sampled(ds.WeightedRandomSampler(range(9), replacement=False)),
@@ -180,3 +183,25 @@ def test_the_order_for_a_seed_and_states_of_version_1_still_hold(tmp_path):
         state = pinned["states"][name]
         assert pinned_run(datasets[name], state) == [first[state["position"] :], second], name
     assert values(datasets["random"]) != pinned["rows"]["random"][0]
+
+
+@pytest.mark.parametrize("steps", [0, 5])
+def test_a_sampler_that_advances_its_seed_catches_up_with_the_epochs_of_earlier_iterators(steps):
+    def make():
+        return numbers(10, shuffle=None, sampler=pipelines.Reshuffler(10))
+
+    dataset = make()
+    values(dataset), values(dataset)
+    original, resumed = dataset.create_tuple_iterator(), make().create_tuple_iterator()
+    list(itertools.islice(original, steps))
+    resumed.load_state_dict(original.state_dict())
+    assert [list(resumed), list(resumed)] == [list(original), list(original)]
+
+
+def test_a_sampler_that_gives_other_indices_is_an_error_before_any_row():
+    state, _ = state_after(numbers(9, shuffle=None, sampler=[0, 1, 2, 3]), 2)
+    for other in ([7, 6], [0, 2, 1, 3]):
+        iterator = numbers(9, shuffle=None, sampler=other).create_tuple_iterator()
+        iterator.load_state_dict(state)
+        with pytest.raises(ds.PipelineError, match="gives other indices"):
+            next(iterator)

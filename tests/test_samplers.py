@@ -112,7 +112,7 @@ def test_a_subclass_knows_the_size_and_may_be_endless():
 
 
 @pytest.mark.parametrize(
-    ("index", "phrase"), [(10, "out of bound"), (-1, "out of bound"), (1.0, "must yield integers")]
+    ("index", "phrase"), [(10, "out of bound"), (-1, "out of bound"), (1.0, "must yield integers"), (True, "integers")]
 )
 def test_a_bad_index_comes_after_the_rows_before_it(index, phrase):
     got, error = until_fault(numbers(10, shuffle=None, sampler=[1, 2, index]))
@@ -142,3 +142,19 @@ def test_a_bad_index_comes_after_the_rows_before_it(index, phrase):
 def test_refusals(make, kind, phrase):
     with pytest.raises(kind, match=phrase):
         make()
+
+
+@pytest.mark.parametrize(("count", "shards"), [(7, 2), (10, 4), (2, 5), (6, 3)])
+def test_a_stream_is_dealt_as_an_indexable_source_is(count, shards):
+    for shard in range(shards):
+        stream, sampler = ds.GeneratorDataset(lambda: range(count), "x"), ds.DistributedSampler(shards, shard, False)
+        stream.use_sampler(sampler)
+        assert (values(stream), len(stream)) == (sampled(sampler, count), -(-count // shards))
+
+
+def test_a_subclass_of_a_built_in_sampler_may_have_its_own_order():
+    class Odd(ds.SequentialSampler):
+        def __iter__(self):
+            return iter(range(1, self.dataset_size, 2))
+
+    assert sampled(Odd(), 6) == [1, 3, 5]

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import tempfile
+import weakref
 from collections import deque
 
 import numpy as np
@@ -15,7 +16,11 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MAP_NORESERVE, _MREMAP_ONTO = 0x4000, 3  # Linux's
+if hasattr(_libc, "mremap"):
+    _libc.mremap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
 
+_twinned: "weakref.WeakSet[Segment]" = weakref.WeakSet()
 _forks = 0
 
 
@@ -24,7 +29,12 @@ def _count_fork() -> None:
     _forks += 1
 
 
-os.register_at_fork(before=_count_fork)
+def _in_child() -> None:
+    for segment in list(_twinned):
+        segment.make_private()
+
+
+os.register_at_fork(before=_count_fork, after_in_child=_in_child)
 
 
 def nameless_file(size: int = 0) -> int:
@@ -48,15 +58,26 @@ def keep_heap() -> None:
 class Segment:
     """A file's mapping, which lasts as long as this object and needs no descriptor."""
 
-    address = -1
+    address = _twin = -1
     _unmap = _libc.munmap
 
-    def __init__(self, descriptor: int, size: int) -> None:
+    def __init__(self, descriptor: int, size: int, *, for_users: bool = False) -> None:
         self.size = size
         self.address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
         if self.address == -1:
             raise MemoryError(f"Cannot map {size:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
         self.__array_interface__ = {"version": 3, "data": (self.address, False), "shape": (size,), "typestr": "|u1"}
+
+        if for_users and hasattr(_libc, "mremap"):
+            access, private = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE
+            self._twin = _libc.mmap(None, size, access, private, descriptor, 0)  # costs nothing until it is used
+            _twinned.add(self)
+
+    def make_private(self) -> None:
+        """In a forked child: put the copy-on-write twin in its place, so that writes here do not reach the parent."""
+        if self._twin != -1:
+            _libc.mremap(self._twin, self.size, self.size, _MREMAP_ONTO, self.address)
+            self._twin = -1
 
     def discard(self) -> None:
         """Free the pages now, without waiting for other processes to unmap them."""
@@ -64,8 +85,9 @@ class Segment:
             _libc.madvise(self.address, self.size, mmap.MADV_REMOVE)
 
     def __del__(self) -> None:
-        if self.address != -1:
-            self._unmap(self.address, self.size)
+        for address in (self.address, self._twin):
+            if address != -1:
+                self._unmap(address, self.size)
 
 
 class Lease:

@@ -82,12 +82,12 @@ def wait(pending: Pending) -> None:
     for worker in pending.workers:
         poll.register(worker.process.link.reader.socket, select.POLLIN)
     if parent := serve.parent():
-        poll.register(parent, select.POLLHUP)
+        poll.register(parent, select.POLLIN)
         serve.note(serve.WAITING)
     seconds = pending.options.stall_seconds
     events = poll.poll(min(seconds * 1000, 2**31 - 1))
     if parent and any(descriptor == parent.fileno() for descriptor, _ in events):
-        raise Closed
+        serve.heed_parent()
     for worker in [] if events else pending.workers:
         if (doing := worker.process.note()) != serve.WAITING:
             pending.options.notify(

@@ -254,7 +254,7 @@ class Reader:
             else:
                 (descriptor,) = array.array("i", rights[0][2])
                 try:
-                    self._segments[slot] = Segment(descriptor, a)
+                    self._segments[slot] = Segment(descriptor, a, for_users=True)
                 finally:
                     os.close(descriptor)
 

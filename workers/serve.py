@@ -31,12 +31,22 @@ class Service(Protocol):
     def close(self) -> None: ...
 
 
+class _Cancelled(BaseException):
+    """Unwinds a job that is no longer wanted."""
+
+
 _link: Link | None = None
+_server: "_Server"
 
 
 def parent() -> socket.socket | None:
-    """In a worker, the socket that hangs up when it is no longer needed."""
+    """In a worker, the socket on which it is told that its job, or it itself, is no longer needed."""
     return _link.reader.socket if _link and _link.open else None
+
+
+def heed_parent() -> None:
+    """Raises if the parent has said so."""
+    _server.heed()
 
 
 def note(text: str) -> None:
@@ -56,6 +66,7 @@ class _Server:
         self._link = link
         self._room = frames, size
         self._jobs: deque[list[Any]] = deque()
+        self._running = -1
         self._cancelled: set[int] = set()
 
     def receive(self) -> Any:
@@ -75,20 +86,27 @@ class _Server:
                 self._jobs.append(body)
         return frame is not None
 
+    def heed(self) -> None:
+        while self._check_mail():
+            pass
+        if self._running in self._cancelled:
+            raise _Cancelled
+
     def run(self, service: Service | BaseException, number: int, *job: Any) -> None:
-        writer = self._link.writer
+        writer, self._running = self._link.writer, number
         seconds, began = 0.0, time.perf_counter()
         try:
             if isinstance(service, BaseException):
                 raise service
-            with closing(service.serve(*job)) as results:
-                while number not in self._cancelled and (result := next(results, None)):
+            with suppress(_Cancelled), closing(service.serve(*job)) as results:
+                self.heed()
+                for result in results:
                     seconds += time.perf_counter() - began
                     flush()
                     writer.wait_for_room(*self._room)
                     writer.send([RESULT, *result])
-                    result = None  # frees its slots for the next one
-                    self._check_mail()
+                    del result  # frees its slots for the next one
+                    self.heed()
                     began = time.perf_counter()
             ending: list[Any] = [END, seconds + time.perf_counter() - began]
         except Closed:
@@ -102,11 +120,11 @@ class _Server:
 
 def main(link: Link, inherited: Service | None, frames: int, size: int) -> None:
     """A worker that was not forked finds its service, pickled, in its first frame."""
-    global _link
+    global _link, _server
     _link = link
     note(WAITING)
     link.writer.serve_empty()
-    server = _Server(link, frames, size)
+    server = _server = _Server(link, frames, size)
     service: Service | BaseException
     with suppress(Closed):
         try:

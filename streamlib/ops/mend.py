@@ -7,6 +7,8 @@ from ..block import Block, Cursor
 from ..errors import PipelineError
 from ..graph import Flow, FlowContext
 
+MOST_OWED = 10_000  # bad rows before the first good one; an endless stream might have none
+
 
 class Mend(Flow):
     """The stand-in for a bad row is the last good row before it or, if there is none, the first one after it.
@@ -14,7 +16,8 @@ class Mend(Flow):
     Its seek is [input position, output position, input's seek] at the last block of good rows.
     """
 
-    def __init__(self, number: int, *, replace: bool) -> None:
+    def __init__(self, number: int, replace: bool, zipped: bool) -> None:
+        self._zipped = zipped  # whether its rows are paired later on, by position
         self._number = number  # among the plan's Mends
         self._replace = replace
         self.label = "replace bad rows" if replace else "skip bad rows"
@@ -25,6 +28,13 @@ class Mend(Flow):
         for block in context.read(Cursor(start, input_seek)):
             if block.fault is not None:
                 fault = block.fault
+                if self._zipped:
+                    raise PipelineError(
+                        "A bad sample cannot be skipped or replaced here, as a later zip would pair the wrong rows. "
+                        f"Put the zip before any shuffle, batch, repeat, skip or take. {fault}"
+                    )
+                if owed >= MOST_OWED:
+                    break
                 if position + owed >= cursor.position:
                     epoch, *rounds = context.turn.path
                     message = f"{'replaced' if self._replace else 'skipped'} a bad sample. {fault}"
@@ -41,4 +51,6 @@ class Mend(Flow):
                 yield block.at(position, seek)
                 position += len(block)
         if owed:
-            raise PipelineError(f"Every row is bad, so none can stand in for the others. The last fault: {fault}")
+            raise PipelineError(
+                f"The first {owed} rows are all bad, so none can stand in for the others. The last fault: {fault}"
+            )

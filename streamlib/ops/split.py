@@ -79,6 +79,8 @@ class Frozen(Flow):
 class Choose(Flow):
     """The rows at some of the input's positions: a range of them or, with a seed, a range of their permutation."""
 
+    may_stop_early = True
+
     def __init__(self, start: int, stop: int, rows: int, seed: int | None) -> None:
         self._start, self._stop, self._rows, self._seed = start, stop, rows, seed
         self.label = f"split({start} to {stop} of {rows}{', at random' * (seed is not None)})"
@@ -92,7 +94,10 @@ class Choose(Flow):
             chosen = np.sort(permutation(key_for((self._seed,), ()), self._rows)[chosen])
         if cursor.position >= len(chosen):
             return
-        for block in context.read(Cursor(int(chosen[cursor.position]), cursor.seek)):
+        # A pass that begins here begins at the input's first row too, which a map that keeps state must see.
+        for block in context.read(Cursor(int(chosen[cursor.position]), cursor.seek) if cursor.position else Cursor()):
             first, last = np.searchsorted(chosen, [block.start, block.stop]).tolist()
             if first < last:
                 yield block[chosen[first:last] - block.start].at(first, block.seek)
+            if last == len(chosen):
+                return

@@ -124,7 +124,7 @@ class Pad(NamedTuple):
             try:
                 with np.errstate(all="raise", under="ignore"):
                     filler = np.array(value).astype(dtype.kind if dtype.kind in "SUO" else dtype)
-                if dtype.kind not in "biu" or filler.item() == value:
+                if filler.item() == value or (dtype.kind not in "biu" and not isinstance(value, int)):  # 0.1 may round
                     return filler
             except (ArithmeticError, ValueError):
                 pass

@@ -39,5 +39,7 @@ class Zip(Flow):
                 heads.append(head)
             rows = min(map(len, heads))
             columns = [column[:rows] for head in heads for column in head.columns]
-            yield Block(columns, heads[0].origin[:rows], heads[0].start, [head.seek for head in heads])
+            fault = next((head.fault for head in heads if head.fault is not None), None)  # then `rows` is 1
+            seek = [head.seek for head in heads]
+            yield Block(columns if fault is None else [], heads[0].origin[:rows], heads[0].start, seek, None, fault)
             rests = [head[rows:] for head in heads]

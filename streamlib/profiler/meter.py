@@ -13,7 +13,6 @@ from ..graph import Pass, name_of
 from ..ops.map import Map
 from ..stage import Numbered, Stage
 from ..streams import Producer, Runtime, Stream
-
 from ..transforms.base import built_in
 from ..work import Work
 from ..workers import Pending, report

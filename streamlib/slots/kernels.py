@@ -6,14 +6,14 @@ end of the text, and every write is behind a check for room.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
+from ..compiling import helper, kernel
 from . import transpose
 from .layout import FLOAT, ID, SPARSE, ZERO
 
@@ -25,23 +25,13 @@ _TENS = np.array([10**power for power in range(9)], np.uint64)
 _POWERS = np.array([float(10**power) for power in range(65)])
 _MARGIN = 2.0**-49  # more than three roundings of a float64 can be off by
 
-_compile: Any = partial(cast(Any, numba.njit), _nrt=False, nogil=True, error_model="numpy")
-_helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+_helper = helper(forceinline=True)
 _intrinsic: Any = intrinsic
 _trailing_zeros: Any = trailing_zeros
 
 
 def _kernel(result: str, *arguments: str) -> Callable[[Any], Any]:
-    """Compile now, through numba's cache. That is beside the source, or else in the user's cache folder."""
-    signature = f"{result}({', '.join(arguments)})"
-
-    def compiled(function: Any) -> Any:
-        try:
-            return _compile(signature, cache=True)(function)
-        except RuntimeError:  # neither folder is writable
-            return _compile(signature)(function)
-
-    return compiled
+    return kernel(f"{result}({', '.join(arguments)})")
 
 
 def _given(kind: str, rank: int = 1) -> str:

@@ -46,7 +46,7 @@ class Load:
             self._begin(instances(options))
 
     def _begin(self, node: Node) -> None:
-        progress = Progress(self._settings.seed, secrets.randbits(52), self._number, self._number)
+        progress = Progress(self._settings.seed, secrets.randbits(52), [], self._number, self._number)
         self._execution = Execution(
             rewrite.prepared(node), self._settings, progress, Notices(self._number), peeking=False
         )

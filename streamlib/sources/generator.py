@@ -69,9 +69,11 @@ class GeneratorDataset(Dataset):
             raise TypeError(f"source must be callable, iterable or random accessible, got {source!r}.")
         if sampler is not None:
             raise ValueError("sampler is not supported if source does not have attribute '__getitem__' and '__len__'.")
-        node = Node(Iterated(label, source, names, form, check or _same, local=local, keeps_state=workers == 1))
+        node = Node(
+            Iterated(label, source, names, form, check or _same, local=local, keeps_state=local or workers == 1)
+        )
         if shard := checks.shard(num_shards, shard_id):
-            node = Node(Deal(*shard), (node,))
+            node = Node(Deal(*shard, padded=False), (node,))
         if count := checks.sample_count(num_samples):
             node = Node(Take(count), (node,))
         super().__init__(Node(Shuffle(GLOBAL_BUFFER), (node,)) if wants_shuffle(shuffle, default=False) else node)

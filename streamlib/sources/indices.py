@@ -7,18 +7,19 @@ import random
 from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
 from .. import getters
 from ..block import Block, Cursor
 from ..collect import RowForm
-from ..errors import BadValue
+from ..errors import BadValue, PipelineError
 from ..graph import Flow, FlowContext, Node, Size, Step, name_of
 from ..ops.deal import Deal
 from ..ops.slice import Take
 from ..randomness import Draw
-from ..samplers import BuiltinSampler, DistributedSampler, PKSampler, Rows, Sampler, SubsetSampler
+from ..samplers import BaseSampler, BuiltinSampler, DistributedSampler, PKSampler, Rows, SubsetSampler
 from .iterated import Iterated
 
 BLOCK_INDICES = 1 << 16
@@ -52,16 +53,16 @@ class Read(Step):
 
 def sampled(sampler: Any, read: Read, *inputs: Node) -> Node:
     """The indices that a sampler chooses, after its children, among the source's rows or those of an input."""
-    if isinstance(sampler, BuiltinSampler | Sampler) and sampler.get_child() is not None:
+    if isinstance(sampler, BaseSampler) and sampler.get_child() is not None:
         inputs = (sampled(sampler.get_child(), read, *inputs),)
-    if isinstance(sampler, BuiltinSampler):
+    if isinstance(sampler, BuiltinSampler) and not hasattr(sampler, "__iter__"):  # a subclass may have its own
         labels = read.labels() if isinstance(sampler, PKSampler) else None
         return Node(Indices(sampler, read, labels), inputs)
     if not hasattr(sampler, "__iter__"):
         raise TypeError(f"sampler must be a sampler or an iterable of indices, got {sampler!r}.")
     flow = OwnSampler(sampler, read)
     return Node(
-        flow.first(sampler.num_samples) if isinstance(sampler, Sampler) and sampler.num_samples else flow, inputs
+        flow.first(sampler.num_samples) if isinstance(sampler, BaseSampler) and sampler.num_samples else flow, inputs
     )
 
 
@@ -79,7 +80,7 @@ def resampled(node: Node, sampler: Any, *, replace: bool) -> Node:
             "DistributedSampler(num_shards, shard_id, shuffle=False). Give the sampler to the source."
         )
     assert sampler._shard is not None
-    dealt = Node(Deal(*sampler._shard), node.inputs if replace and isinstance(node.op, Deal) else (node,))
+    dealt = Node(Deal(*sampler._shard, padded=True), node.inputs if replace and isinstance(node.op, Deal) else (node,))
     return Node(Take(sampler.num_samples), (dealt,)) if sampler.num_samples else dealt
 
 
@@ -132,13 +133,16 @@ class Indices(Flow):
 
 
 class OwnSampler(Iterated):
-    """The user's sampler, iterated once for each pass, on the calling thread."""
+    """The user's sampler, iterated once for each pass, on the calling thread.
+
+    Its seek is [a number of indices, their checksum], to tell whether a resumed sampler gives the same ones.
+    """
 
     draws = Draw.SOURCE_ORDER
 
     def __init__(self, sampler: Any, source: Any) -> None:
-        label = f"sampler({name_of(sampler)})"
-        super().__init__(label, sampler, (), RowForm(1, (), ""), int, local=True, keeps_state=True)
+        label, plain = f"sampler({name_of(sampler)})", isinstance(sampler, list | tuple | range | np.ndarray)
+        super().__init__(label, sampler, (), RowForm(1, (), ""), int, local=True, keeps_state=not plain)
         self.source = source
 
     def size(self, *inputs: Size) -> Size:
@@ -149,7 +153,7 @@ class OwnSampler(Iterated):
         return super().size()
 
     def prepared(self) -> OwnSampler:
-        prepared = copy(self)
+        prepared = super().prepared()
         prepared.source = range(len(self.source))
         return prepared
 
@@ -160,12 +164,32 @@ class OwnSampler(Iterated):
         self._tell_size(rows)
         if context.peeking and not self._once:  # a sampler that advances its own seed must not get an epoch ahead
             flow._source = _stand_in(self._source)
+        (checked, expected), checksum, unchecked = cursor.seek or (0, 0), 0, []
         for block in Iterated.blocks(flow, context, cursor):
-            indices = np.asarray(block.columns[0])
-            yield Block([], indices if among is None else among[indices], block.start)
+            indices = np.asarray(block.columns[0], "<i8")
+            if (
+                block.start < checked <= block.stop
+                and crc32(indices[: checked - block.start].data, checksum) == expected
+            ):
+                checked = 0
+            checksum = crc32(indices.data, checksum)
+            unchecked.append(
+                Block([], indices if among is None else among[indices], block.start, [block.stop, checksum])
+            )
+            if not checked:
+                yield from unchecked
+                unchecked.clear()
+            elif block.stop >= checked:
+                break
+        if checked:
+            raise PipelineError(
+                f"Cannot resume: {self.label} gives other indices than it did when the state was saved. Make the "
+                "sampler anew, and set it up as it was then. If it shuffles, it must have a seed of its own or draw "
+                "from `random` or `numpy.random`."
+            )
 
     def _tell_size(self, rows: int) -> None:
-        if isinstance(self._source, Sampler):
+        if isinstance(self._source, BaseSampler):
             self._source.dataset_size = rows
 
 
@@ -175,7 +199,7 @@ def _stand_in(sampler: Any) -> Any:
     for name, value in getattr(twin, "__dict__", {}).items():
         if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             vars(twin)[name] = deepcopy(value)
-        elif isinstance(value, list | np.ndarray):
+        elif isinstance(value, list | dict | set | np.ndarray):
             vars(twin)[name] = copy(value)
     return twin
 
@@ -186,7 +210,7 @@ class _Bounded:
 
     def __call__(self, item: Any) -> int:
         try:
-            index = operator.index(item)
+            index = operator.index(None if isinstance(item, bool) else item)  # type: ignore[arg-type]
         except TypeError:
             raise BadValue(f"a sampler must yield integers, got {item!r}.") from None
         if not 0 <= index < self._rows:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 import time
-import weakref
 from collections.abc import Callable, Iterator, Sized
 from copy import copy
 from itertools import islice
@@ -16,13 +13,25 @@ import numpy as np
 
 from ..block import Block, Cursor
 from ..collect import Collector, RowForm
-from ..errors import USER_FAULTS, PipelineError, explain
+from ..errors import USER_FAULTS, BadValue, PipelineError, explain
 from ..graph import Flow, FlowContext, Size
 from ..randomness import Draw, UserDraws
-from ..workers import dumps, loads
+from .one_shot import READ_ONCE, OneShot, is_one_shot
 
 BLOCK_ROWS = 2048
 BLOCK_SECONDS = 0.005
+
+
+class _History:
+    """What has been done with a source in this process. All copies of its operator share it."""
+
+    passes = 0
+    had_rows = False
+    items: Any = None  # the iterator of the last pass...
+    reader: Any = None  # ...and who reads it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _History, (), {"passes": self.passes}
 
 
 class Iterated(Flow):
@@ -49,10 +58,10 @@ class Iterated(Flow):
         self._form = form
         self._check = check  # given each item; returns it as a row
         self._limit: int | None = None
-        self._once = _Once(label) if _is_one_shot(source) else None
-        self.local = local or isinstance(source, Iterator)  # a forked copy would never advance the original
-        self.keeps_state = keeps_state or self.local
-        self._last: Any = None  # the generator of the pass before
+        self._once = OneShot(label) if is_one_shot(source) else None
+        self.local = local or self._once is not None  # a forked copy would never advance the original
+        self.keeps_state = keeps_state or self._once is not None
+        self._history = _History()
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._names
@@ -62,8 +71,13 @@ class Iterated(Flow):
             return None
         return len(self._source) if self._limit is None else min(len(self._source), self._limit)
 
-    def prepared(self) -> Iterated:
-        return copy(self)
+    def prepared(self) -> Self:
+        prepared = copy(self)
+        prepared.earlier_passes = self._history.passes
+        return prepared
+
+    def passes_made(self) -> int:
+        return self._history.passes
 
     def identity(self) -> str:
         return self.label + ("" if self._limit is None else f" up to {self._limit} rows")
@@ -74,23 +88,20 @@ class Iterated(Flow):
         return shorter
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        self._history.passes += not context.peeking
+        draws = UserDraws(context.key)
         if self._once:
-            keep = context.peeking or len(context.turn.path) > 1
-            return self._once.blocks(lambda position: self._read(context, position), self._limit, keep)
-        return self._read(context, 0)
+            return self._once.blocks(self._read, draws, self._limit, keep=context.peeking or len(context.turn.path) > 1)
+        return self._read(draws, 0)
 
-    def _open(self, context: FlowContext) -> Iterator[Any]:
+    def _open(self) -> Iterator[Any]:
         source = self._source
         iterable = hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
-        items = iter(source if iterable else source())
-        if isinstance(items, GeneratorType) and not self._once:
-            if self._last and self._last() is items:
-                raise PipelineError(_read_once(self.label))
-            self._last = weakref.ref(items)
-        return items
+        return iter(source if iterable else source())
 
-    def _read(self, context: FlowContext, position: int) -> Iterator[Block]:
-        draws, items, ended = UserDraws(context.key), None, False
+    def _read(self, draws: UserDraws, position: int) -> Iterator[Block]:
+        history, me = self._history, object()
+        items, again, ended = None, False, False
         while not ended and position != self._limit:
             # Early rows go one by one and slow rows soon, so that neither waits for company.
             wanted = min(position // 8 + 1, BLOCK_ROWS, (self._limit or position + BLOCK_ROWS) - position)
@@ -98,12 +109,23 @@ class Iterated(Flow):
             with draws:
                 draws.begin(0)
                 try:
-                    items = zip(self._open(context)) if items is None else items
-                    ended = self._fill(collector, items, wanted)
+                    if items is None:
+                        items = self._open()
+                        again, history.items, history.reader = items is history.items and not position, items, me
+                    elif items is history.items and history.reader is not me and not self._once:
+                        raise BadValue(
+                            "it is its own iterator, and a second reader has moved it. Make __iter__ a generator."
+                        )
+                    if again and isinstance(items, GeneratorType) and history.had_rows:
+                        raise BadValue(READ_ONCE)
+                    ended = self._fill(collector, zip(items), wanted)
+                    if again and ended and history.had_rows and not position + len(collector):
+                        raise BadValue(READ_ONCE)
                 except USER_FAULTS as error:
                     fault = error
                 draws.pause()
             if rows := len(collector):
+                history.had_rows = True
                 yield Block(collector.columns(), np.arange(position, position + rows), position)
             position += rows
             if fault is not None:
@@ -118,71 +140,3 @@ class Iterated(Flow):
             if len(collector) < rows + step and not collector.full:
                 return True
         return False
-
-
-def _itself(self: Any) -> Any:
-    return self
-
-
-def _is_one_shot(source: Any) -> bool:
-    """An iterator whose `__iter__` does more than return it is taken to wind itself back there."""
-    if not isinstance(source, Iterator):
-        return False
-    code = getattr(type(source).__iter__, "__code__", None)
-    return code is None or code.co_code == _itself.__code__.co_code
-
-
-def _read_once(label: str) -> str:
-    return (
-        f"{label} was given a generator object or other one-shot iterator, and that has been read already. "
-        "For another pass, pass the function that makes it: `rows` in place of `rows()`."
-    )
-
-
-class _Once:
-    """What has been taken from a one-shot iterator. For `repeat` and the getters it is kept, in an unlinked file."""
-
-    def __init__(self, label: str) -> None:
-        self._label = label
-        self._file: Any = None
-        self._kept: list[tuple[int, int]] = []  # each block's offset and length in the file
-        self._whole = True  # whether all that was taken has been kept
-        self._ended = False
-        self._fault: PipelineError | None = None
-
-    def blocks(self, read: Callable[[int], Iterator[Block]], limit: int | None, keep: bool) -> Iterator[Block]:
-        position, seen, live, mine = 0, 0, None, False
-        while position != limit:
-            if not self._whole and not mine:
-                raise PipelineError(_read_once(self._label))
-            if seen < len(self._kept):
-                offset, length = self._kept[seen]
-                block = Block.unpack(loads(os.pread(self._file.fileno(), length, offset)))
-                block, seen, live = block[: None if limit is None else limit - position], seen + 1, None
-            elif self._fault:
-                raise self._fault
-            elif self._ended:
-                return
-            else:
-                live = live or read(position)
-                mine, self._whole = True, False
-                try:
-                    block = next(live)
-                except StopIteration:
-                    self._ended, self._whole = True, keep
-                    return
-                except PipelineError as fault:
-                    self._fault, self._whole = fault, keep
-                    raise
-                if keep:
-                    self._keep(block)
-                    seen, mine, self._whole = seen + 1, False, True
-            position = block.stop
-            yield block
-
-    def _keep(self, block: Block) -> None:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        self._kept.append((self._file.tell(), self._file.write(dumps(block.pack()))))
-        self._file.flush()

@@ -7,13 +7,11 @@ message. `locate` checks and measures whole records; `copy_bytes` and `decode_in
 They share one file because numba renews its cache only when a kernel's own file changes.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
-import numba
 import numpy as np
 
+from ..compiling import helper, kernel
 from .example import (
     BYTES,
     FIELD_1,
@@ -41,20 +39,7 @@ _INDICES = "Array(int64, 1, 'C', readonly=True)"
 _SPANS = "Array(int64, 2, 'A', readonly=True)"
 
 # Nothing here allocates, so reference counting (`_nrt`) is off. Helpers are called only by kernels.
-_compile: Any = partial(cast(Any, numba.njit), _nrt=False, nogil=True)
-_helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-def _kernel(signature: str) -> Callable[[Any], Any]:
-    """Compile now, through numba's cache. That is beside this file, or else in the user's cache folder."""
-
-    def compiled(function: Any) -> Any:
-        try:
-            return _compile(signature, cache=True)(function)
-        except RuntimeError:  # neither folder is writable
-            return _compile(signature)(function)
-
-    return compiled
+_helper = helper()
 
 
 def _crc_tables() -> np.ndarray:
@@ -95,7 +80,7 @@ def _checksum_follows(data: np.ndarray, at: int, stop: int) -> bool:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFF_FFFF == _word(data, stop)
 
 
-@_kernel(f"int64({_DATA}, int64, int64[::1])")
+@kernel(f"int64({_DATA}, int64, int64[::1])")
 def scan(data: np.ndarray, longest: int, edges: np.ndarray) -> int:
     at = count = edges[0] = 0
     while at + HEADER <= len(data) and _checksum_follows(data, at, at + 8):
@@ -199,7 +184,7 @@ def _entry(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int, int, in
     return DOUBT if name == DOUBT else kind, name, name_stop, start, end
 
 
-@_kernel(f"int64({_DATA}, int64, int64)")
+@kernel(f"int64({_DATA}, int64, int64)")
 def name_hash(data: np.ndarray, start: int, stop: int) -> int:
     value = 0
     for at in range(start, stop):
@@ -244,7 +229,7 @@ def _is_utf8(data: np.ndarray, at: int, stop: int) -> bool:
     return True
 
 
-@_kernel(f"int64({_DATA}, {_INDICES}, {_DATA}, {_INDICES}, {_INDICES}, int64, int64[::1], int64[:, :, ::1])")
+@kernel(f"int64({_DATA}, {_INDICES}, {_DATA}, {_INDICES}, {_INDICES}, int64, int64[::1], int64[:, :, ::1])")
 def locate(
     data: np.ndarray,
     edges: np.ndarray,
@@ -292,7 +277,7 @@ def locate(
     return len(edges) - 1
 
 
-@_kernel(f"void({_DATA}, {_SPANS}, int64, uint8[::1], int64[::1])")
+@kernel(f"void({_DATA}, {_SPANS}, int64, uint8[::1], int64[::1])")
 def copy_bytes(data: np.ndarray, spans: np.ndarray, kind: int, out: np.ndarray, edges: np.ndarray) -> None:
     """Gather the bytes of floats, or of byte strings with their edges."""
     filled = strings = 0
@@ -309,7 +294,7 @@ def copy_bytes(data: np.ndarray, spans: np.ndarray, kind: int, out: np.ndarray, 
                     edges[strings] = filled
 
 
-@_kernel(f"void({_DATA}, {_SPANS}, int64[::1])")
+@kernel(f"void({_DATA}, {_SPANS}, int64[::1])")
 def decode_ints(data: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
     filled = value = shift = 0
     for row in range(len(spans)):

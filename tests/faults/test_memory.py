@@ -225,3 +225,25 @@ def test_workers_share_a_large_list_of_strings(tmp_path):
 def test_sixty_four_workers_keep_the_order():
     dataset = numbers(3000).map(lambda x: (x, os.getpid()), "x", ["x", "pid"], num_parallel_workers=64)
     assert values(dataset) == list(range(3000))
+
+
+def test_large_arrays_of_uneven_size_all_arrive():
+    sizes = [(375, 500), (333, 500), (20, 300), (20, 300)]
+    dataset = numbers(3000).map(lambda x: np.full(sizes[x % 4], x % 256, np.uint8))
+    assert [(row.shape, row[-1, -1]) for (row,) in dataset] == [(sizes[x % 4], x % 256) for x in range(3000)]
+
+
+def test_a_worker_that_writes_to_an_array_which_the_user_holds_changes_only_its_copy():
+    held = rows(numbers(4).map(lambda x: np.ones(100_000)))
+
+    class Halving:
+        def __len__(self):
+            return len(held)
+
+        def __getitem__(self, index):
+            held[index][0] /= 2
+            return held[index][0][-1]
+
+    dataset = ds.GeneratorDataset(Halving(), "x")
+    assert values(dataset) == values(dataset) == [0.5] * 4
+    assert all((row == 1).all() for (row,) in held)

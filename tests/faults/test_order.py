@@ -92,3 +92,10 @@ def test_endless_pipelines_that_should_end_do():
         assert values(dataset.skip(2).repeat()) == values(dataset.filter(lambda x: False).repeat()) == []
     assert values(ds.GeneratorDataset(itertools.count, "x").filter(lambda x: x % 2).take(2)) == [1, 3]
     assert values(ds.GeneratorDataset([], "x").repeat()) == []
+
+
+def test_a_pass_that_would_never_give_another_row_can_still_be_abandoned():
+    few = ds.GeneratorDataset(itertools.count, "y").filter(lambda y: y < 10).batch(2)
+    with numbers(3).zip(few).create_tuple_iterator(num_epochs=3) as iterator:
+        for _ in range(3):
+            assert [time.sleep(0.05) or y.tolist() for _, y in iterator] == [[0, 1], [2, 3], [4, 5]]

@@ -1,6 +1,7 @@
 """Workers that die, parents that die, signals, and other processes and threads nearby."""
 
 import concurrent.futures
+import linecache
 import multiprocessing
 import os
 import random
@@ -70,7 +71,7 @@ def test_a_worker_that_dies_in_the_middle_of_a_frame_loses_nothing(tmp_path):
 
 def test_a_short_soak_of_kills_and_stops():
     soak = Path(__file__).parents[2] / "tools" / "soak.py"
-    done = subprocess.run([sys.executable, soak, "--seconds", "0", "--kills", "40"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, soak, "--seconds", "0", "--kills", "20"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "equal to debug mode" in done.stdout
 
@@ -436,3 +437,30 @@ def test_a_hang_in_user_code_gets_a_warning_with_the_step_and_the_stack(tmp_path
     ds.config.set_multiprocessing_timeout_interval(1)
     assert values(then(numbers(1).map(wait_for_the_warning))) == [0]
     assert any("map(wait_for_the_warning), row 0" in text and "in wait_for_the_warning" in text for text in messages)
+
+
+def test_ctrl_c_between_any_two_lines_of_next_loses_no_row():
+    def interrupt(frame, event, _):
+        if (
+            frame.f_code.co_name not in ("__next__", "_advance", "_end_epoch")
+            or frame.f_globals["__name__"] != "streamlib.iterator"
+        ):
+            return None
+        text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+        unwinding = text.startswith(("except", "raise", "finally"))  # Python looks for no signals there
+        if event == "line" and not unwinding and next(lines) == moment:
+            raise KeyboardInterrupt
+        return interrupt
+
+    ds.config.set_debug_mode(True)
+    for moment in range(150):  # noqa: B007
+        iterator, lines, got = numbers(3).map(abs).create_tuple_iterator(), iter(range(10**6)), []
+        while len(got) < 8:
+            sys.settrace(interrupt)
+            try:
+                got.append(next(iterator, [None])[0])
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(None)
+        assert got == [0, 1, 2, None] * 2

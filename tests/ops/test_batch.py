@@ -101,6 +101,12 @@ def test_padding_never_cuts_or_rounds(entry, phrase):
     assert phrase in str(until_fault(lengths(1, 2).padded_batch(2, pad_info={"x": entry}))[1])
 
 
+def test_a_whole_number_that_a_float_column_cannot_hold_is_no_pad_value():
+    floats = lengths(1, 2).map(np.float32)
+    assert "does not fit" in str(until_fault(floats.padded_batch(2, pad_info={"x": (None, 2**24 + 1)}))[1])
+    assert values(floats.padded_batch(2, pad_info={"x": (None, 0.1)})) == [[[1, float(np.float32(0.1))], [1, 2]]]
+
+
 def test_per_batch_map_gets_lists_of_rows_and_its_results_are_stacked():
     def trim(xs, info):
         assert type(xs) is list

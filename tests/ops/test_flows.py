@@ -119,3 +119,26 @@ def test_augmentation_before_a_split_still_draws_anew_and_a_part_can_be_sharded(
     assert list(map(int, first)) == list(map(int, second)) and not set(first) & set(second)
     train.use_sampler(ds.DistributedSampler(2, 1, shuffle=False))
     assert list(map(int, values(train))) == list(map(int, first[1::2]))
+
+
+@pytest.mark.parametrize("seed", [3, 5489])
+def test_folds_that_are_joined_again_still_do_not_meet(seed):
+    ds.config.set_seed(seed)
+    *folds, test = numbers(100, shuffle=True).map(abs).shuffle(9).split([0.2] * 5)
+    assert sorted(values(folds[0].concat(folds[1:])) + values(test)) == list(range(100))
+
+
+def test_a_split_counts_the_rows_that_it_will_deliver():
+    parts = numbers(5000, shuffle=True).take(1000).filter(lambda x: x % 2).split([0.8, 0.2])
+    assert [len(part) for part in parts] == [len(values(part)) for part in parts]
+    assert [values(part) for part in numbers(4).repeat().split([2, 2], False)] == [[0, 1], [2, 3]]
+
+
+def test_a_map_that_keeps_state_sees_the_rows_that_a_split_or_a_shard_leaves_out():
+    def counted():
+        calls = iter(range(99))
+        return numbers(8).map(lambda _: next(calls), num_parallel_workers=1).batch(2)
+
+    assert values(counted().split([2, 2], False)[1]) == [[4, 5], [6, 7]]
+    (shard := counted()).use_sampler(ds.DistributedSampler(2, 1, shuffle=False))
+    assert values(shard) == [[2, 3], [6, 7]]

@@ -134,12 +134,12 @@ def test_a_bad_argument_fails_at_the_call(call, kind, phrase):
 
 
 def test_a_pipeline_as_deep_as_the_limit_runs_and_resumes():
-    dataset = numbers(200)
+    dataset = numbers(77)
     for _ in range(74):
-        dataset = dataset.filter(lambda x: True, num_parallel_workers=1).skip(1)
+        dataset = dataset.filter(lambda x: True).skip(1)
     ds.config.set_debug_mode(True)
     iterator = dataset.create_tuple_iterator()
     assert next(iterator) == [74]
     iterator.load_state_dict(iterator.state_dict())
     assert next(iterator) == [75]
-    assert dataset.get_dataset_size() == 126
+    assert dataset.get_dataset_size() == 3

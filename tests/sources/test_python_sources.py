@@ -143,3 +143,31 @@ def test_slices(data, first):
 def test_refusals(make, kind, phrase):
     with pytest.raises(kind, match=phrase):
         make()
+
+
+def test_an_iterator_that_starts_again_after_its_end_gives_every_epoch():
+    class Cycling(OneShot):
+        def __next__(self):
+            try:
+                return super().__next__()
+            except StopIteration:
+                self.items = iter(range(3))
+                raise
+
+    dataset = ds.GeneratorDataset(Cycling(), "x")
+    assert values(dataset) == values(dataset) == [0, 1, 2]
+
+
+def test_two_readers_of_an_iterator_that_winds_itself_back_never_share_its_rows():
+    dataset = ds.GeneratorDataset(Rewinding(), "x")
+    twice = dataset.zip(dataset.rename("x", "y"))
+    assert rows(twice) == [[0, 0], [1, 1], [2, 2]]
+    ds.config.set_debug_mode(True)
+    assert "a second reader has moved it" in str(until_fault(twice)[1])
+
+
+def test_a_getter_does_not_change_the_draws_of_a_generator_object():
+    ds.config.set_seed(1)
+    peeked, untouched = (ds.GeneratorDataset((np.random.random() for _ in range(4)), "x") for _ in range(2))
+    peeked.output_shapes()
+    assert values(peeked) == values(untouched)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .workloads import LOADERS, WORKLOADS, Job, expected_rows
 
-MOST_SECONDS = 8  # a slow peer is timed on part of an epoch
+MINDSPORE_SECONDS = 4  # some of its epochs take minutes, so it is timed on a part
 
 
 def consume(batches, job: Job, deadline: float) -> tuple[int, int, float]:
@@ -81,7 +81,7 @@ def main(action: str, loader: str, name: str, workers: str, scale: str, folder: 
     files = workload.files(Path(folder), times) if workload.files else []
     job = Job(workload.rows * times, workload.batch, files, json.loads(workers))
     make = getattr(importlib.import_module(f"bench.{LOADERS[loader].module}"), name)
-    limit = np.inf if loader == "streamlib" else MOST_SECONDS
+    limit = MINDSPORE_SECONDS if loader == "MindSpore" else np.inf
     figures = {"epoch": epoch, "start": first_batch, "check": check}[action](make, job, name, limit)
     print("\n" + json.dumps(figures), flush=True)
     if loader == "MindSpore":

@@ -36,9 +36,7 @@ def show_workload(name: str, figures: dict) -> None:
 
 
 def show_ring(figures: dict) -> None:
-    print(
-        f"\n{'row bytes':>12}{'ring GB/s':>11}{'queue GB/s':>12}{'copy GB/s':>11}{'ring trip us':>14}{'queue trip us':>15}"
-    )
+    print("\n   row bytes  ring GB/s  queue GB/s  copy GB/s  ring trip us  queue trip us")
     for size, each in figures.items():
         ring, queue, copy = each.values()
         print(

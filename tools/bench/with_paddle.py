@@ -8,7 +8,7 @@ from .slots import SPARSE, declared
 
 
 def slots(job):
-    os.environ["FLAGS_enable_pir_api"] = "0"
+    os.environ["FLAGS_enable_pir_api"] = "0"  # noqa: SIM112
     import paddle
 
     paddle.enable_static()

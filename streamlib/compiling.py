@@ -1,0 +1,24 @@
+"""How kernels are compiled. Importing this loads numba."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import numba
+
+# Kernels only fill arrays that they are given, so they need no reference counts.
+_compile: Any = partial(cast(Any, numba.njit), _nrt=False, nogil=True, error_model="numpy")
+
+helper = partial(_compile, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def kernel(signature: str) -> Callable[[Any], Any]:
+    """Compile now, through numba's cache. That is beside the kernel's source, or else in the user's cache folder."""
+
+    def compiled(function: Any) -> Any:
+        try:
+            return _compile(signature, cache=True)(function)
+        except RuntimeError:  # neither folder is writable
+            return _compile(signature)(function)
+
+    return compiled
