@@ -13,6 +13,7 @@ from . import sparse
 from .block import BLOCK_BYTES
 from .columns import Bytes, Cells, Column, Pickled, Ragged, Sparse, Text
 from .errors import BadValue
+from .steady import MOST_COLUMNS, Steady
 from .workers import dumps, empty, loads
 
 LARGE_BYTES = 8 << 10  # an array from this size is copied straight to its place in the column
@@ -50,13 +51,39 @@ class Collector:
         self._values: list[Any] = []  # row after row
         self._slabs: dict[int, np.ndarray] = {}  # by column: room for large arrays like its first
         self._size = 0
+        self._steady: Steady | None = None  # in place of `_values`, while the rows are alike
         self.full = False
 
     def __len__(self) -> int:
-        return len(self._values) // self._form.width
+        return len(self._values) // self._form.width if self._steady is None else len(self._steady)
 
     def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
         """Add the result for each of the arguments, until full. After an exception it holds the rows before."""
+        arguments = iter(arguments)
+        if self._steady is None and not self._values and (given := next(arguments, None)) is not None:
+            self._begin(function(*given))
+        if self._steady is not None and (unlike := self._steady.fill(function, arguments)):
+            self._values, self._size, self._steady = self._steady.values(), self._size * len(self._steady), None
+            self._fill(unlike.pop, [()])
+        if self._steady is None and not self.full:
+            self._fill(function, arguments)
+
+    def _begin(self, row: Any) -> None:
+        values: Any = row if isinstance(row, self._form.several) else (row,)
+        arrays = [value for value in values if type(value) not in _NUMBERS]
+        if (
+            self._capacity >= 8
+            and len(values) == self._form.width <= MOST_COLUMNS
+            and all(
+                type(each) is np.ndarray and each.nbytes < LARGE_BYTES and not each.dtype.hasobject for each in arrays
+            )
+            and (size := sum(each.nbytes for each in arrays)) * self._capacity <= BLOCK_BYTES
+        ):
+            self._steady, self._size = Steady(row, values), size
+        else:
+            self._fill(lambda: row, [()])
+
+    def _fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
         width, several, mismatch = self._form
         values, size, ndarray, numbers = self._values, self._size, np.ndarray, _NUMBERS
         append = values.append
@@ -83,6 +110,8 @@ class Collector:
         self._size = size
 
     def columns(self) -> list[Column]:
+        if self._steady is not None:
+            return self._steady.columns(column_of)
         rows, width = len(self), self._form.width
         found = []
         for place in range(width):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .block import BLOCK_BYTES, Block, Cursor
+from .block import Block, Cursor
 from .graph import Pass
 from .ops.batch import Batch
 from .streams import Pooled, Runtime, Stream
@@ -15,6 +15,7 @@ from .work import Work
 from .workers import Job, Pending
 
 RUN_SECONDS = 0.02  # long enough that handing a run over costs about one percent
+RUN_BYTES = 4 << 20  # of results
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
 RUN_ROWS = 65536
 
@@ -95,7 +96,7 @@ class Stage(Pooled):
 
     def _measure(self, job: Job) -> None:
         """Size the next runs by what this one took, in time and in bytes."""
-        share = max(job.seconds / RUN_SECONDS, job.nbytes / BLOCK_BYTES, 1 / 8)
+        share = max(job.seconds / RUN_SECONDS, job.nbytes / RUN_BYTES, 1 / 8)
         self._wanted = min(int(job.tag.rows / share) + 1, self._most)
 
 

@@ -19,6 +19,9 @@ from .graph import Flow, FlowContext, Node, Op, Pass
 from .randomness import key_for
 from .workers import Job, Options, Pending, Pool, Series, note, report, wait
 
+# A producer is always as far ahead as it may be, and each fresh page that this takes costs as much as ten copies.
+PRODUCER_BYTES = 4 << 20
+
 
 class Runtime(NamedTuple):
     options: Options
@@ -106,11 +109,11 @@ class Pooled(Stream):
     def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
         raise NotImplementedError
 
-    def _open(self, service: Any, workers: int, options: Options, ops: list[Op]) -> None:
+    def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
         name = " → ".join(op.label for op in ops)
         self._runs_ahead = not self.pinned
         try:
-            self._pool = Pool(name, service, workers, options, keeps_state=any(op.keeps_state for op in ops))
+            self._pool = Pool(name, service, workers, options, keeps_state=any(op.keeps_state for op in ops), **room)
         except Exception:
             for op in ops if options.start_method != "fork" else []:
                 _check_pickles(op, options.start_method)
@@ -148,7 +151,7 @@ class Producer(Pooled):
 
     def start(self, runtime: Runtime) -> None:
         service = _Production(self.inputs[0], runtime._replace(options=runtime.options._replace(notify=report)))
-        self._open(service, 1, runtime.options, self.all_ops())
+        self._open(service, 1, runtime.options, self.all_ops(), room=PRODUCER_BYTES)
 
     def close(self) -> None:
         if self._pool:

@@ -34,13 +34,13 @@ def run(command: list, *, sample: bool = False, **variables: str) -> dict:
             with suppress(psutil.Error):
                 root = psutil.Process(child.pid)
                 peak = max(peak, sum(each.memory_full_info().pss for each in [root, *root.children(recursive=True)]))
-            time.sleep(0.03)
+            time.sleep(0.1)
         failed = child.wait()
         out.seek(0)
         log.seek(0)
         if failed:
             sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
-        return {"MB": peak / 1e6} if sample else json.loads(out.readlines()[-1])
+        return json.loads(out.readlines()[-1]) | ({"MB": peak / 1e6} if sample else {})
 
 
 @cache
@@ -71,15 +71,17 @@ def compare(name: str, arguments: argparse.Namespace) -> dict:
         speeds = [turn[label]["rows/s"] for turn in turns]
         figures[label] = {key: statistics.median(turn[label][key] for turn in turns) for key in turns[0][label]}
         figures[label]["spread"] = max(speeds) / min(speeds) - 1
-        figures[label] |= {} if arguments.quick else run(command(*how), sample=True)
+        if not arguments.quick:
+            figures[label]["MB"] = run(command(*how), sample=True)["MB"]
     run(command("streamlib", None, "check"))
     if not arguments.quick:
         with tempfile.TemporaryDirectory() as no_kernels:
             figures["streamlib"]["cold ms"] = run(command("streamlib", None, "start"), NUMBA_CACHE_DIR=no_kernels)[
                 "start ms"
             ]
-        tenfold = command("streamlib", None, scale=10)
-        figures["streamlib"]["tenfold"] = run(tenfold) | run(tenfold, sample=True)
+        if files:
+            files(arguments.scratch, 10)
+        figures["streamlib"]["tenfold"] = run(command("streamlib", None, scale=10), sample=True)
     return figures
 
 

@@ -97,8 +97,18 @@ def wait(pending: Pending) -> None:
 
 
 class Pool:
-    def __init__(self, name: str, service: Service, size: int, options: Options, *, keeps_state: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        service: Service,
+        size: int,
+        options: Options,
+        *,
+        keeps_state: bool = False,
+        room: int = RING_BYTES,
+    ) -> None:
         self._name = name
+        self._room = room
         self._options = options
         self._keeps_state = keeps_state
         self._series: deque[Series] = deque()
@@ -165,7 +175,7 @@ class Pool:
 
     def _start(self) -> Process:
         inherited = self._service if self._pickled is None else None
-        process = Process(self._options.start_method, serve.main, inherited, self._options.prefetch, RING_BYTES)
+        process = Process(self._options.start_method, serve.main, inherited, self._options.prefetch, self._room)
         if self._pickled is not None:
             self._send(process, [JOB, self._pickled])
         return process
@@ -182,7 +192,7 @@ class Pool:
         self._send(worker.process, [JOB, job.number, job.request, job.checkpoint, len(job.deaths)])
 
     def _has_room(self, worker: _Worker) -> bool:
-        return worker.nbytes < RING_BYTES and worker.frames < 2 * self._options.prefetch  # a result and an end each
+        return worker.nbytes < self._room and worker.frames < 2 * self._options.prefetch  # a result and an end each
 
     def _expected(self) -> list[_Worker]:
         return [worker for worker in self._workers if worker.jobs and self._has_room(worker)]

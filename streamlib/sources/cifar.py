@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
 from copy import copy
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ..work import StepContext
 
 PIXELS = 3 * 32 * 32
+MOST_MAPS = 64  # each holds a descriptor
 
 
 class _CifarDataset(IndexedDataset):
@@ -69,9 +70,8 @@ class Cifar100Dataset(_CifarDataset):
 
 
 class Records(Read):
-    """Records are read rather than mapped: a mapped file that shrinks would kill the worker with SIGBUS."""
-
     _starts: np.ndarray  # what `_firsts` gave when the iterator was created
+    _maps: dict[int, mmap.mmap]
 
     def __init__(self, label: str, files: list[str], labels: tuple[str, ...], workers: int | None) -> None:
         self.label = label
@@ -100,7 +100,7 @@ class Records(Read):
 
     def prepared(self) -> Records:
         prepared = copy(self)
-        prepared._starts = self._firsts()
+        prepared._starts, prepared._maps = self._firsts(), {}
         return prepared
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
@@ -119,16 +119,27 @@ class Records(Read):
     def _read(self, indices: np.ndarray) -> tuple[np.ndarray, str | None]:
         """The records, as far as they can be read, and why the next one cannot."""
         files = np.searchsorted(self._starts, indices, "right") - 1
-        offsets = (indices - self._starts[files]) * self._width
+        rows, faults = indices - self._starts[files], {}
         records = np.empty((len(indices), self._width), np.uint8)
-        with ExitStack() as stack:
-            opened: dict[int, int] = {}
-            for row, (file, offset) in enumerate(zip(files.tolist(), offsets.tolist(), strict=True)):
-                try:
-                    if file not in opened:
-                        opened[file] = stack.enter_context(open(self._files[file], "rb", buffering=0)).fileno()
-                    if os.preadv(opened[file], [records[row].data], offset) < self._width:
-                        raise OSError("it has become shorter")
-                except OSError as error:
-                    return records[:row], f"failed to read data from {self._files[file]!r}, offset {offset}: {error}."
-        return records, None
+        for file in np.unique(files).tolist():
+            wanted = np.flatnonzero(files == file)
+            try:
+                table = self._table(file)
+            except (OSError, ValueError) as error:
+                faults[int(wanted[0])] = f"failed to read data from {self._files[file]!r}: {error}."
+                continue
+            if len(beyond := wanted[rows[wanted] >= len(table)]):
+                faults[int(beyond[0])] = f"failed to read data from {self._files[file]!r}: it has become shorter."
+                wanted = wanted[wanted < beyond[0]]
+            records[wanted] = table[rows[wanted]]
+        return (records[: min(faults)], faults[min(faults)]) if faults else (records, None)
+
+    def _table(self, file: int) -> np.ndarray:
+        """The file's records, mapped. Its size is asked each time, as reading past its end would raise SIGBUS."""
+        if file not in self._maps:
+            if len(self._maps) >= MOST_MAPS:
+                self._maps.clear()
+            with open(self._files[file], "rb") as opened:
+                self._maps[file] = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        mapped = self._maps[file]
+        return np.ndarray((min(mapped.size(), len(mapped)) // self._width, self._width), np.uint8, mapped)

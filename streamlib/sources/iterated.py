@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sized
 from copy import copy
-from itertools import islice
+from itertools import islice, repeat
 from types import GeneratorType
 from typing import Any, Self
 
@@ -118,7 +118,7 @@ class Iterated(Flow):
                         )
                     if again and isinstance(items, GeneratorType) and history.had_rows:
                         raise BadValue(READ_ONCE)
-                    ended = self._fill(collector, zip(items), wanted)
+                    ended = self._fill(collector, zip(map(next, repeat(items))), wanted)  # with no second `iter`
                     if again and ended and history.had_rows and not position + len(collector):
                         raise BadValue(READ_ONCE)
                 except USER_FAULTS as error:

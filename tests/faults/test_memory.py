@@ -247,3 +247,16 @@ def test_a_worker_that_writes_to_an_array_which_the_user_holds_changes_only_its_
     dataset = ds.GeneratorDataset(Halving(), "x")
     assert values(dataset) == values(dataset) == [0.5] * 4
     assert all((row == 1).all() for (row,) in held)
+
+
+@pytest.mark.parametrize(
+    "odd", [np.ones(3, "f4"), np.ones(4), np.ones(9000), 2**63, 1.5, "a", np.ones(6)[::2]], ids=range(7)
+)
+@pytest.mark.parametrize("form", [tuple, list])
+def test_one_odd_row_in_a_task_of_like_rows_stays_as_it_is(odd, form):
+    def row(x):
+        return form([odd if x == 2070 else np.full(3, float(x)), odd if x == 2140 else int(x)])
+
+    expected = exact([list(map(np.array, row(x))) for x in range(2050, 2200)])
+    assert exact(rows(ds.GeneratorDataset(list(map(row, range(2200))), ["a", "b"], shuffle=False))[2050:]) == expected
+    assert exact(rows(numbers(2200).map(lambda x: row(x)[0]))[2050:]) == [each[:1] for each in expected]
