@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sized
 from copy import copy
 from itertools import islice, repeat
@@ -27,8 +28,17 @@ class _History:
 
     passes = 0
     had_rows = False
-    items: Any = None  # the iterator of the last pass...
-    reader: Any = None  # ...and who reads it
+    reader: Any = None  # of the last pass
+    _items: Any = None
+
+    def is_last(self, items: Iterator[Any]) -> bool:
+        """Whether this is the iterator of the last pass."""
+        return self._items is not None and self._items() is items
+
+    def begin(self, items: Iterator[Any], reader: Any) -> None:
+        """A generator is not kept alive, so that its `finally` runs when its pass is left."""
+        self._items = weakref.ref(items) if isinstance(items, GeneratorType) else lambda: items
+        self.reader = reader
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _History, (), {"passes": self.passes}
@@ -111,8 +121,9 @@ class Iterated(Flow):
                 try:
                     if items is None:
                         items = self._open()
-                        again, history.items, history.reader = items is history.items and not position, items, me
-                    elif items is history.items and history.reader is not me and not self._once:
+                        again = history.is_last(items) and not position
+                        history.begin(items, me)
+                    elif history.is_last(items) and history.reader is not me and not self._once:
                         raise BadValue(
                             "it is its own iterator, and a second reader has moved it. Make __iter__ a generator."
                         )

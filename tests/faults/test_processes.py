@@ -214,9 +214,14 @@ def test_a_generators_cleanup_runs_when_the_loop_is_left(tmp_path):
         finally:
             (tmp_path / "cleaned").touch()
 
-    with ds.GeneratorDataset(generate, "x").take(3).repeat(2).create_tuple_iterator() as iterator:
-        assert len(list(iterator)) == 6
-        eventually((tmp_path / "cleaned").exists)
+    dataset = ds.GeneratorDataset(generate, "x")
+    with dataset.take(3).create_tuple_iterator() as iterator:
+        assert len(list(iterator)) == 3
+        assert (tmp_path / "cleaned").exists()
+    (tmp_path / "cleaned").unlink()
+    with debug_mode():
+        next(iter(dataset))
+    assert (tmp_path / "cleaned").exists()
 
 
 def test_iterators_live_side_by_side_and_outlive_the_thread_that_made_them():

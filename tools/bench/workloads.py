@@ -39,7 +39,7 @@ LOADERS = {
     "SPDL": Loader("main", "with_spdl", "spdl", (CPUS,)),
     "tf.data": Loader("tensorflow", "with_tensorflow", "tensorflow"),
     "Paddle": Loader("paddle", "with_paddle", "paddle", (CPUS,)),
-    "MindSpore": Loader("mindspore", "with_mindspore", "mindspore", (CPUS,)),
+    "MindSpore": Loader("mindspore", "with_mindspore", "mindspore", (CPUS, 1)),
 }
 
 WORKLOADS = {
