@@ -13,7 +13,7 @@ import numpy as np
 
 from .workloads import LOADERS, WORKLOADS, Job, expected_rows
 
-MINDSPORE_SECONDS = 4  # some of its epochs take minutes, so it is timed on a part
+PART_SECONDS = 3  # some epochs of MindSpore's, and of peers in the ordinary cases, take minutes
 
 
 def consume(batches, job: Job, deadline: float) -> tuple[int, int, float]:
@@ -81,7 +81,7 @@ def main(action: str, loader: str, name: str, workers: str, scale: str, folder: 
     files = workload.files(Path(folder), times) if workload.files else []
     job = Job(workload.rows * times, workload.batch, files, json.loads(workers))
     make = getattr(importlib.import_module(f"bench.{LOADERS[loader].module}"), name)
-    limit = MINDSPORE_SECONDS if loader == "MindSpore" else np.inf
+    limit = PART_SECONDS if loader == "MindSpore" or (loader != "streamlib" and not workload.target) else np.inf
     figures = {"epoch": epoch, "start": first_batch, "check": check}[action](make, job, name, limit)
     print("\n" + json.dumps(figures), flush=True)
     if loader == "MindSpore":
