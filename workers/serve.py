@@ -37,6 +37,7 @@ class _Cancelled(BaseException):
 
 _link: Link | None = None
 _server: "_Server"
+_doing = ""
 
 
 def parent() -> socket.socket | None:
@@ -51,6 +52,8 @@ def heed_parent() -> None:
 
 def note(text: str) -> None:
     """Say what this worker is doing, for the message if it stalls or dies. Outside a worker it does nothing."""
+    global _doing
+    _doing = text
     if _link and _link.open:
         os.pwrite(_link.status, text.encode(errors="replace")[: NOTE_BYTES - 1] + b"\0", 0)
 
@@ -102,17 +105,21 @@ class _Server:
                 self.heed()
                 for result in results:
                     seconds += time.perf_counter() - began
+                    doing = _doing
+                    note(WAITING)  # a death from here on is not the row's doing
                     flush()
                     writer.wait_for_room(*self._room)
                     writer.send([RESULT, *result])
                     del result  # frees its slots for the next one
                     self.heed()
+                    note(doing)
                     began = time.perf_counter()
             ending: list[Any] = [END, seconds + time.perf_counter() - began]
         except Closed:
             raise
         except BaseException as error:
             ending = [ERROR, wire.pack_error(error)]
+        note(WAITING)
         flush()
         writer.send(ending)
         self._cancelled = {later for later in self._cancelled if later > number}

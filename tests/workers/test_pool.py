@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import eventually
 
 from streamlib import workers
 from streamlib.workers import Job, Options, Pending, Pool, wait
@@ -26,6 +27,7 @@ class Counting:
             raise KeyError("no count")
         number = checkpoint or 0
         while number != count:
+            workers.note(f"number {number}")
             yield number + 1, [number, os.getpid()]
             number += 1
 
@@ -76,6 +78,13 @@ def test_a_long_job_goes_on_from_its_checkpoint_after_each_death(pool):
             os.kill(pid, 9)
     assert got == list(range(1000))
     assert len(pool.notices) == 10
+
+
+def test_a_worker_that_waits_for_room_is_not_at_any_row(pool):
+    stream = results(pool, [[-1, 0]])
+    pid = next(stream)[1]
+    (process,) = (worker.process for worker in pool._workers if worker.process.pid == pid)
+    eventually(lambda: process.note() == "waiting")
 
 
 def test_the_runtime_imports_nothing_from_the_rest_of_streamlib():
