@@ -59,7 +59,7 @@ _LACKING = {
         "": "DSCallback DatasetCache DebugHook GraphData WaitedDSCallback dataloader debug sync_wait_for_dataset utils",
     },
     "config": {"": "get_video_backend set_video_backend"},
-    "transforms": {_FUNCTION: "Plugin Unique"},
+    "transforms": {_FUNCTION: "Plugin PyTensorOperation TensorOperation Unique"},
     "text": {
         _FUNCTION: """
             CaseFold CharNGram FastText FilterWikipediaXML GloVe JiebaMode JiebaTokenizer Ngram NormalizeUTF8

@@ -137,3 +137,9 @@ def test_load_refuses(tmp_path, content, phrase):
     (tmp_path / "a.json").write_text(content)
     with pytest.raises(ValueError, match=f"a.json.*{phrase}"):
         config.load(tmp_path / "a.json")
+
+
+def test_a_compose_may_be_appended_to_before_it_is_used():
+    chain = ds.transforms.Compose([ds.transforms.TypeCast(ds.int32)])
+    chain.transforms.append(lambda x: x + 1)
+    assert [int(x) for (x,) in ds.NumpySlicesDataset([1.5]).map(chain)] == [2]

@@ -109,15 +109,31 @@ def _text(file: BufferedReader, encoding: str, offset: int) -> Iterator[bytes]:
 def _decompressed(file: BufferedReader) -> Iterator[bytes]:
     """The file in pieces. They are small, so that damage takes no earlier row with it."""
     name = file.name.lower()
+    if name.endswith((".gz", ".bz2", ".zst")) and not file.peek():
+        raise EOFError("it is empty")
     if name.endswith(".gz"):
         return iter(gzip.GzipFile(fileobj=file).read1, b"")
     if name.endswith(".bz2"):
-        return iter(bz2.BZ2File(file).read1, b"")
+        return _bzip2_streams(file)
     if name.endswith(".zst"):
         import pyarrow as pa
 
         return iter(partial(pa.CompressedInputStream(file, "zstd").read, 1 << 14), b"")
     return iter(partial(file.read, 1 << 16), b"")
+
+
+def _bzip2_streams(file: BufferedReader) -> Iterator[bytes]:
+    """`bz2.open` takes damage near the start of a later stream for trailing garbage, and ends there in silence."""
+    data = b""
+    while data or file.peek():
+        stream = bz2.BZ2Decompressor()
+        while not stream.eof:
+            if stream.needs_input and not (data := data or file.read(1 << 13)):
+                raise EOFError("it ends inside a stream")
+            piece, data = stream.decompress(data, 1 << 16), b""
+            if piece:
+                yield piece
+        data = stream.unused_data
 
 
 def _check_signature(path: str, head: bytes, encoding: str) -> None:

@@ -21,9 +21,11 @@ class _Container(Transform):
             checks.function(f"transforms[{place}]", each)
             if isinstance(each, type) and issubclass(each, Transform):
                 raise TypeError(f"transforms[{place}] is the class {each.__name__}: write {each.__name__}(...).")
-        self.transforms = tuple(transforms)  # fixed, as the two flags below rest on it
-        self._user_code = any_user_code(transforms)
-        self._random = self._random or any_random(transforms)
+        self.transforms = list(transforms)  # programs append to it, before they pass this to `map`
+
+    @property
+    def _user_code(self) -> bool:  # type: ignore[override]
+        return any_user_code(self.transforms)
 
 
 class Compose(_Container):
@@ -31,6 +33,10 @@ class Compose(_Container):
 
     As in MindSpore, a direct call returns a tuple, even of one value, if a PIL image went in or was made on the way.
     """
+
+    @property
+    def _random(self) -> bool:  # type: ignore[override]
+        return any_random(self.transforms)
 
     def _row(self, draws: Draws, *values: Any) -> Any:
         pillow = _any_pillow(values)

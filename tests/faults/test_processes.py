@@ -457,9 +457,8 @@ def test_ctrl_c_between_any_two_lines_of_next_loses_no_row():
             raise KeyboardInterrupt
         return interrupt
 
-    ds.config.set_debug_mode(True)
-    for moment in range(150):  # noqa: B007
-        iterator, lines, got = numbers(3).map(abs).create_tuple_iterator(), iter(range(10**6)), []
+    def received():
+        iterator, got = numbers(3).map(abs).create_tuple_iterator(), []
         while len(got) < 8:
             sys.settrace(interrupt)
             try:
@@ -468,4 +467,10 @@ def test_ctrl_c_between_any_two_lines_of_next_loses_no_row():
                 pass
             finally:
                 sys.settrace(None)
-        assert got == [0, 1, 2, None] * 2
+        return got
+
+    ds.config.set_debug_mode(True)
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:  # a tracer that raises upsets its thread's exception state
+        for moment in range(150):  # noqa: B007
+            lines = iter(range(10**6))
+            assert thread.submit(received).result() == [0, 1, 2, None] * 2

@@ -1,5 +1,6 @@
 """What all file sources share."""
 
+import bz2
 import os
 
 import pytest
@@ -86,3 +87,17 @@ def test_refusals(tmp_path, files):
     for read_it in (rows, len):
         with pytest.raises(ds.PipelineError, match="can't read the data file"):
             read_it(ds.TextFileDataset(tmp_path / "empty"))
+
+
+def test_damage_to_any_stream_of_a_joined_bzip2_file_is_an_error_and_so_is_an_empty_archive(tmp_path, files):
+    streams = [bz2.compress(f"line {number}\n".encode()) for number in range(3)]
+    (path := tmp_path / "joined.bz2").write_bytes(b"".join(streams))
+    assert values(ds.TextFileDataset(path, shuffle=False)) == ["line 0", "line 1", "line 2"]
+    for place in (0, 5, 12):
+        damaged = bytearray(streams[1])
+        damaged[place] ^= 0xFF
+        path.write_bytes(streams[0] + damaged + streams[2])
+        got, error = until_fault(ds.TextFileDataset(path, shuffle=False))
+        assert got == ["line 0"] and "joined.bz2" in str(error)
+    (tmp_path / "cut.gz").touch()
+    assert "it is empty" in str(until_fault(ds.TextFileDataset([files, tmp_path / "cut.gz"]))[1])
