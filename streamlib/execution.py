@@ -44,8 +44,10 @@ class Execution:
         options = Options(settings.start_method, settings.prefetch, settings.stall_seconds, notices)
         try:
             self._root.start(Runtime(options, progress.first_epoch, peeking))
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, WorkerError):
+                raise PipelineError(str(error)) from None
             raise
 
     def check_owner(self) -> None:

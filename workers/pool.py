@@ -175,10 +175,19 @@ class Pool:
 
     def _start(self) -> Process:
         inherited = self._service if self._pickled is None else None
-        process = Process(self._options.start_method, serve.main, inherited, self._options.prefetch, self._room)
+        try:
+            process = Process(self._options.start_method, serve.main, inherited, self._options.prefetch, self._room)
+        except (EOFError, ConnectionError) as error:  # the fork server, too, runs the main script
+            raise self._failed_start(f"The server that forks the workers of {self._name} ended") from error
         if self._pickled is not None:
             self._send(process, [JOB, self._pickled])
         return process
+
+    def _failed_start(self, death: str) -> WorkerError:
+        return WorkerError(
+            f"{death} while it was starting. The {self._options.start_method!r} start method runs the main script "
+            'again in each worker: put the script\'s work under `if __name__ == "__main__":`.'
+        )
 
     @staticmethod
     def _send(process: Process, message: list[Any]) -> None:
@@ -274,10 +283,7 @@ class Pool:
             f" at {doing}" if doing not in ("", serve.WAITING) else ""
         )
         if not doing and code and code > 0 and self._pickled is not None:
-            self._broken = WorkerError(
-                f"{death} while it was starting. The {self._options.start_method!r} start method runs the main script "
-                'again in each worker: put the script\'s work under `if __name__ == "__main__":`.'
-            )
+            self._broken = self._failed_start(death)
         elif self._keeps_state:
             self._broken = WorkerError(f"{death}. It may have kept state, so no other worker can take over.")
         if self._broken:
