@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import checks, compat, getters, settings
 from .graph import Node, Op
-from .ops import project, split
+from .ops import project, shard, split
 from .ops.batch import Batch, BatchInfo, VaryingBatch
 from .ops.batch_map import BatchMap
 from .ops.bucket import Bucket, Length
@@ -215,6 +215,15 @@ class Dataset(Readable):
         node = indices.settled(self._node)
         rows = getters.counted_size(Node(split.Frozen(seed), (node,)))
         return tuple(map(Dataset, split.parts(node, split.counts(list(sizes), rows), randomize, seed)))
+
+    def shard(self, num_shards: int | None = None, shard_id: int | None = None, tail: str = "pad") -> Dataset:
+        """One rank's part of the rows. Both numbers default to torchrun's; `tail` is "pad", "drop" or "keep"."""
+        part = shard.asked(num_shards, shard_id, tail)
+        return Dataset(self._own_shard(part) or shard.sharded(self._node, part))
+
+    def _own_shard(self, part: shard.Shard) -> Node | None:
+        """For a source that can read one part by itself."""
+        return None
 
     def add_sampler(self, new_sampler: Any) -> None:
         """In place: let the sampler choose among the rows that the present one gives."""

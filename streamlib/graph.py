@@ -67,6 +67,9 @@ class Step(Op):
     one_to_one = True
     free = False  # only rearranges columns, so it is not worth a process and cannot fail
     reads = False  # turns a source's indices or records into rows
+    # Makes many rows of each, such as those of a row group, and gives them that row's position as their `keys`.
+    # Each row is then a task, and its chain ends with it. It is not `one_to_one`, and reports by `context.hole`.
+    expands = False
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """Yield the result in one or more parts. At a bad row, yield the rows before it and raise `BadRow`."""

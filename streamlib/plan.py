@@ -42,7 +42,7 @@ def _apart(stream: Stream, settings: Settings) -> Stream:
 def _chain(node: Node) -> tuple[list[Node], Node]:
     """The steps that end at this node, first to last, and the flow that feeds them."""
     steps: list[Node] = []
-    while isinstance(node.op, Step):
+    while isinstance(node.op, Step) and not (steps and node.op.expands):
         steps.insert(0, node)
         node = node.inputs[0]
     return steps, node
@@ -63,7 +63,8 @@ def _stages(node: Node, settings: Settings) -> Stream:
         placed = [Placed.of(each, Tasks(head.op.rows), _places(each)) for each in [*before, head]]
         head, tasks = below, Tasks(1)
     else:
-        placed, tasks = [], Tasks(1) if any(op.batch_size for op in head.ops()) else Tasks()
+        large = any(op.batch_size for op in head.ops()) or (isinstance(node.op, Step) and node.op.expands)
+        placed, tasks = [], Tasks(1) if large else Tasks()
     placed += [Placed.of(each, tasks, _places(each)) for each in steps]
     stream = _build(head, settings)
     if not all(_free(each.op) for each in placed):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -38,12 +39,19 @@ class Placed(NamedTuple):
 class StepContext:
     """What a step is given for one run."""
 
-    def __init__(self, placed: Placed, path: tuple[int, ...], grain: int, pooled: bool) -> None:
+    def __init__(self, placed: Placed, path: tuple[int, ...], grain: int, pooled: bool, holes: bool) -> None:
+        self._holes = holes
         self.key = key_for(placed.salt, path) if placed.salt else 0
         self.epoch = path[0]
         self._tasks = placed.tasks
         self._grain = grain
         self._draws = UserDraws(self.key, restore=not pooled) if placed.op.user_code else None
+
+    def hole(self, row: Block, message: str, cause: BaseException | None = None) -> Block:
+        """What to yield in a bad row's place, unless a bad row ends the pass."""
+        if not self._holes:
+            raise PipelineError(message) from cause
+        return replace(row, columns=[], fault=message)
 
     def parts(self, indices: np.ndarray, row_bytes: int) -> Iterator[tuple[int, np.ndarray]]:
         """Cut indices so that their rows make blocks of a bounded size. Yields (first row, indices)."""
@@ -111,7 +119,7 @@ class Work:
         if isinstance(placed.op, Batch):
             return placed.op.batches(blocks, placed.names)
         grain = next((later.op.rows for later in self.steps[place:] if isinstance(later.op, Batch)), 1)
-        return self._through(placed, blocks, StepContext(placed, path, grain, pooled), pooled)
+        return self._through(placed, blocks, StepContext(placed, path, grain, pooled, self.holes), pooled)
 
     def _through(self, placed: Placed, blocks: Iterator[Block], context: StepContext, pooled: bool) -> Iterator[Block]:
         step = placed.op
@@ -128,12 +136,9 @@ class Work:
                     yield from step.apply(block, context)
                     break
                 except BadRow as bad:
-                    hole = block[bad.index : bad.index + 1]
-                    place = placed.places(int(hole.origin[0])) if placed.places else ""
-                    message = step.failure(hole.key(0), place, str(bad))
-                    if not self.holes:
-                        raise PipelineError(message) from bad.__cause__
-                    hole.columns, hole.fault = [], message
+                    row = block[bad.index : bad.index + 1]
+                    place = placed.places(int(row.origin[0])) if placed.places else ""
+                    hole = context.hole(row, step.failure(row.key(0), place, str(bad)), bad.__cause__)
                     block = block[bad.index + 1 :]
                 yield hole
 

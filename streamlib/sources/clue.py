@@ -11,8 +11,9 @@ import numpy as np
 from .. import numerals
 from ..columns import Bytes, Cells, Column, Text
 from ..errors import BadRow
-from .files import FileDataset, Shuffle, find_files
+from .files import FileDataset, Shuffle
 from .lines import EmptyRecords, split_lines
+from .locations import find_files
 from .records import Chunk, Format
 from .text_stream import check_encoding, load_codecs, valid_part
 

@@ -12,8 +12,9 @@ from ..errors import PipelineError
 from .csv_dialect import Dialect
 from .csv_header import SAMPLE, Header, Line, read_header
 from .csv_rows import RowReader
-from .files import FileDataset, Shuffle, find_files
+from .files import FileDataset, Shuffle
 from .lines import EmptyRecords, OpenQuote, split_lines
+from .locations import find_files
 from .records import Chunk, Format
 from .text_stream import check_encoding, decode, fault
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -22,13 +21,13 @@ from ..graph import Flow, FlowContext, Node, Size, Step, digest
 from ..ops import shuffle as buffered
 from ..ops.slice import Take
 from ..randomness import Draw, key_for, permutation
+from . import locations
 from .records import Chunk, Format
 
 if TYPE_CHECKING:
     from ..work import StepContext
 
-_PLACE_BITS = 42  # a row's origin is its file's number, then its line or offset
-MOST_FILES = 1 << (63 - _PLACE_BITS)
+_PLACE_BITS = 63 - locations.FILE_BITS  # a row's origin is its file's number, then its line or offset
 
 
 class Shuffle(StrEnum):
@@ -36,27 +35,6 @@ class Shuffle(StrEnum):
     FILES = "files"
     GLOBAL = "global"
     INFILE = "infile"
-
-
-def find_files(dataset_files: Any) -> list[str]:
-    """A list keeps its order, each pattern is sorted, and the name of a file that exists is never a pattern."""
-    entries = dataset_files if isinstance(dataset_files, list | tuple) else [dataset_files]
-    if not all(isinstance(entry, str | os.PathLike) for entry in entries):
-        raise TypeError(f"dataset_files must be a path or a list of paths, got {dataset_files!r}.")
-    if not entries:
-        raise ValueError("dataset_files is empty: name at least one file.")
-    files: list[str] = []
-    unmatched = []
-    for entry in map(os.fsdecode, entries):
-        found = [entry] if os.path.isfile(entry) else sorted(filter(os.path.isfile, glob.glob(entry, recursive=True)))
-        files += map(os.path.abspath, found)
-        unmatched += [] if found else [entry]
-    if unmatched:
-        hint = " For a folder's files, add '/*'." if any(map(os.path.isdir, unmatched)) else ""
-        raise ValueError(f"The following patterns did not match any files: {unmatched}.{hint}")
-    if len(files) > MOST_FILES:
-        raise ValueError(f"dataset_files names {len(files):,} files, and the limit is {MOST_FILES:,}.")
-    return files
 
 
 class FileDataset(Dataset):
@@ -154,7 +132,7 @@ class Scan(Flow):
         return prepared
 
     def data(self) -> str:
-        sizes = [(os.path.basename(path), _stamp(path)[0]) for path in self._files]
+        sizes = [(os.path.basename(path), locations.stamp(path)[0]) for path in self._files]
         return f"{len(sizes)} file(s) of {sum(size for _, size in sizes)} bytes ({digest(sizes)})"
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
@@ -209,7 +187,7 @@ class Scan(Flow):
 
     def _scan(self, files: Any) -> None:
         for file in files:
-            stamp = _stamp(self._files[file])
+            stamp = locations.stamp(self._files[file])
             if file not in self._indexes or self._indexes[file].stamp != stamp:
                 rows, firsts, marks = 0, [], []
                 for chunk in self._chunks(file, None):
@@ -248,11 +226,3 @@ class Parse(Step):
 
     def failure(self, row: int, place: str, reason: str) -> str:
         return f"Failed to parse {place}: {reason}"
-
-
-def _stamp(path: str) -> tuple[int, int]:
-    try:
-        status = os.stat(path)
-    except OSError as error:
-        raise PipelineError(f"Failed to read file {path!r}: {error}") from error
-    return status.st_size, status.st_mtime_ns

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..columns import Bytes, Column, Text
-from .files import FileDataset, Shuffle, find_files
+from .files import FileDataset, Shuffle
 from .lines import CR, LF, split_lines
+from .locations import find_files
 from .records import Chunk, Format
 from .text_stream import check_encoding, load_codecs, valid_part
 

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from .. import checks
-from .files import FileDataset, Shuffle, find_files
+from .files import FileDataset, Shuffle
+from .locations import find_files
 from .schema import Schema, as_schema
 from .tfrecord_format import TFRecordFormat
 
