@@ -3,11 +3,13 @@
 Nothing here knows what a row is, or imports from the rest of streamlib.
 """
 
-from .pool import Job, Options, Pending, Pool, Series, WorkerError, wait
+from .ordered import Job, Options, OrderedPool, Pending, Series, WorkerError, wait
+from .pool import Pool
 from .ring import empty
 from .serve import note, report
 from .wire import dumps, loads
 
 __all__ = [
-    "Job", "Options", "Pending", "Pool", "Series", "WorkerError", "dumps", "empty", "loads", "note", "report", "wait",
+    "Job", "Options", "OrderedPool", "Pending", "Pool", "Series", "WorkerError", "dumps", "empty", "loads", "note",
+    "report", "wait",
 ]  # fmt: skip
