@@ -37,6 +37,7 @@ def to_columns(layout: Layout, words: np.ndarray, starts: np.ndarray, size: int)
     edges = np.zeros((len(sizes), batches + 1), np.int64)
     np.cumsum(sizes, 1, out=edges[:, 1:])
     values_at = np.ascontiguousarray((begins[:-1, None] + edges[:, :-1]).T)
+    values_end = np.ascontiguousarray((begins[:-1, None] + edges[:, 1:]).T)
     heads = np.ascontiguousarray(values_at[:, sparse] // 2)
     values_at[:, sparse] += 2 * (_HEAD + rows + 1)
 
@@ -44,7 +45,7 @@ def to_columns(layout: Layout, words: np.ndarray, starts: np.ndarray, size: int)
     narrow = wide.view(np.uint32)
     by_kind = np.array([Sparse.head(rows, DTYPES[kind]) for kind in sorted(DTYPES)])
     wide[heads[:, :, None] + np.arange(_HEAD)] = by_kind[layout.kinds[sparse]]
-    loops.scatter(words, starts, layout.widths, layout.units, values_at, heads + _HEAD, narrow, wide)
+    loops.scatter(words, starts, layout.widths, layout.units, values_at, values_end, heads + _HEAD, narrow, wide)
 
     found: list[Column] = []
     for field, begin, length, own in zip(

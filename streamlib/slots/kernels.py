@@ -1,20 +1,20 @@
 """The compiled parser for slot lines. Importing this loads numba and compiles it, and the loops of `transpose` too.
 
 The parser explains nothing. It stops at the first line that is faulty or unusual, and leaves that to `parser`. numba
-checks no bounds. So `parse` makes sure that each line has its end, no helper steps over one, `_eight` watches for the
-end of the text, and every write is behind a check for room.
+checks no bounds. So `parse` makes sure that each line has its end, no helper steps over one, every wider read is
+behind a check for the text's ends, and every write is behind a check for room.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
+import numpy.ma  # numba would import it at the first call, once in every worker
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
+from numba.extending import overload
 
 from ..compiling import helper, kernel
-from . import transpose
+from . import transpose, vectors
 from .layout import FLOAT, ID, SPARSE, ZERO
 
 DOUBT = -1
@@ -26,7 +26,7 @@ _POWERS = np.array([float(10**power) for power in range(65)])
 _MARGIN = 2.0**-49  # more than three roundings of a float64 can be off by
 
 _helper = helper(forceinline=True)
-_intrinsic: Any = intrinsic
+_INLINE: Any = {"_nrt": False, "forceinline": True}
 _trailing_zeros: Any = trailing_zeros
 
 
@@ -40,21 +40,33 @@ def _given(kind: str, rank: int = 1) -> str:
 
 _WORDS, _INTS, _STARTS = _given("uint32"), _given("int64"), _given("int64", 2)
 
+
+@overload(transpose.copy, jit_options=_INLINE)
+def _copy(source: Any, start: Any, size: Any, target: Any, at: Any, stop: Any) -> Any:
+    def copy(source: Any, start: Any, size: Any, target: Any, at: Any, stop: Any) -> Any:
+        # Copying more than is needed spares the processor a loop whose length it cannot foresee.
+        if size <= vectors.WORDS and start + vectors.WORDS <= len(source) and at + vectors.WORDS <= stop:
+            vectors.move(source, start, target, at)
+        else:
+            for word in range(size):  # an unsigned index is not checked for being negative
+                target[_U(at + word)] = source[_U(start + word)]
+
+    return copy
+
+
+@overload(transpose.foresee, jit_options=_INLINE)
+def _foresee(words: Any, start: Any, size: Any) -> Any:
+    def foresee(words: Any, start: Any, size: Any) -> Any:
+        for word in range(start, start + size, vectors.WORDS):
+            vectors.prefetch(words, word)
+
+    return foresee
+
+
 measure = _kernel("void", _WORDS, _STARTS, "int64[:, ::1]")(transpose.measure)
-scatter = _kernel("void", _WORDS, _STARTS, _INTS, _INTS, "int64[:, ::1]", _STARTS, "uint32[::1]", "int64[::1]")(
-    transpose.scatter
-)
-
-
-@_intrinsic
-def _load(typing: Any, data: Any, at: Any) -> Any:
-    """Eight bytes from any address, in one instruction."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
-        return builder.load(builder.bitcast(address, context.get_value_type(numba.uint64).as_pointer()), align=1)
-
-    return numba.uint64(data, at), emit
+scatter = _kernel(
+    "void", _WORDS, _STARTS, _INTS, _INTS, "int64[:, ::1]", _STARTS, _STARTS, "uint32[::1]", "int64[::1]"
+)(transpose.scatter)
 
 
 @_helper
@@ -71,8 +83,8 @@ def _byte(data: Any, at: Any) -> Any:
 def _eight(data: Any, at: Any) -> Any:
     """The next eight bytes, with the first one lowest and zeros past the end."""
     if at + 8 <= len(data):
-        return _load(data, at)
-    return _load(data, len(data) - 8) >> _U(8 * (at + 8 - len(data)))
+        return vectors.eight(data, at)
+    return vectors.eight(data, len(data) - 8) >> _U(8 * (at + 8 - len(data)))
 
 
 @_helper
@@ -118,15 +130,21 @@ def _count(data: Any, at: Any) -> Any:
 
 @_helper
 def _id(data: Any, at: Any) -> Any:
-    end, value = _digits(data, at, _U(0))
+    """Its end, its value, and a number that is negative if it is in doubt.
+
+    That is plain arithmetic, because half of all hashes have 19 digits and half 20, and no branch could foresee which.
+    """
+    if vectors.DIGITS <= at < len(data) - vectors.DIGITS:
+        end = at + vectors.digits(data, at)
+        value = vectors.number(data, end, end - at)
+    else:
+        end, value = _digits(data, at, _U(0))
     if end == at and _byte(data, at) == _MINUS:
         end, value = _digits(data, at + 1, _U(0))
-        return end if 1 < end - at <= 20 and value <= _U(2**63) else DOUBT, _U(0) - value
+        return end, _U(0) - value, 0 if 1 < end - at <= 20 and value <= _U(2**63) else DOUBT
     # Twenty digits that begin with 1 are at least 10**19, and are less than that if they have wrapped round.
     most = 19 + np.int64((_byte(data, at) == _DIGIT_0 + 1) & (value >= _U(10**19)))
-    if not 0 < end - at <= most:
-        return DOUBT, value
-    return end, value
+    return end, value, (most - (end - at)) | (end - at - 1)
 
 
 @_helper
@@ -192,13 +210,16 @@ def _line(
             return DOUBT
         dropping = drop_zeros and sparse
         if kind == ID:
+            doubts = 0
             for _ in range(count):
-                end, value = _id(data, at)
-                at = _next_token(data, end)
+                end, value, doubt = _id(data, at)
+                at, doubts = _next_token(data, end), doubts | doubt
                 if at == DOUBT:
                     return DOUBT
                 words[_U(used)], words[_U(used + 1)] = value, value >> _U(32)
                 used += 0 if dropping and value == 0 else 2
+            if doubts < 0:
+                return DOUBT
         elif kind == FLOAT:
             for _ in range(count):
                 end, real = _float(data, at)
@@ -239,3 +260,19 @@ def parse(data: Any, lines: Any, row: Any, kinds: Any, widths: Any, drop_zeros: 
         row += 1
         edges[row] = end
     return row
+
+
+@_kernel("int64", _given("uint8"), "int64", "int64[::1]")
+def find_lines(data: Any, at: Any, ends: Any) -> Any:
+    """Write the places after the LFs from `at` on, while there is room. Returns how many there are."""
+    count = 0
+    while at < len(data) and count < len(ends):
+        if at + vectors.BYTES <= len(data):
+            step = vectors.before(data, at, _LF)
+            at += step
+            if step == vectors.BYTES:
+                continue
+        at += 1
+        ends[count] = at
+        count += _byte(data, at - 1) == _LF
+    return count

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from ..columns import Column
 from ..execution import Execution
 from ..graph import Node
 from ..notices import Notices
+from ..progress import bar
 from ..samplers import BuiltinSampler, Order, Rows
 from ..sources.indices import Read
 from ..state import Progress
@@ -53,10 +54,17 @@ class Load:
 
     def _read(self) -> Store:
         try:
-            blocks = self._execution.read(self._number, Cursor(), self._number)
-            return Store.of(self._options.layout, (block.columns[0] for block in blocks))
+            with closing(self._records()) as records:
+                return Store.of(self._options.layout, records)
         finally:
             self._execution.close()
+
+    def _records(self) -> Generator[Column, None, None]:
+        with bar("Loading slots", None, " instances") as shown:
+            for block in self._execution.read(self._number, Cursor(), self._number):
+                if not self._thread:  # a preload does not write into the trainer's output
+                    shown.update(len(block))
+                yield block.columns[0]
 
     def run(self) -> Store:
         with suppress(Unusual):

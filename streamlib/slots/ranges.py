@@ -15,12 +15,13 @@ import numpy as np
 from ..block import Block, Cursor
 from ..errors import BadRow
 from ..graph import Flow, FlowContext, Node, Step
-from ..sources.lines import MAX_RECORD_BYTES
-from ..sources.records import CHUNK_BYTES
+from ..sources.lines import LF, MAX_RECORD_BYTES
 from .text_format import SlotFormat, lines_of, without_blank_lines
 
 if TYPE_CHECKING:
     from ..work import StepContext
+
+RANGE_BYTES = 4 << 20
 
 
 class Unusual(Exception):
@@ -36,7 +37,6 @@ class Ranges(Flow):
     """A row is a file's number, and the byte at which a range begins."""
 
     label = "ranges of bytes"
-    batch_size = -1  # a row stands for many, so each is a task of its own
 
     def __init__(self, files: list[str]) -> None:
         self._files = files
@@ -46,7 +46,7 @@ class Ranges(Flow):
         for number, path in enumerate(self._files):
             if not os.path.isfile(path):
                 raise Unusual
-            starts = np.arange(0, os.path.getsize(path) + 1, CHUNK_BYTES)
+            starts = np.arange(0, os.path.getsize(path) + 1, RANGE_BYTES)
             yield Block([np.full(len(starts), number), starts], starts, position)
             position += len(starts)
 
@@ -56,6 +56,7 @@ class ParseRanges(Step):
 
     label = "parse slots"
     one_to_one = False
+    expands = True
 
     def __init__(self, files: list[str], format: SlotFormat, workers: int | None) -> None:
         self._files = files
@@ -71,7 +72,7 @@ class ParseRanges(Step):
         try:
             for row, (file, start) in enumerate(zip(files.tolist(), starts.tolist(), strict=True)):
                 text = _whole_lines(self._files[file], start)
-                for chunk in without_blank_lines([lines_of(text, 0, None)] if text else []):
+                for chunk in without_blank_lines([lines_of(text, 0, None)] if len(text) else []):
                     for columns in self._format.parse(chunk.records):
                         keys = np.full(len(columns[0]), block.key(row))
                         yield Block(columns, keys, block.start, None, keys)
@@ -79,13 +80,14 @@ class ParseRanges(Step):
             raise Unusual from None
 
 
-def _whole_lines(path: str, start: int) -> bytearray:
+def _whole_lines(path: str, start: int) -> np.ndarray:
     with open(path, "rb") as file:
-        begin, end = _line_from(file, start), _line_from(file, start + CHUNK_BYTES)
+        begin, end = _line_from(file, start), _line_from(file, start + RANGE_BYTES)
         file.seek(begin)
-        text = bytearray(end - begin)
-        del text[file.readinto(text) :]
-    return text + b"\n" if text and not text.endswith(b"\n") else text
+        text = np.empty(end - begin + 1, np.uint8)
+        size = file.readinto(text[:-1].data)
+    text[size] = LF
+    return text[: size + bool(size and text[size - 1] != LF)]
 
 
 def _line_from(file: BinaryIO, offset: int) -> int:

@@ -19,12 +19,16 @@ from .parser import parse_line
 _BLANK = EmptyRecords(rb"[ \t]*+", b" \t")
 
 
-def lines_of(text: bytearray, line: int, mark: Any) -> Chunk:
+def lines_of(text: bytearray | np.ndarray, line: int, mark: Any) -> Chunk:
     """Text that ends in LF, as a record for each line. `line` is the number of the first."""
-    edges, end, find = [0], 0, text.find
-    while end := find(LF, end) + 1:  # slot lines are long, so this is quicker than comparing every byte in NumPy
-        edges.append(end)
-    return Chunk(Bytes(np.frombuffer(text, np.uint8), np.array(edges)), np.arange(line, line + len(edges) - 1), mark)
+    data, edges = np.frombuffer(text, np.uint8), [np.zeros(1, np.int64)]
+    if not (kernels := compiled.kernels_for(0)):
+        edges.append(np.flatnonzero(data == LF) + 1)
+    while edges[-1][-1] < len(data):
+        ends = np.empty(1 << 14, np.int64)
+        edges.append(ends[: kernels.find_lines(data, edges[-1][-1], ends)])
+    records = Bytes(data, np.concatenate(edges))
+    return Chunk(records, np.arange(line, line + len(records)), mark)
 
 
 def without_blank_lines(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

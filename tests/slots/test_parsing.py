@@ -162,7 +162,7 @@ def test_line_ends_spaces_and_blank_lines(slots, either_parser, kind, respell):
 
 @pytest.mark.parametrize("size", [1, 7, 16, 17, 100])
 def test_ranges_of_any_size_own_each_line_once(slots, monkeypatch, size):
-    monkeypatch.setattr(ranges, "CHUNK_BYTES", size)
+    monkeypatch.setattr(ranges, "RANGE_BYTES", size)
     monkeypatch.setattr("streamlib.slots.loading.instances", None)  # the ordinary way must not be needed
     paths = slots.files(slots.text(range(20)).replace("\n", "\r\n \n", 5), "", slots.text(range(20, 30)).rstrip())
     assert slots.labels(slots.dataset(InMemoryDataset, paths, thread_num=2)) == list(range(30))
@@ -197,3 +197,20 @@ def test_ids_and_content(slots, either_parser, kind):
         dataset = slots.dataset(kind, paths, parse_ins_id=True, parse_content=True)
         assert dataset.get_col_names() == ["ins_id", "content", "label", "ids", "price"]
         assert slots.instances(dataset) == [("a", "第一", *slots.instance(1)), ("abcdefgh", "x:y", *slots.instance(2))]
+
+
+def test_ids_far_from_the_ends_of_the_text_are_read_or_doubted_like_those_near_them():
+    layout, filler = Layout([Slot("x", "int64", lod_level=1)], [], False), " 7" * 20
+    draw = random.Random(3)
+    tokens = ["".join(draw.choices("0123456789", k=digits)) for digits in range(1, 41) for _ in range(20)]
+    for token in [*tokens, str(2**64 - 1), str(2**64), str(10**19), str(2**64 + 10**19), "1x", "-", "--1"]:
+        (found,), _ = with_kernel(layout, [f"41{filler} {token}{filler}\n".encode()])
+        if token.isdigit() and int(token) < 2**64:
+            assert found == struct.pack("<I41Q", 41, *[7] * 20, int(token), *[7] * 20)
+        else:
+            assert found.startswith("slot 'x' holds")
+
+
+def test_lines_of_every_length_are_found(slots):
+    lines = [b"x" * size + b"\n" for size in [*range(200), *[0] * 40_000, 130]]
+    assert text_format.lines_of(bytearray().join(lines), 1, None).records.pieces() == lines
