@@ -10,7 +10,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from math import prod
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from . import sparse
 from .workers import empty, loads
 
+_INT64 = ord(np.dtype(np.int64).char)
 _LONG_ROW = 128  # rows of this many values are quicker to copy one by one than to index value by value
 
 
@@ -137,13 +137,16 @@ class Sparse(Ragged):
 
     def cells(self) -> list[Any]:
         words, found = self.values.view(np.int64), []
-        for at, stop in pairwise((self.offsets // 8).tolist()):
-            lists, kind, rank = words[at : at + 3].tolist()
-            first = at + 3 + rank
-            offsets, values = words[first : first + lists + 1], words[first + lists + 1 : stop].view(chr(kind))
-            shape = (offsets.item(-1), *words[at + 3 : first].tolist()) if rank else None
-            values = values[: prod(shape)].reshape(shape) if shape else values[: offsets.item(-1)]
-            found.append(sparse.unchecked(values, offsets))
+        read = self.values.data.cast("q")  # gives single numbers sooner than an array does
+        for at in self.offsets[:-1].tolist():
+            at //= 8
+            first = at + 3 + read[at + 2]
+            stop = first + read[at] + 1
+            if first == at + 3 and read[at + 1] == _INT64:
+                values = words[stop : stop + read[stop - 1]]
+            else:
+                values = np.ndarray((read[stop - 1], *read[at + 3 : first]), chr(read[at + 1]), words, 8 * stop)
+            found.append(sparse.unchecked(values, words[first:stop]))
         return found
 
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from .block import Block, Cursor
 from .graph import Pass
 from .ops.batch import Batch
-from .streams import Pooled, Runtime, Stream
+from .streams import Pooled, Producer, Runtime, Stream
 from .tasks import Run, Tasks, runs
 from .work import Work
 from .workers import Job, Pending
 
-RUN_SECONDS = 0.02  # long enough that handing a run over costs about one percent
+RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
 RUN_BYTES = 4 << 20  # of results
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
 RUN_ROWS = 65536
@@ -46,6 +46,7 @@ class Stage(Pooled):
         self.work = work
         self._scale = next((op.rows for op in self.ops if isinstance(op, Batch)), 1)
         user_code = any(op.user_code for op in self.ops)
+        self._gathered = RUN_BYTES if isinstance(source, Producer) else 0
         self._most = USER_RUN_ROWS if user_code else RUN_ROWS
         self._wanted = 1 if workers or user_code else USER_RUN_ROWS
 
@@ -77,7 +78,7 @@ class Stage(Pooled):
 
     def _runs(self, turn: Pass, cursor: Cursor) -> Iterator[Run | Pending]:
         blocks = self.inputs[0].poll(turn, Cursor(cursor.position * self._scale, cursor.seek))
-        return runs(blocks, self.tasks, lambda: self._wanted)
+        return runs(blocks, self.tasks, lambda: self._wanted, self._gathered)
 
     def _inline(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
         for run in self._runs(turn, cursor):

@@ -18,6 +18,7 @@ _ARRAY, _PICKLE = 1, 2
 _PROTOCOL = 4  # under 5, a read-only array would arrive read-only
 
 loads = pickle.loads
+_new_tuple = tuple.__new__  # ExtType's own constructor checks its arguments, which takes longer than packing them
 
 
 def dumps(value: Any) -> bytes:
@@ -33,7 +34,7 @@ def encode(message: Any, place: Callable[[np.ndarray], tuple[int, int]]) -> byte
 
     def extension(value: Any) -> msgpack.ExtType:
         if type(value) is np.ndarray and (name := _name(value.dtype)):
-            return msgpack.ExtType(_ARRAY, pack((name, value.shape, *place(value))))
+            return _new_tuple(msgpack.ExtType, (_ARRAY, pack((name, value.shape, *place(value)))))
         return msgpack.ExtType(_PICKLE, dumps(value))
 
     pack = msgpack.Packer().pack
