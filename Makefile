@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/installed
 	$(BIN)/python tools/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --ignore tests/torch --ignore tests/ray
+
+# torch and Ray get an environment of their own, so that `make test` shows that nothing else needs them.
+test-all: test .venv-all/installed
+	tools/loopback .venv-all/bin/python -m pytest -q tests/torch tests/ray
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -16,13 +20,18 @@ lint: .venv/installed-dev
 
 # Each peer that needs one gets an environment of its own. One that cannot be installed shows as such in the table.
 PEERS := main tensorflow mindspore paddle
-PACKAGES_main := -e '.[vision]' matplotlib psutil spdl==0.8.* torch==2.13.0
+PACKAGES_main := -e '.[vision]' matplotlib psutil 'ray[data]' spdl==0.8.* torch==2.13.0
 PACKAGES_tensorflow := tensorflow-cpu==2.22.*
 PACKAGES_mindspore := mindspore==2.10.0 numpy==1.26.4
 PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
 
-bench: $(PEERS:%=.venv-bench/%/installed)
-	.venv-bench/main/bin/python tools/benchmark.py --json build/bench/figures.json --chart docs/speed.png
+bench: $(PEERS:%=.venv-all/installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -e '.[dev,ray,torch]' torch==2.13.0
+	touch $@
+
+.venv-bench/%/installed)
+	tools/loopback .venv-bench/main/bin/python tools/benchmark.py --json build/bench/figures.json --chart docs/speed.png
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

@@ -23,6 +23,7 @@ from bench.inputs import CPUS
 from bench.workloads import LOADERS, WORKLOADS
 
 TOOLS = Path(__file__).parent
+FAR = 2  # a peer that the best one beats by this factor in the first round is not run again
 
 
 def run(command: list, *, sample: bool = False, **variables: str) -> dict:
@@ -66,15 +67,20 @@ def compare(name: str, arguments: argparse.Namespace) -> dict:
             continue
         for workers in LOADERS[loader].workers:
             entrants[f"{loader}, {workers} workers" if len(LOADERS[loader].workers) > 1 else loader] = loader, workers
-    turns = [{label: run(command(*how)) for label, how in entrants.items()} for _ in range(arguments.rounds)]
-    for label, how in entrants.items():
-        speeds = [turn[label]["rows/s"] for turn in turns]
-        figures[label] = {key: statistics.median(turn[label][key] for turn in turns) for key in turns[0][label]}
-        figures[label]["spread"] = max(speeds) / min(speeds) - 1
-        if not arguments.quick:
-            figures[label]["MB"] = run(command(*how), sample=True)["MB"]
-    run(command("streamlib", None, "check"))
-    if not arguments.quick:
+    turns = {label: [run(command(*how))] for label, how in entrants.items()}
+    first = {label: each[0] for label, each in turns.items()}
+    best = report.best_peer(name, first)
+    close = [each for each in entrants if each == "streamlib" or first[each]["rows/s"] > first[best]["rows/s"] / FAR]
+    for label in close * (arguments.rounds - 1):
+        turns[label].append(run(command(*entrants[label])))
+    for label, own in turns.items():
+        speeds = [turn["rows/s"] for turn in own]
+        figures[label] = {key: statistics.median(turn[key] for turn in own) for key in own[0]}
+        figures[label]["spread"] = max(speeds) / min(speeds) - 1 if len(own) > 1 else None
+    figures["streamlib"] |= run(command("streamlib", None, "check"))
+    if not arguments.quick and WORKLOADS[name].target:
+        for label in filter(None, ["streamlib", report.best_peer(name, figures)]):
+            figures[label]["MB"] = run(command(*entrants[label]), sample=True)["MB"]
         with tempfile.TemporaryDirectory() as no_kernels:
             figures["streamlib"]["cold ms"] = run(command("streamlib", None, "start"), NUMBA_CACHE_DIR=no_kernels)[
                 "start ms"

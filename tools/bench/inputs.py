@@ -106,6 +106,19 @@ def csv(folder: Path, scale: int) -> list[str]:
     return _written(folder, "csv", _parts("csv"), write, scale)
 
 
+def parquet(folder: Path, scale: int) -> list[str]:
+    """csv's table, saved with pyarrow's defaults."""
+
+    def write(path, random):
+        import pyarrow.parquet
+
+        columns = [random.integers(2, size=250_000, dtype=np.int32), *random.random((13, 250_000), np.float32)]
+        columns += list(random.integers(1_000_000, size=(26, 250_000), dtype=np.int32))
+        pyarrow.parquet.write_table(pyarrow.table({f"c{number}": each for number, each in enumerate(columns)}), path)
+
+    return _written(folder, "parquet", _parts("parquet"), write, scale)
+
+
 def _sentences(random, count: int) -> list[str]:
     words = ["".join(map(chr, random.integers(97, 123, random.integers(2, 10)))) for _ in range(5000)]
     return [" ".join(words[at] for at in random.integers(5000, size=random.integers(5, 30))) for _ in range(count)]

@@ -1,12 +1,12 @@
 """One measurement, in a process of its own: `python -m bench.measure ACTION LOADER WORKLOAD WORKERS SCALE FOLDER`."""
 
-import hashlib
 import importlib
 import json
 import os
 import resource
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +16,19 @@ from .workloads import LOADERS, WORKLOADS, Job, expected_rows
 PART_SECONDS = 3  # some epochs of MindSpore's, and of peers in the ordinary cases, take minutes
 
 
-def consume(batches, job: Job, deadline: float) -> tuple[int, int, float]:
-    """Reads from every page. Returns the rows, the batches, and when the first came."""
-    rows, count, first = 0, 0, 0.0
+def consume(batches, job: Job, deadline: float) -> tuple[int, float]:
+    """Reads from every page. Returns the rows, and when the first came."""
+    rows, first = 0, 0.0
     for batch in batches:
         now = time.perf_counter()
-        first, rows, count = first or now, rows + (len(batch[0]) if job.batch > 1 else 1), count + 1
+        first, rows = first or now, rows + (len(batch[0]) if job.batch > 1 else 1)
         for column in batch if job.batch > 1 else ():
             array = np.asarray(column)
             if array.dtype != object:
                 memoryview(array.ravel().view(np.uint8))[::4096].tobytes()
         if now > deadline:
             break
-    return rows, count, first
+    return rows, first
 
 
 def cpu_seconds() -> float:
@@ -48,8 +48,8 @@ def epoch(make, job: Job, name: str, limit: float) -> dict:
         loader = make(job)
         consume(loader, job, np.inf)
         time.sleep(0.1)  # the trainer's last step
-    cpu, own, began = cpu_seconds(), time.thread_time(), time.perf_counter()
-    rows, count, first = consume(loader if name == "second_epoch" else make(job), job, began + limit)
+    cpu, began = cpu_seconds(), time.perf_counter()
+    rows, first = consume(loader if name == "second_epoch" else make(job), job, began + limit)
     seconds = time.perf_counter() - began
     if rows != expected_rows(name, job.rows) and seconds < limit:
         sys.exit(f"{name} gave {rows} rows.")
@@ -57,23 +57,23 @@ def epoch(make, job: Job, name: str, limit: float) -> dict:
         "rows/s": rows / seconds,
         "cpu s": (cpu_seconds() - cpu) * expected_rows(name, job.rows) / rows,
         "first ms": (first - began) * 1000,
-        "caller us": (time.thread_time() - own) / count * 1e6,
     }
 
 
 def check(make, job: Job, name: str, limit: float) -> dict:
+    """Compares the rows with debug mode's, and measures the calling thread's own time from one batch to the next."""
     import streamlib as ds
 
-    digests = []
+    marks = [time.thread_time() for _ in make(job)]
+    checksums = [0, 0]
     for debug in (False, True):
         ds.config.set_debug_mode(debug)
-        digests.append(digest := hashlib.sha1())
         for batch in make(job):
             for column in batch:
-                digest.update(column.tobytes())
-    if digests[0].digest() != digests[1].digest():
+                checksums[debug] = zlib.crc32(column.tobytes(), checksums[debug])
+    if checksums[0] != checksums[1]:
         sys.exit(f"{name}: the rows differ from debug mode's.")
-    return {}
+    return {"caller us": (marks[-1] - marks[0]) / (len(marks) - 1) * 1e6}
 
 
 def main(action: str, loader: str, name: str, workers: str, scale: str, folder: str) -> None:

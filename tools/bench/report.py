@@ -23,7 +23,8 @@ def show_workload(name: str, figures: dict) -> None:
             print(f"  {loader:22}not installed")
             continue
         rest = "".join(f"{each[key]:11{form}}" if key in each else " " * 11 for key, form in _COLUMNS.items())
-        print(f"  {loader:22}{each['rows/s']:11,.0f}{each['spread']:8.0%}{ratio(figures, loader):8.2f}{rest}")
+        spread = "" if each["spread"] is None else f"{each['spread']:.0%}"
+        print(f"  {loader:22}{each['rows/s']:11,.0f}{spread:>8}{ratio(figures, loader):8.2f}{rest}")
     ours = figures["streamlib"]
     if "tenfold" in ours:
         print(

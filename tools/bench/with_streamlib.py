@@ -23,6 +23,16 @@ def slots(job):
         yield [label, dense, *(slot.values for slot in sparse)]
 
 
+def parquet(job):
+    return batches(ds.ParquetDataset(job.files, shuffle=False), job)
+
+
+def ray_map(job):
+    """cpu, on a local Ray, which the untimed first batch starts."""
+    ds.config.set_backend("ray")
+    return cpu(job)
+
+
 def unbatched(job):
     return shared.tiny(job).create_tuple_iterator(num_epochs=1, output_numpy=True)
 

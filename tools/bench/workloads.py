@@ -39,6 +39,8 @@ LOADERS = {
     "SPDL": Loader("main", "with_spdl", "spdl", (CPUS,)),
     "tf.data": Loader("tensorflow", "with_tensorflow", "tensorflow"),
     "Paddle": Loader("paddle", "with_paddle", "paddle", (CPUS,)),
+    "pyarrow": Loader("main", "with_pyarrow", "pyarrow", (CPUS, 0)),
+    "Ray Data": Loader("main", "with_ray_data", "ray", (CPUS,)),
     "MindSpore": Loader("mindspore", "with_mindspore", "mindspore", (CPUS, 1)),
 }
 
@@ -51,6 +53,8 @@ WORKLOADS = {
     "csv": Workload(1_000_000, 1024, ("tf.data", "MindSpore"), inputs.csv, 3),
     "tfrecord": Workload(400_000, 256, ("tf.data", "MindSpore"), inputs.tfrecord, 4),
     "slots": Workload(200_000, 512, ("Paddle",), inputs.slots, 4),
+    "parquet": Workload(1_000_000, 1024, ("pyarrow",), inputs.parquet, 0.8),
+    "ray_map": Workload(16_000, 64, ("Ray Data",), target=1),
     # Ordinary cases, which have no target but must have no cliff.
     "unbatched": Workload(200_000, 1, ("PyTorch",)),
     "quoted": Workload(400_000, 256, ("tf.data",), inputs.quoted),
