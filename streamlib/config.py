@@ -18,6 +18,7 @@ __all__ = [
     "get_auto_num_workers",
     "get_auto_offload",
     "get_autotune_interval",
+    "get_backend",
     "get_callback_timeout",
     "get_debug_mode",
     "get_dynamic_shape",
@@ -38,6 +39,7 @@ __all__ = [
     "set_auto_num_workers",
     "set_auto_offload",
     "set_autotune_interval",
+    "set_backend",
     "set_callback_timeout",
     "set_debug_mode",
     "set_dynamic_shape",
@@ -98,6 +100,17 @@ def set_debug_mode(debug_mode_flag: bool, debug_hook_list: None = None) -> None:
 
 def get_debug_mode() -> bool:
     return _current.debug
+
+
+def set_backend(backend: str) -> None:
+    """Where pools run: "local", or "ray" for the cluster that this process has joined, or else a new local one."""
+    if checks.choice("backend", backend, ("local", "ray")) == "ray":
+        from .workers import cluster  # noqa: F401  (says how to install Ray, if it is missing)
+    _current.backend = backend
+
+
+def get_backend() -> str:
+    return _current.backend
 
 
 def set_multiprocessing_start_method(start_method: str = "fork") -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import count
 
+from .ray_stage import RayStage
 from .stage import Numbered, Stage
 from .streams import Producer, Stream
 
@@ -27,16 +28,25 @@ def _describe(stream: Stream, reader: str, numbers: Iterator[int]) -> tuple[list
     else:
         lines, host = [], ""
         for number, (branch, last) in enumerate(branches, 1):
-            lines += [f"branch {number}:", *(f"    {line}" for line in branch + ["  ↓ ring"] * (last != reader))]
+            lines += [
+                f"branch {number}:",
+                *(f"    {line}" for line in branch + [f"  ↓ {_way(last)}"] * (last != reader)),
+            ]
     if not (isinstance(stream, Stage) and stream.workers):
         return _add(lines, host, reader, labels), reader
     pool = f"pool of {stream.workers} worker{'s' * (stream.workers > 1)}"
+    if isinstance(stream, RayStage):
+        pool = f"{pool if stream.asked else 'pool of one worker for each CPU'} on Ray"
     via = "" if host == reader else f", by way of {'the ' * (reader == CALLER)}{reader}"
-    return [*lines, f"  ↓ ring to each worker{via}, in {stream.tasks}", f"{pool}: {labels}"], pool
+    return [*lines, f"  ↓ {_way(pool)} to each worker{via}, in {stream.tasks}", f"{pool}: {labels}"], pool
+
+
+def _way(host: str) -> str:
+    return "object store" if host.endswith("on Ray") else "ring"
 
 
 def _add(lines: list[str], host: str, process: str, labels: str) -> list[str]:
     if host == process:
         return [*lines[:-1], f"{lines[-1]} → {labels}"]
-    ring = ["  ↓ ring from each worker" if host.startswith("pool") else "  ↓ ring"] if host else []
+    ring = [f"  ↓ {_way(host)} from each worker" if host.startswith("pool") else "  ↓ ring"] if host else []
     return [*lines, *ring, f"{process}: {labels}"]

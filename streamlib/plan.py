@@ -6,6 +6,7 @@ from dataclasses import replace
 from . import rewrite
 from .graph import Flow, Node, Op, Step
 from .ops.batch import Batch
+from .ray_stage import RayStage
 from .settings import ErrorSamplesMode, Settings, cpu_count
 from .stage import Numbered, Stage
 from .streams import Flowing, Producer, Stream
@@ -36,7 +37,8 @@ def _build(node: Node, settings: Settings) -> Stream:
 
 
 def _apart(stream: Stream, settings: Settings) -> Stream:
-    return Producer(stream) if stream.busy and not stream.pinned and not settings.debug else stream
+    stays = stream.pinned or stream.uses_ray or settings.debug
+    return Producer(stream) if stream.busy and not stays else stream
 
 
 def _chain(node: Node) -> tuple[list[Node], Node]:
@@ -71,7 +73,7 @@ def _stages(node: Node, settings: Settings) -> Stream:
         stream = _apart(stream, settings)
     for group in _groups(placed):
         work = Work(group, holes=settings.error_samples is not ErrorSamplesMode.RETURN)
-        stream = Stage(work, stream, 0 if settings.debug else _workers([each.op for each in group], settings))
+        stream = _stage(work, stream, settings)
     return Numbered(stream, tasks, filtered=not all(_one_to_one(each.op) for each in placed))
 
 
@@ -100,6 +102,29 @@ def _home(op: Step | Batch) -> str | None:
     if op.keeps_state:
         return "one process"
     return None if isinstance(op, Batch) or op.free or op.workers == 1 else "pool"
+
+
+def _stage(work: Work, source: Stream, settings: Settings) -> Stage:
+    ops = [each.op for each in work.steps]
+    workers = 0 if settings.debug else _workers(ops, settings)
+    if workers and settings.backend == "ray" and _travels(ops):
+        asked = max(op.workers or 1 for op in ops)
+        return RayStage(work, source, asked if asked > 1 else settings.workers)
+    return Stage(work, source, workers)
+
+
+def _travels(ops: list[Step | Batch]) -> bool:
+    """Whether a pool may run on Ray. What was given one process has it here, where no lost node takes its state."""
+    from .workers.cluster import reachable
+
+    homes = set(map(_home, ops))
+    wide = "one process" not in homes and ("pool" in homes or any((op.workers or 1) > 1 for op in ops))
+    return wide and reachable() and not any(map(_holds_memory, ops))
+
+
+def _holds_memory(op: Op) -> bool:
+    """Whether it reads the store of a loaded slot dataset, which is this machine's memory."""
+    return type(op).__module__ == f"{__package__}.slots.loading"
 
 
 def _workers(ops: list[Step | Batch], settings: Settings) -> int:

@@ -25,6 +25,7 @@ class Settings:
     workers: int | None = None
     prefetch: int = 16
     debug: bool = False
+    backend: str = "local"
     start_method: str = "fork" if sys.platform == "linux" else "spawn"
     stall_seconds: int = 300
     error_samples: ErrorSamplesMode = ErrorSamplesMode.RETURN

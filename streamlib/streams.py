@@ -7,7 +7,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from .block import Block, Cursor, after
 from .errors import PipelineError
 from .graph import Flow, FlowContext, Node, Op, Pass
 from .randomness import key_for
-from .workers import Job, Options, Pending, Pool, Series, note, report, wait
+from .workers import Job, Options, OrderedPool, Pending, Pool, Series, note, report, wait
 
 # A producer is always as far ahead as it may be, and each fresh page that this takes costs as much as ten copies.
 PRODUCER_BYTES = 4 << 20
@@ -31,6 +32,7 @@ class Runtime(NamedTuple):
 
 class Stream:
     busy = False  # reading it is work that should not fall to the trainer's thread
+    on_ray = False
 
     def __init__(self, ops: list[Op], inputs: list[Stream]) -> None:
         self.ops = ops
@@ -43,6 +45,11 @@ class Stream:
     def pinned(self) -> bool:
         """Whether something here or upstream must run on the calling thread."""
         return any(op.local for op in self.all_ops())
+
+    @property
+    def uses_ray(self) -> bool:
+        """Whether it or something upstream needs the calling process's connection, which a producer would lack."""
+        return self.on_ray or any(stream.uses_ray for stream in self.inputs)
 
     def start(self, runtime: Runtime) -> None:
         for stream in self.inputs:
@@ -102,21 +109,24 @@ class Flowing(Stream):
 class Pooled(Stream):
     """Keeps a pool, and has it start on the next pass while the end of this one is read."""
 
-    _pool: Pool | None = None
+    _pool: OrderedPool[Any] | None = None
     _current: Series | None = None
     _ahead: tuple[Pass, Series] | None = None
+
+    @cached_property
+    def _runs_ahead(self) -> bool:
+        return not self.pinned
 
     def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
         raise NotImplementedError
 
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
         name = " → ".join(op.label for op in ops)
-        self._runs_ahead = not self.pinned
         try:
             self._pool = Pool(name, service, workers, options, keeps_state=any(op.keeps_state for op in ops), **room)
         except Exception:
-            for op in ops if options.start_method != "fork" else []:
-                _check_pickles(op, options.start_method)
+            if options.start_method != "fork":
+                check_pickles(ops, cloudpickle.dumps, f"under the {options.start_method!r} start method")
             raise
 
     def _results(self, turn: Pass, cursor: Cursor) -> Iterator[tuple[Job, Any] | Pending]:
@@ -135,14 +145,15 @@ class Pooled(Stream):
         return pool.results(self._current)
 
 
-def _check_pickles(op: Op, method: str) -> None:
-    try:
-        cloudpickle.dumps(op)
-    except Exception as error:
-        raise PipelineError(
-            f"{op.label} cannot be sent to a worker under the {method!r} start method: {error}. Create that object "
-            "inside the function, or pass python_multiprocessing=False to run the step on the calling thread."
-        ) from error
+def check_pickles(ops: list[Op], dumps: Callable[[Op], bytes], where: str) -> None:
+    for op in ops:
+        try:
+            dumps(op)
+        except Exception as error:
+            raise PipelineError(
+                f"{op.label} cannot be sent to a worker {where}: {error}. Create that object inside the function, "
+                "or pass python_multiprocessing=False to run the step on the calling thread."
+            ) from error
 
 
 class Producer(Pooled):

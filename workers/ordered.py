@@ -220,9 +220,12 @@ class OrderedPool(Generic[W]):
         else:
             self._options.notify(body[0])
 
-    def _retry(self, worker: Worker, death: str, doing: str) -> None:
+    def _death(self, ending: str, doing: str) -> str:
+        return f"A worker of {self._name} {ending}" + (f" at {doing}" if doing not in ("", serve.WAITING) else "")
+
+    def _retry(self, worker: Worker, ending: str, doing: str) -> None:
         """Give a dead worker's unfinished jobs to the one that has taken its place."""
-        job = worker.jobs[0]
+        job, death = worker.jobs[0], self._death(ending, doing)
         job.deaths.append(doing)
         # Deaths at one place are the row's doing. Deaths all over a long job may be anyone's.
         if (len(job.deaths) >= TRIES and doing == job.deaths[-2] and doing not in ("", serve.WAITING)) or len(

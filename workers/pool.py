@@ -104,9 +104,7 @@ class Pool(OrderedPool[_Local]):
         """Start another worker in a dead one's place, and give it the unfinished jobs."""
         doing = worker.process.note()
         code = worker.process.end()
-        death = f"A worker of {self._name} {_ending(code)}" + (
-            f" at {doing}" if doing not in ("", serve.WAITING) else ""
-        )
+        death = self._death(_ending(code), doing)
         if not doing and code and code > 0 and self._pickled is not None:
             self._broken = self._failed_start(death)
         elif self._keeps_state:
@@ -115,7 +113,7 @@ class Pool(OrderedPool[_Local]):
             self._workers.remove(worker)
             return
         self._start(worker)
-        self._retry(worker, death, doing)
+        self._retry(worker, _ending(code), doing)
 
 
 def _ending(code: int | None) -> str:

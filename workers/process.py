@@ -7,6 +7,7 @@ SIGKILL ends it together with whatever its user code has started.
 import faulthandler
 import fcntl
 import gc
+import io
 import os
 import select
 import signal
@@ -161,6 +162,7 @@ def _boot(
     _depth = depth
     gc.freeze()  # the collector would copy the parent's pages, and finalise its garbage
     os.setpgid(0, 0)
+    _unlock_output()
     _ignore_signals()
     _die_with_parent(link.lifeline)
     faulthandler.register(_STACK_SIGNAL, link.status, all_threads=False)
@@ -179,6 +181,14 @@ def flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, ValueError, OSError):
             stream.flush()
+
+
+def _unlock_output() -> None:
+    """A thread that was printing at the fork, as Ray's may, has left its lock held. Initialising makes another."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if isinstance(buffer := getattr(stream, "buffer", None), io.BufferedWriter):
+            with suppress(ValueError, OSError):  # it is closed
+                io.BufferedWriter.__init__(buffer, buffer.raw)
 
 
 def _ignored(number: int, frame: Any) -> None:

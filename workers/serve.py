@@ -8,7 +8,7 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import Any, Protocol
 
@@ -38,6 +38,7 @@ class _Cancelled(BaseException):
 _link: Link | None = None
 _server: "_Server"
 _doing = ""
+listener: Callable[[str], None] | None = None  # gets the notes in a worker that has no link
 
 
 def parent() -> socket.socket | None:
@@ -56,6 +57,8 @@ def note(text: str) -> None:
     _doing = text
     if _link and _link.open:
         os.pwrite(_link.status, text.encode(errors="replace")[: NOTE_BYTES - 1] + b"\0", 0)
+    elif listener:
+        listener(text)
 
 
 def report(notice: Any) -> None:

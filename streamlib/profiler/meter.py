@@ -143,6 +143,11 @@ class Instruments:
         self._pools = self._producers = 0
 
     def __call__(self, root: Stream) -> Stream:
+        if root.uses_ray:
+            raise ValueError(
+                "profile times processes on this machine, and this pipeline's pools would run on Ray. "
+                'Call config.set_backend("local") first: each step does the same work there.'
+            )
         return self._wrap(root, self._caller)[0]
 
     def _add(self, *part: Any) -> int:

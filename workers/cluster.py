@@ -1,0 +1,413 @@
+"""A pool on a Ray cluster. Each of its workers is a lane: one Ray task after another, wherever Ray puts them.
+
+    calling thread                the pool's thread                   any node
+    order of jobs ── job ──────▶  lane ── task ─────────────────────▶ remote.run
+                  ◀─ inbox ─────       ◀─ bundles, by the object store ──
+
+The thread starts a lane's next task while the trainer is away, and copies results out of the object store. It rings a
+socket, so that one `wait` serves this pool and local ones together.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import logging
+import os
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import count
+from typing import Any
+
+try:
+    import ray
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f'The "ray" back end needs Ray ({error}). Install it with `pip install ".[ray]"` in your clone of streamlib.',
+        name=error.name,
+    ) from error
+
+from . import parcel, remote, serve
+from .ordered import RING_BYTES, Options, OrderedPool, Worker, WorkerError
+from .serve import CANCEL, END, ERROR, RESULT, Service
+
+POOL_BYTES = 1 << 30  # shared out as the lanes' room, where there are many
+PATIENCE_SECONDS = 5  # how long a task waits for a CPU, when none is free, before it runs without one
+GRACE_SECONDS = 1  # how long an unwanted task may go on. Stopping it costs a worker, and the next one's imports
+
+_DIED = -2
+_DEATHS = (
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.LocalRayletDiedError,
+    ray.exceptions.OutOfMemoryError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.TaskCancelledError,
+)
+
+_owner = secrets.token_hex(8)
+_numbers = count()
+_pools: dict[int, ClusterPool] = {}
+_connecting = threading.Lock()
+_started: tuple[str, str] | None = None  # the session, if the cluster is our own
+_inherited = False
+
+
+def reachable() -> bool:
+    """A process that was forked cannot use its parent's connection, and a local worker must not start a cluster."""
+    return not _inherited and serve.parent() is None
+
+
+def connect(cpus: int) -> tuple[int, bool]:
+    """Join a cluster, or start one with that many CPUs. Returns its CPUs, and whether others may share it."""
+    global _started
+    with _connecting:
+        if not ray.is_initialized():
+            handler = signal.getsignal(signal.SIGTERM)
+            if os.environ.get("RAY_ADDRESS"):
+                ray.init(logging_level=logging.WARNING)
+            else:
+                os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+                ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.WARNING)
+                _started = _session()
+            if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
+                signal.signal(signal.SIGTERM, handler)  # the trainer's, which Ray replaces
+    if ray.util.client.ray.is_connected():
+        raise WorkerError(
+            "Ray Client (a ray:// address) cannot stream results. Run this program on a node of the cluster, "
+            "as `ray job submit` does."
+        )
+    return int(ray.cluster_resources().get("CPU", 0)), _session() != _started
+
+
+def _session() -> tuple[str, str] | None:
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+@cache
+def _task(cpus: float, paced: bool) -> Any:
+    module, lacking = remote.__name__, ERROR
+
+    def streamlib_task(*arguments: Any) -> Iterator[Any]:
+        """It travels by value, so that it runs on a node without streamlib too."""
+        yield socket.gethostname(), os.getpid()
+        try:
+            run = __import__(module, fromlist=["run"]).run
+        except ImportError as error:
+            yield [lacking, str(error)]
+        else:
+            yield from run(*arguments)
+
+    # A strategy that is named keeps the task out of the trainer's placement group.
+    options = {"num_cpus": cpus, "scheduling_strategy": "DEFAULT" if cpus else "SPREAD", "max_retries": 0}
+    return ray.remote(**options, **({"_generator_backpressure_num_objects": 1} if paced else {}))(streamlib_task)
+
+
+class _Lane(Worker):
+    """`send`, `receive`, `begin` and `stalled` are for the calling thread. The rest runs on the pool's."""
+
+    def __init__(self, pool: ClusterPool) -> None:
+        super().__init__()
+        self._pool = pool
+        self.descriptor = pool.bell[0].fileno()
+        self._inbox: deque[tuple[list[Any], int]] = deque()
+        self._received = self._taken = 0  # bytes. Each has one writer
+        self._drained = asyncio.Event()
+        self._unwanted: set[int] = set()
+        self._running: tuple[int, asyncio.Task[list[Any]]] | None = None
+        self._large = False  # its last job had more results than a task may send unasked
+        self._ticket = ""
+        self._place: tuple[str, int] | None = None  # the host and process of its task, once that has started
+        self.begin()
+
+    def begin(self) -> None:
+        """Start afresh, without the jobs that were sent so far."""
+        self._queue: asyncio.Queue[list[Any]] = asyncio.Queue()
+        self._pool.soon(lambda queue: self._pool.spawn(self._serve(queue)), self._queue)
+
+    def send(self, message: list[Any]) -> None:
+        if message[0] == CANCEL:
+            self._pool.soon(self._cancel, message[1])
+        else:
+            _, number, request, *rest = message
+            header, arrays = remote.pack(request)
+            arrays = [array.copy() for array in arrays]  # a view would keep its slot of a ring
+            self._pool.soon(self._queue.put_nowait, [number, (header, arrays), *rest])
+
+    def receive(self) -> tuple[list[Any], int] | None:
+        if not self._inbox:
+            return None
+        frame = self._inbox.popleft()
+        self._taken += frame[1]
+        if self._received - self._taken + frame[1] >= self._pool.room:
+            self._pool.soon(self._drained.set)
+        return frame
+
+    def stalled(self) -> tuple[str, str] | None:
+        if not self._pool.connected():
+            return None
+        if not (place := self._place):
+            return f"Ray has yet to start a task of {self._pool.order.name}", "`ray status` shows what it waits for."
+        doing, stack = remote.read_note(self._ticket)
+        return f"worker {place[1]} on Ray node {place[0]} is still at {doing or self._pool.order.name}", stack
+
+    def _put(self, message: list[Any], size: int = 0) -> None:
+        self._received += size
+        self._inbox.append((message, size))
+        self._pool.ring()
+
+    def _cancel(self, number: int) -> None:
+        self._unwanted.add(number)
+        if self._running and self._running[0] == number:
+            self._running[1].cancel()
+
+    async def _serve(self, queue: asyncio.Queue[list[Any]]) -> None:
+        """Gives each job its ending, until a worker dies."""
+        ending: list[Any] = [END]
+        while ending[0] != _DIED:
+            number, *job = await queue.get()
+            ending = [END, 0]
+            if number not in self._unwanted:
+                self._running = number, (running := self._pool.spawn(self._job(*job)))
+                await asyncio.wait([running])
+                ending = ending if running.cancelled() else running.result()
+            self._unwanted = {later for later in self._unwanted if later > number}
+            self._running = running = job = None  # type: ignore[assignment]
+            self._put(ending)
+
+    async def _job(self, request: remote.Packed, checkpoint: Any, tries: int) -> list[Any]:
+        """Returns its last message."""
+        before, paced = self._received, self._large or tries > 0
+        try:
+            while True:
+                stream = await self._start(request, checkpoint, tries, paced)
+                ending, checkpoint = await self._read(stream, checkpoint)
+                if ending[0] != remote.MORE:
+                    self._large = self._received - before > RING_BYTES
+                    return ending
+                paced = True
+        except _DEATHS as error:
+            doing = remote.read_note(self._ticket)[0] if self._pool.connected() else ""
+            return [_DIED, type(error).__name__ + (f" on Ray node {self._place[0]}" if self._place else ""), doing]
+        except WorkerError as error:
+            return [ERROR, error]
+        except Exception as error:
+            return [ERROR, WorkerError(f"Ray could not run a task of {self._pool.order.name}: {error}")]
+
+    async def _start(self, request: remote.Packed, checkpoint: Any, tries: int, paced: bool) -> Any:
+        """The stream of a task that has begun to run."""
+        pool = self._pool
+        while True:
+            pool.check_connection()
+            self._ticket, self._place, cpus = pool.ticket(), None, 0 if paced else pool.cpus_for_a_task()
+            arguments = tuple(pool.order), list(_pools), self._ticket, request, checkpoint, tries, paced
+            stream = _task(cpus, paced).remote(*arguments)
+            first = pool.spawn(_next(stream))
+            try:
+                while not (await asyncio.wait([first], timeout=PATIENCE_SECONDS))[0]:
+                    pool.check_connection()
+                    if cpus and pool.crowded():
+                        break
+                else:
+                    self._place = first.result()
+                    return stream
+            finally:
+                if not self._place:
+                    first.cancel()
+                    pool.stop(stream)
+
+    async def _read(self, stream: Any, checkpoint: Any) -> tuple[list[Any], Any]:
+        """Puts a task's results in the inbox. Returns its last message, and the checkpoint before that."""
+        try:
+            while True:
+                while self._received - self._taken >= self._pool.room:
+                    self._drained.clear()
+                    await self._drained.wait()
+                self._pool.check_connection()
+                frames = self._frames_of(await _next(stream))
+                for message, size in frames:
+                    if message[0] != RESULT:
+                        return message, checkpoint
+                    checkpoint = message[1]
+                    self._put(message, size)
+                del frames, message
+        except BaseException:
+            self._pool.stop(stream)
+            raise
+
+    def _frames_of(self, bundle: list[Any]) -> list[tuple[list[Any], int]]:
+        if bundle[0] == ERROR:
+            raise WorkerError(
+                f"Ray node {self._place and self._place[0]} cannot import streamlib with its Ray back end "
+                f"({bundle[1]}). Install the same version on every node."
+            )
+        return [(remote.unpack(packed), remote.size(packed)) for packed in bundle]
+
+
+async def _next(stream: Any) -> Any:
+    return await (await anext(stream))
+
+
+async def _ended(stream: Any, seconds: float) -> bool:
+    try:
+        await asyncio.wait_for(stream.completed(), seconds)
+    except Exception as error:
+        return isinstance(error, ray.exceptions.RayError)
+    return True
+
+
+class ClusterPool(OrderedPool[_Lane]):
+    """Call `connect` first. The service must keep no state, as any Ray worker may get any job."""
+
+    def __init__(self, name: str, service: Service, size: int, options: Options) -> None:
+        self.room = min(max(POOL_BYTES // size, remote.BUNDLE_BYTES), RING_BYTES)
+        super().__init__(name, options, self.room)
+        data, advice = _parcel(service)
+        own_folder = "working_dir" in ray.get_runtime_context().runtime_env
+        self.order = remote.Order(
+            name, _owner, next(_numbers), ray.put(data), advice, remote.version(),
+            None if own_folder else os.getcwd(), options.stall_seconds,
+        )  # fmt: skip
+        self._session, self._process = _session(), os.getpid()
+        self._prefix, self._tickets = f"streamlib/{_owner}/{self.order.number}/", count()
+        # Where the user asks for more workers than there are CPUs, they share them.
+        self._cpus = min(max(ray.cluster_resources().get("CPU", 0) * 100 // size, 1) / 100, 1)
+        self._crowded, self._looked = True, -PATIENCE_SECONDS * 1.0
+
+        self.bell = socket.socketpair()
+        for end in self.bell:
+            end.setblocking(False)
+        self._loop, self._closing = asyncio.SelectorEventLoop(), asyncio.Event()
+        self._busy: set[asyncio.Task[Any]] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._workers += [_Lane(self) for _ in range(size)]
+        self._thread = threading.Thread(target=self._run, name="streamlib pool", daemon=True)
+        _pools[self.order.number] = self
+        self._thread.start()
+
+    def close(self, *, gently: bool = False) -> None:
+        if os.getpid() != self._process or _pools.pop(self.order.number, None) is None:
+            return
+        self._workers.clear()
+        try:
+            while self._series:
+                self.cancel(self._series[0])
+        finally:
+            self.soon(self._closing.set)
+        if threading.current_thread() is not self._thread:  # the collector may call this on any thread
+            self._thread.join(GRACE_SECONDS + PATIENCE_SECONDS)
+
+    def _collect(self) -> None:
+        if self._workers and not self.connected():
+            self._broken = self._disconnected()
+            return
+        with suppress(OSError):
+            self.bell[0].recv(1 << 16)
+        for lane in self._workers:
+            while lane.jobs and self._has_room(lane) and (frame := lane.receive()):
+                if frame[0][0] == _DIED:
+                    _, cause, doing = frame[0]
+                    lane.begin()
+                    self._retry(lane, f"died ({cause})", doing)
+                else:
+                    self._file(lane, *frame)
+
+    # What the lanes ask of it.
+
+    def soon(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Call it on the pool's thread."""
+        if os.getpid() == self._process:
+            with suppress(RuntimeError):  # closed
+                self._loop.call_soon_threadsafe(function, *arguments)
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            self.bell[1].send(b"\0")
+
+    def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._busy.add(task := self._loop.create_task(coroutine))
+        task.add_done_callback(self._busy.discard)
+        return task
+
+    def stop(self, stream: Any) -> None:
+        """End a task. An interrupt could leave a half-imported library in the worker, so it is killed instead."""
+
+        async def stop() -> None:
+            if self.connected() and not await _ended(stream, GRACE_SECONDS) and self.connected():
+                ray.cancel(stream, force=True)
+                await _ended(stream, PATIENCE_SECONDS)
+
+        self._stopping.add(task := self._loop.create_task(stop()))
+        task.add_done_callback(self._stopping.discard)
+
+    def ticket(self) -> str:
+        return f"{self._prefix}{next(self._tickets)}"
+
+    def crowded(self) -> bool:
+        """Whether others hold all the CPUs. They may be trainers that wait for this pool."""
+        self._crowded, self._looked = ray.available_resources().get("CPU", 0) < self._cpus, time.monotonic()
+        return self._crowded
+
+    def cpus_for_a_task(self) -> float:
+        if self._crowded and time.monotonic() >= self._looked + PATIENCE_SECONDS:
+            self.crowded()
+        return 0 if self._crowded else self._cpus
+
+    def connected(self) -> bool:
+        return _session() == self._session
+
+    def check_connection(self) -> None:
+        """Any call of Ray's would otherwise start another cluster."""
+        if not self.connected():
+            raise self._disconnected()
+
+    def _disconnected(self) -> WorkerError:
+        return WorkerError(f"Ray was shut down while {self._name} was running on it. Create another iterator.")
+
+    def _run(self) -> None:
+        with self.bell[0], self.bell[1], asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._live())
+        self.order = self.order._replace(service=None)
+
+    async def _live(self) -> None:
+        await self._closing.wait()
+        self.ring()  # another thread may be waiting for a result
+        for task in self._busy:
+            task.cancel()
+        await asyncio.gather(*self._busy, return_exceptions=True)
+        await asyncio.gather(*self._stopping, return_exceptions=True)
+        if self.connected():
+            remote.forget_notes(self._prefix)
+
+
+def _parcel(service: Service) -> tuple[bytes, str]:
+    """The pickled service, and advice for a node that cannot load it."""
+    advice = "Install what it imports on every node, or name that in the runtime_env of ray.init."
+    try:
+        return parcel.pack(service), advice
+    except Exception as error:  # a module may hold a lock, say, and yet be importable there
+        return parcel.pack(service, by_value=False), f"{advice} Your own modules could not be sent along: {error}."
+
+
+@atexit.register  # after Ray's own, and so run before it
+def _close_all() -> None:
+    for pool in list(_pools.values()):
+        pool.close()
+
+
+def _in_child() -> None:
+    global _inherited, _connecting, _owner
+    _inherited, _connecting, _owner = ray.is_initialized(), threading.Lock(), secrets.token_hex(8)
+
+
+os.register_at_fork(after_in_child=_in_child)

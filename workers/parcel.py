@@ -1,0 +1,100 @@
+"""Code for a cluster: pickled by Ray's cloudpickle, with the user's own modules by value and installed ones by name."""
+
+import functools
+import importlib
+import io
+import pickle
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import ModuleType
+from typing import Any
+
+from ray import cloudpickle
+
+PACKAGE = __name__.partition(".")[0]
+
+_CACHED = type(functools.cache(abs))
+_registering = threading.Lock()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, by_value: set[str]) -> None:
+        super().__init__(file)
+        self._by_value = {"__main__", *by_value}
+        self.classes: list[type] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | _CACHED) and str(value.__module__).partition(".")[0] in self._by_value:
+            if isinstance(value, _CACHED):  # it would go by name
+                return _cached, (value.__wrapped__, value.cache_parameters())
+            self.classes.append(value)
+        return super().reducer_override(value)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def pack(value: Any, *, by_value: bool = True) -> bytes:
+    """Two pickles that share a memo: the value, and the classes in it that went by value."""
+    own = _own_packages() if by_value else set()
+    with _registering, ExitStack() as stack:
+        for name in own - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        pickler = _Pickler(file := io.BytesIO(), own)
+        pickler.dump(value)
+        pickler.dump([each for each in pickler.classes if each.__name__ == each.__qualname__])
+    return file.getvalue()
+
+
+def _own_packages() -> set[str]:
+    """The loaded packages and top-level modules that are all Python, and lie outside the installation."""
+    library = sysconfig.get_path("stdlib") + "/"
+    own, others = set(), {PACKAGE, "ray", "__main__"}
+    for name, module in sys.modules.copy().items():
+        top = name.partition(".")[0]
+        if top in others or not issubclass(type(module), ModuleType):
+            continue
+        attributes = object.__getattribute__(module, "__dict__")  # without waking a lazy module
+        for path in [attributes["__file__"]] if attributes.get("__file__") else attributes.get("__path__", ()):
+            if path.startswith(library) or path.endswith(tuple(EXTENSION_SUFFIXES)) or "-packages/" in path:
+                others.add(top)
+            elif attributes.get("__name__") == name == top:
+                own.add(top)
+    return own - others
+
+
+class Unpacked:
+    def __init__(self, parcel: bytes) -> None:
+        unpickler = pickle.Unpickler(io.BytesIO(parcel))
+        self.value = unpickler.load()
+        self._classes: list[type] = unpickler.load()
+        self._modules: dict[str, ModuleType] = {}
+        for each in self._classes:
+            for name in {each.__module__.partition(".")[0], each.__module__} - self._modules.keys():
+                try:
+                    self._modules[name] = importlib.import_module(name)
+                except Exception:
+                    self._modules[name] = ModuleType(name)
+
+    @contextmanager
+    def named(self) -> Iterator[None]:
+        """Put its classes where `pickle` looks for them, so that objects and exceptions keep them as they travel.
+
+        It is undone afterwards, as the process serves other programs too.
+        """
+        entries: list[tuple[dict[str, Any], str, Any]] = [(sys.modules, *each) for each in self._modules.items()]
+        entries += [(vars(self._modules[each.__module__]), each.__name__, each) for each in self._classes]
+        with ExitStack() as stack:
+            for table, name, value in entries:
+                if name in table:
+                    stack.callback(table.__setitem__, name, table[name])
+                else:
+                    stack.callback(table.pop, name, None)
+                table[name] = value
+            yield

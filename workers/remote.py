@@ -1,0 +1,196 @@
+"""What a Ray task does: it serves one job, and yields the messages of `serve.py` in bundles.
+
+A task that holds a CPU never waits for its reader, as the reader may be waiting for a task that needs that CPU. So
+one whose results pass `RING_BYTES` ends with `[MORE]`, and the rest comes from a paced task, which holds none.
+"""
+
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import chdir, closing, nullcontext
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import numpy as np
+import ray
+from ray.experimental import internal_kv
+
+from . import parcel, serve, threads, wire
+from .ordered import RING_BYTES, WorkerError
+from .process import flush
+from .serve import END, ERROR, RESULT, WAITING
+
+MORE = -1
+BUNDLE_BYTES = 4 << 20
+IDLE_SECONDS = 60  # a worker forgets a service that it has not been asked for in this long
+
+Packed = tuple[bytes, list[np.ndarray]]
+
+
+class Order(NamedTuple):
+    """What every task of a pool is told. It travels as a plain tuple, which a node without streamlib can read."""
+
+    name: str
+    owner: str  # the process that has the pool
+    number: int  # among that process's pools
+    service: Any  # a reference to its parcel
+    advice: str  # in case that cannot be loaded
+    version: str | None
+    folder: str | None  # to work in
+    stall_seconds: float
+
+
+def pack(message: Any) -> Packed:
+    arrays: list[np.ndarray] = []
+
+    def place(array: np.ndarray) -> tuple[int, int]:
+        arrays.append(array)
+        return len(arrays) - 1, 0
+
+    return wire.encode(message, place), arrays
+
+
+def unpack(packed: Packed) -> Any:
+    """The arrays are copied: Ray's own are read-only, and keep their place in the object store."""
+    header, arrays = packed
+    return wire.decode(header, lambda dtype, shape, slot, offset: np.array(arrays[slot], dtype, order="C"))
+
+
+def size(packed: Packed) -> int:
+    return len(packed[0]) + sum([array.nbytes for array in packed[1]])
+
+
+def version() -> str | None:
+    try:
+        return metadata.version(parcel.PACKAGE)
+    except metadata.PackageNotFoundError:  # a checkout that is only on the path
+        return None
+
+
+# A task's note lies in Ray's key-value store, where it can be read after the worker's death.
+
+
+def read_note(ticket: str) -> tuple[str, str]:
+    """What a task last said it was doing, and its stack."""
+    doing, _, stack = (internal_kv._internal_kv_get(ticket) or b"").decode().partition("\0")
+    return doing, stack
+
+
+def forget_notes(prefix: str) -> None:
+    internal_kv._internal_kv_del(prefix, del_by_prefix=True)
+
+
+class _Notes:
+    """Posting takes time, so only a job that has lost a worker posts each note. Others do once they are slow."""
+
+    def __init__(self, ticket: str, stall_seconds: float, suspect: bool) -> None:
+        self._ticket, self._suspect = ticket, suspect
+        self._slow_at = time.monotonic() + stall_seconds / 4
+        self._thread = threading.get_ident()
+        self.doing = ""
+
+    def __call__(self, doing: str) -> None:
+        self.doing = doing
+        if self._suspect:
+            self._post("")
+
+    def post_if_slow(self) -> None:
+        if time.monotonic() > self._slow_at and self.doing != WAITING:
+            self._post("".join(traceback.format_stack(sys._current_frames()[self._thread], 20)).rstrip())
+
+    def _post(self, stack: str) -> None:
+        internal_kv._internal_kv_put(self._ticket, f"{self.doing}\0{stack}".encode(errors="replace"))
+
+
+_services: dict[tuple[str, int], tuple[parcel.Unpacked, float]] = {}  # with when each was last used
+_watcher: threading.Thread | None = None
+
+
+def _watch() -> None:
+    while True:
+        time.sleep(0.25)
+        if isinstance(notes := serve.listener, _Notes):
+            notes.post_if_slow()
+            continue
+        for key, (_, used) in _services.copy().items():
+            if time.monotonic() > used + IDLE_SECONDS:
+                _services.pop(key, None)
+
+
+def _load(order: Order) -> parcel.Unpacked:
+    global _watcher
+    node = f"Ray node {socket.gethostname()}"
+    if order.version and (here := version()) not in (None, order.version):
+        raise WorkerError(
+            f"{node} has streamlib {here}, and this program has {order.version}. Install the same one on every node."
+        )
+    if _watcher is None:
+        (_watcher := threading.Thread(target=_watch, name="streamlib watcher", daemon=True)).start()
+    data = ray.get(order.service)
+    try:
+        service = parcel.Unpacked(data)
+    except Exception as error:
+        raise WorkerError(f"{node} cannot load the code of {order.name}: {error}. {order.advice}") from None
+    if os.environ.get("OMP_NUM_THREADS") == "1":
+        del os.environ["OMP_NUM_THREADS"]  # Ray's own setting, which comes too late for libraries that are loaded
+    threads.limit(None)
+    service.value.start()
+    return service
+
+
+def run(
+    fields: tuple[Any, ...], live: list[int], ticket: str, request: Packed, checkpoint: Any, tries: int, paced: bool
+) -> Iterator[list[Packed]]:
+    """`live` has the numbers of the owner's open pools."""
+    order = Order(*fields)
+    for key in list(_services):
+        if key[0] == order.owner and key[1] not in live:
+            _services.pop(key, None)
+    key = order.owner, order.number
+    serve.listener = notes = _Notes(ticket, order.stall_seconds, tries > 0)
+    try:
+        with chdir(order.folder) if order.folder and os.path.isdir(order.folder) else nullcontext():
+            service = known[0] if (known := _services.get(key)) else _load(order)
+            _services[key] = service, time.monotonic()
+            with service.named():
+                yield from _bundles(service.value.serve(unpack(request), checkpoint, tries), notes, paced)
+            _services[key] = service, time.monotonic()
+    except WorkerError as error:
+        yield [pack([ERROR, wire.pack_error(error)])]
+    finally:
+        serve.listener = None
+
+
+def _bundles(results: Any, notes: _Notes, paced: bool) -> Iterator[list[Packed]]:
+    bundle: list[Packed] = []
+    sent = held = 0
+    seconds, began = 0.0, time.perf_counter()
+    try:
+        with closing(results):
+            for result in results:
+                if sent >= RING_BYTES and not paced:
+                    ending: list[Any] = [MORE]
+                    break
+                bundle.append(pack([RESULT, *result]))
+                held += size(bundle[-1])
+                del result
+                if paced or held >= BUNDLE_BYTES:
+                    seconds += time.perf_counter() - began
+                    doing = notes.doing
+                    notes(WAITING)  # a death from here on is not the row's doing
+                    yield bundle
+                    notes(doing)
+                    bundle, sent, held, began = [], sent + held, 0, time.perf_counter()
+            else:
+                ending = [END, seconds + time.perf_counter() - began]
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        ending = [ERROR, wire.pack_error(error)]
+    notes(WAITING)
+    flush()
+    yield [*bundle, pack(ending)]
