@@ -10,6 +10,10 @@ They share one file because numba renews its cache only when a kernel's own file
 from typing import Any
 
 import numpy as np
+import numpy.ma  # numba would import it at the first call, once in every worker
+from llvmlite import ir
+from numba import int64
+from numba.extending import intrinsic
 
 from ..compiling import helper, kernel
 from .example import (
@@ -40,6 +44,7 @@ _SPANS = "Array(int64, 2, 'A', readonly=True)"
 
 # Nothing here allocates, so reference counting (`_nrt`) is off. Helpers are called only by kernels.
 _helper = helper()
+_intrinsic: Any = intrinsic
 
 
 def _crc_tables() -> np.ndarray:
@@ -65,14 +70,34 @@ def _word(data: np.ndarray, at: int) -> int:
     return _byte(data, at) | _byte(data, at + 1) << 8 | _byte(data, at + 2) << 16 | _byte(data, at + 3) << 24
 
 
+def _eight_by_tables(crc: int, low: int, high: int) -> int:
+    low ^= crc
+    crc = _CRC[3, high & 255] ^ _CRC[2, high >> 8 & 255] ^ _CRC[1, high >> 16 & 255] ^ _CRC[0, high >> 24 & 255]
+    return crc ^ _CRC[7, low & 255] ^ _CRC[6, low >> 8 & 255] ^ _CRC[5, low >> 16 & 255] ^ _CRC[4, low >> 24 & 255]
+
+
+@_intrinsic
+def _eight(typing: Any, crc: Any, low: Any, high: Any) -> Any:
+    """The CRC after two more words: by the instruction for it, if the processor that it is compiled for has one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if "+sse4.2" not in context.codegen().magic_tuple()[2]:
+            return context.compile_internal(builder, _eight_by_tables, signature, values)
+        crc, low, high = values
+        step = builder.module.declare_intrinsic(
+            "llvm.x86.sse42.crc32.64.64", (), ir.FunctionType(crc.type, [crc.type] * 2)
+        )
+        return builder.call(step, [crc, builder.or_(low, builder.shl(high, crc.type(32)))])
+
+    return int64(int64, int64, int64), emit
+
+
 @_helper
 def _checksum_follows(data: np.ndarray, at: int, stop: int) -> bool:
     """Whether the four bytes at `stop` are the masked CRC-32C of those from `at`."""
     crc = 0xFFFF_FFFF
     while at + 8 <= stop:
-        low, high = _word(data, at) ^ crc, _word(data, at + 4)
-        crc = _CRC[3, high & 255] ^ _CRC[2, high >> 8 & 255] ^ _CRC[1, high >> 16 & 255] ^ _CRC[0, high >> 24 & 255]
-        crc ^= _CRC[7, low & 255] ^ _CRC[6, low >> 8 & 255] ^ _CRC[5, low >> 16 & 255] ^ _CRC[4, low >> 24 & 255]
+        crc = _eight(crc, _word(data, at), _word(data, at + 4))
         at += 8
     for rest in range(at, stop):
         crc = _CRC[0, (crc ^ _byte(data, rest)) & 255] ^ crc >> 8

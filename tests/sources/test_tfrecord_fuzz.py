@@ -157,5 +157,6 @@ print(streamlib.__file__, streamlib.sources.tfrecord_kernels.locate.stats.cache_
     paths = os.pathsep.join(map(str, [tmp_path, *Path(__file__).parents[:2]]))
     changed = {"PYTHONPATH": paths, "XDG_CACHE_HOME": blocker, "HOME": blocker, "NUMBA_CACHE_DIR": ""}
     environment = os.environ | changed | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
+    environment["NUMBA_CPU_NAME"] = "generic"  # which has no instruction for the checksum
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
     assert output == f"{installed / '__init__.py'} None\n"
