@@ -25,12 +25,7 @@ PACKAGES_tensorflow := tensorflow-cpu==2.22.*
 PACKAGES_mindspore := mindspore==2.10.0 numpy==1.26.4
 PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
 
-bench: $(PEERS:%=.venv-all/installed: setup.cfg
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install -q -e '.[dev,ray,torch]' torch==2.13.0
-	touch $@
-
-.venv-bench/%/installed)
+bench: $(PEERS:%=.venv-bench/%/installed)
 	tools/loopback .venv-bench/main/bin/python tools/benchmark.py --json build/bench/figures.json --chart docs/speed.png
 
 .venv/installed: setup.cfg
@@ -40,6 +35,11 @@ bench: $(PEERS:%=.venv-all/installed: setup.cfg
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@
+
+.venv-all/installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -e '.[dev,ray,torch]' torch==2.13.0
 	touch $@
 
 .venv-bench/%/installed: setup.cfg
