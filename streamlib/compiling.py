@@ -12,13 +12,13 @@ _compile: Any = partial(cast(Any, numba.njit), _nrt=False, nogil=True, error_mod
 helper = partial(_compile, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-def kernel(signature: str) -> Callable[[Any], Any]:
+def kernel(*signatures: str) -> Callable[[Any], Any]:
     """Compile now, through numba's cache. That is beside the kernel's source, or else in the user's cache folder."""
 
     def compiled(function: Any) -> Any:
         try:
-            return _compile(signature, cache=True)(function)
+            return _compile(list(signatures), cache=True)(function)
         except RuntimeError:  # neither folder is writable
-            return _compile(signature)(function)
+            return _compile(list(signatures))(function)
 
     return compiled

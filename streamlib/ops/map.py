@@ -15,6 +15,7 @@ from ..columns import cells
 from ..graph import Step, name_of
 from ..randomness import Draw, Draws, bits
 from ..transforms.base import Operation, any_random, any_user_code, built_in, in_turn
+from ..transforms.fusion import fused
 
 if TYPE_CHECKING:
     from ..work import StepContext
@@ -50,6 +51,8 @@ class Layout:
 
 
 class Map(Step):
+    compiled = False  # whether fused image transforms use their kernel, which `compiled_maps` decides
+
     def __init__(
         self,
         operations: Sequence[Operation],
@@ -61,6 +64,7 @@ class Map(Step):
     ) -> None:
         self.label = f"map({', '.join(map(name_of, operations))})"
         self.operations = list(operations)
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self._layout = Layout(self.label, names, inputs, outputs)
         self._form = RowForm(len(outputs), (tuple,), "the values returned should match the number of 'output_columns'")
         self.workers = workers
@@ -78,7 +82,8 @@ class Map(Step):
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """The leading transforms take whole columns for as long as they will. The rest go row by row."""
-        given, rest = [block.columns[place] for place in self._layout.inputs], self.operations
+        given = [block.columns[place] for place in self._layout.inputs]
+        rest = fused(self.operations, compiled=self.compiled)
         draws = Draws(bits(context.key, block.all_keys()) if self._random else np.zeros(len(block), np.uint64))
         while rest and len(given) == 1 and (transform := built_in(rest[0])) and not transform._user_code:
             own = Draws(draws.key, draws.drawn)

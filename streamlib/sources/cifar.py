@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from copy import copy
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -72,6 +73,7 @@ class Cifar100Dataset(_CifarDataset):
 class Records(Read):
     _starts: np.ndarray  # what `_firsts` gave when the iterator was created
     _maps: dict[int, mmap.mmap]
+    _strided = False
 
     def __init__(self, label: str, files: list[str], labels: tuple[str, ...], workers: int | None) -> None:
         self.label = label
@@ -103,14 +105,21 @@ class Records(Read):
         prepared._starts, prepared._maps = self._firsts(), {}
         return prepared
 
+    def image_shape(self, name: str) -> tuple[int, ...] | None:
+        return (32, 32, 3) if name == "image" else None
+
+    def strided(self) -> Records:
+        """The step for a reader that takes any layout. Its images are a view of the planes that the files hold."""
+        strided = copy(self)
+        strided._strided = True
+        return strided
+
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, indices in context.parts(block.origin, self._width):
             records, fault = self._read(indices)
             if len(records):
-                images = empty((len(records), 32, 32, 3), np.uint8)
-                planes = records[:, -PIXELS:].reshape(-1, 3, 32, 32)
-                for channel in range(3):  # several times faster than one transposed copy
-                    images[..., channel] = planes[:, channel]
+                planes = records[:, -PIXELS:].reshape(-1, 3, 32 * 32)
+                images = (planes.transpose(0, 2, 1) if self._strided else _interleaved(planes)).reshape(-1, 32, 32, 3)
                 labels = [records[:, place].astype(np.uint32) for place in range(self._width - PIXELS)]
                 yield block.holding([images, *labels], first)
             if fault:
@@ -119,27 +128,41 @@ class Records(Read):
     def _read(self, indices: np.ndarray) -> tuple[np.ndarray, str | None]:
         """The records, as far as they can be read, and why the next one cannot."""
         files = np.searchsorted(self._starts, indices, "right") - 1
-        rows, faults = indices - self._starts[files], {}
-        records = np.empty((len(indices), self._width), np.uint8)
-        for file in np.unique(files).tolist():
-            wanted = np.flatnonzero(files == file)
+        offsets = (indices - self._starts[files]) * self._width
+        contents: dict[int, memoryview] = {}
+        records: list[Any] = []
+        fault = None
+        for file, offset in zip(files.tolist(), offsets.tolist(), strict=True):
             try:
-                table = self._table(file)
+                if file not in contents:
+                    if len(contents) >= MOST_MAPS:  # a view would keep its file open
+                        records, contents = [bytearray().join(records)], {}
+                    contents[file] = self._content(file)
+                record = contents[file][offset : offset + self._width]
+                if len(record) < self._width:
+                    raise OSError("it has become shorter")
             except (OSError, ValueError) as error:
-                faults[int(wanted[0])] = f"failed to read data from {self._files[file]!r}: {error}."
-                continue
-            if len(beyond := wanted[rows[wanted] >= len(table)]):
-                faults[int(beyond[0])] = f"failed to read data from {self._files[file]!r}: it has become shorter."
-                wanted = wanted[wanted < beyond[0]]
-            records[wanted] = table[rows[wanted]]
-        return (records[: min(faults)], faults[min(faults)]) if faults else (records, None)
+                fault = f"failed to read data from {self._files[file]!r}: {error}."
+                break
+            records.append(record)
+        return np.frombuffer(bytearray().join(records), np.uint8).reshape(-1, self._width), fault
 
-    def _table(self, file: int) -> np.ndarray:
-        """The file's records, mapped. Its size is asked each time, as reading past its end would raise SIGBUS."""
+    def _content(self, file: int) -> memoryview:
+        """The file, mapped. Its size is asked each time, as reading past its end would raise SIGBUS."""
         if file not in self._maps:
             if len(self._maps) >= MOST_MAPS:
                 self._maps.clear()
             with open(self._files[file], "rb") as opened:
                 self._maps[file] = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-        mapped = self._maps[file]
-        return np.ndarray((min(mapped.size(), len(mapped)) // self._width, self._width), np.uint8, mapped)
+        return memoryview(self._maps[file])[: self._maps[file].size()]
+
+
+def _interleaved(planes: np.ndarray) -> np.ndarray:
+    """(N, 3, P) to (N, P, 3). OpenCV is ten times as fast, but is optional, and not worth loading for this."""
+    images = empty((len(planes), planes.shape[2], 3), np.uint8)
+    if cv2 := sys.modules.get("cv2"):
+        cv2.merge([planes[:, channel] for channel in range(3)], images)
+    else:
+        for channel in range(3):  # several times faster than one transposed copy
+            images[..., channel] = planes[:, channel]
+    return images

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..columns import Column
 from ..randomness import Draws
+from .pixels import Pixels
 
 Operation = Callable[..., Any]
 
@@ -19,6 +20,7 @@ class Transform(ABC):
 
     _random = False  # whether it draws
     _user_code = False  # whether it calls functions of the user's
+    _fusable = False  # whether it has `_onto`
 
     def __call__(self, *values: Any) -> Any:
         """Called directly, it draws from `random`, which a seed or the user step around it has set."""
@@ -36,6 +38,14 @@ class Transform(ABC):
         """
         return None
 
+    def _onto(self, draws: Draws, pixels: Pixels) -> None:
+        """Do to a stack of images exactly what `_row` does to each. Each draw is one number, or one for each."""
+        raise NotImplementedError
+
+    def _as_array(self, value: Any) -> Any:
+        """The value as an array, if that is how `_row` would take it."""
+        return value
+
 
 def built_in(operation: Operation) -> Transform | None:
     """The operation as a transform, unless it is the user's own or a subclass with its own `__call__`."""
@@ -50,6 +60,15 @@ def any_user_code(operations: Iterable[Operation]) -> bool:
 
 def any_random(operations: Iterable[Operation]) -> bool:
     return any(each is not None and each._random for each in map(built_in, operations))
+
+
+def in_columns(transforms: Iterable[Transform], draws: Draws, column: Column) -> Column | None:
+    """`in_turn` for a whole column, unless one of them declines."""
+    for each in transforms:
+        if (made := each._column(draws.branch() if each._random else draws, column)) is None:
+            return None
+        column = made
+    return column
 
 
 def in_turn(operations: Iterable[Operation], draws: Draws, values: tuple[Any, ...]) -> tuple[Any, ...]:

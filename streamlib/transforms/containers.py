@@ -8,7 +8,9 @@ from .. import checks
 from ..columns import Column
 from ..randomness import Draws
 from .arrays import fraction
-from .base import Operation, Transform, any_random, any_user_code, built_in, in_turn
+from .base import Operation, Transform, any_random, any_user_code, built_in, in_columns, in_turn
+from .fusion import fusable, fused, onto_each
+from .pixels import Pixels
 
 
 class _Container(Transform):
@@ -38,22 +40,24 @@ class Compose(_Container):
     def _random(self) -> bool:  # type: ignore[override]
         return any_random(self.transforms)
 
+    @property
+    def _fusable(self) -> bool:  # type: ignore[override]
+        return all(map(fusable, self.transforms))
+
+    def _onto(self, draws: Draws, pixels: Pixels) -> None:
+        onto_each(self.transforms, draws, pixels)
+
     def _row(self, draws: Draws, *values: Any) -> Any:
         pillow = _any_pillow(values)
-        for each in self.transforms:
+        for each in fused(self.transforms):
             values = in_turn((each,), draws, values)
             pillow = pillow or _any_pillow(values)
         return values if pillow else _unwrapped(values)
 
     def _column(self, draws: Draws, column: Column) -> Column | None:
-        members = [each for each in map(built_in, self.transforms) if each and _takes_columns(each)]
-        if len(members) < len(self.transforms):
-            return None
-        for each in members:
-            if (made := each._column(draws.branch() if each._random else draws, column)) is None:
-                return None
-            column = made
-        return column
+        operations = fused(self.transforms)
+        members = [each for each in map(built_in, operations) if each and _takes_columns(each)]
+        return in_columns(members, draws, column) if len(members) == len(operations) else None
 
 
 class RandomApply(_Container):
@@ -66,7 +70,7 @@ class RandomApply(_Container):
         self.prob = fraction("prob", prob)
 
     def _row(self, draws: Draws, *values: Any) -> Any:
-        return _unwrapped(in_turn(self.transforms, draws, values) if draws.uniform() < self.prob else values)
+        return _unwrapped(in_turn(fused(self.transforms), draws, values) if draws.uniform() < self.prob else values)
 
 
 class RandomChoice(_Container):

@@ -7,6 +7,7 @@ import numpy as np
 from ..randomness import Draws
 from . import containers
 from .base import in_turn
+from .fusion import fused
 from .values import OneHot
 
 
@@ -21,7 +22,7 @@ class Compose(containers.Compose):
     """A direct call always returns a tuple."""
 
     def _row(self, draws: Draws, *values: Any) -> tuple[Any, ...]:
-        return in_turn(self.transforms, draws, values)
+        return in_turn(fused(self.transforms), draws, values)
 
 
 PY_TRANSFORMS = {"Compose": Compose, "OneHotOp": OneHotOp}

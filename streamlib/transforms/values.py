@@ -8,16 +8,24 @@ import numpy as np
 
 from .. import checks
 from ..dtype import bool_, to_numpy
+from ..randomness import Draws
 from .arrays import ArrayTransform, Constant, fault, fraction, is_numeric, number_type, type_name
+from .pixels import Pixels
 
 
 class TypeCast(ArrayTransform):
     """Convert to `data_type`. Floats become integers by dropping the fraction; integers that do not fit wrap round."""
 
-    _elementwise = True
+    _elementwise = _fusable = True
 
     def __init__(self, data_type: Any) -> None:
         self.data_type = to_numpy(data_type)
+
+    def _onto(self, draws: Draws, pixels: Pixels) -> None:
+        if self.data_type.kind in {"f": "bf", "c": ""}.get(pixels.dtype.kind, "buif"):  # no value can be refused
+            pixels.cast(self.data_type)
+        else:
+            pixels.replace(self._stack(pixels.settle()))
 
     def _stack(self, rows: np.ndarray) -> np.ndarray:
         source, target = rows.dtype, self.data_type

@@ -1,30 +1,24 @@
 """What image transforms share. A transform derives from the class that fits the unit it is written for.
 
     ImageTransform   `_array`   one image
-    StackTransform   `_stack`   rows of like images; one row is a stack of one, so columns and rows cannot disagree
-    FrameTransform   `_frames`  the same, always as (N, H, W, C), for transforms that only move pixels
+    StackTransform   `_stack`   `Pixels`: rows of like images. One row is a stack of one, and one transform a run of
+                                one, so rows, columns and fused runs cannot disagree
+    FrameTransform   `_stack`   the same, for those that also take frames and treat them all alike
 
 A result is always a new, contiguous array. A fault in the data is a `RuntimeError`, as in MindSpore.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from ..block import BLOCK_BYTES
 from ..columns import Column
 from ..randomness import Draws
 from ..transforms.base import Transform
-from ..workers import empty
-from .libraries import Image, cv2
-
-# A column whose result would be larger goes row by row, which cuts it into blocks.
-COLUMN_BYTES = 8 * BLOCK_BYTES
-
-New = Callable[[tuple[int, ...], Any], np.ndarray]  # like `np.empty`
+from ..transforms.fusion import as_pixels
+from ..transforms.pixels import Pixels
+from .libraries import Image
 
 
 class ImageTransform(Transform):
@@ -70,34 +64,31 @@ class ImageTransform(Transform):
 
 
 class StackTransform(ImageTransform):
+    _fusable = True
+
     @abstractmethod
-    def _stack(self, draws: Draws, rows: np.ndarray, new: New) -> np.ndarray:
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
         """Each draw is one number for all the rows, or an array with one for each."""
 
+    def _onto(self, draws: Draws, pixels: Pixels) -> None:
+        self._check(pixels.shape[1:], pixels.dtype)
+        self._stack(draws, pixels)
+
+    def _as_array(self, value: Any) -> Any:
+        return np.asarray(value) if isinstance(value, Image.Image) and type(self)._pil is ImageTransform._pil else value
+
     def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
-        return self._stack(draws, image[None], np.empty)[0]
+        pixels = Pixels(image[None])
+        self._stack(draws, pixels)
+        return pixels.result()[0]
 
     def _column(self, draws: Draws, column: Column) -> Column | None:
-        if not isinstance(column, np.ndarray) or column.ndim > 4:
-            return None
-        try:
-            self._check(column.shape[1:], column.dtype)
-            return self._stack(draws, column, _in_ring)
-        except (RuntimeError, cv2.error):
-            return None
+        taken = self._fusable and isinstance(column, np.ndarray) and column.ndim <= 4
+        return as_pixels(self, draws, column) if taken else None
 
 
 class FrameTransform(StackTransform):
     _most_axes = 32
-
-    @abstractmethod
-    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray: ...
-
-    def _stack(self, draws: Draws, rows: np.ndarray, new: New) -> np.ndarray:
-        if rows.ndim == 3:
-            return self._frames(draws, rows[..., None], new)[..., 0]
-        frames = self._frames(draws, rows.reshape(-1, *rows.shape[-3:]), new)
-        return frames.reshape(*rows.shape[:-3], *frames.shape[1:])
 
 
 def extent(image: Any) -> tuple[int, int]:
@@ -105,15 +96,3 @@ def extent(image: Any) -> tuple[int, int]:
     if isinstance(image, Image.Image):
         return image.height, image.width
     return image.shape if image.ndim == 2 else image.shape[-3:-1]
-
-
-def copy(array: np.ndarray, new: New) -> np.ndarray:
-    result = new(array.shape, array.dtype)
-    result[...] = array
-    return result
-
-
-def _in_ring(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    if prod(shape) * np.dtype(dtype).itemsize > COLUMN_BYTES:
-        raise RuntimeError("too large for one block")
-    return empty(shape, dtype)

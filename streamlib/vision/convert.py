@@ -7,15 +7,18 @@ import numpy as np
 from .. import dtype
 from ..randomness import Draws
 from ..transforms import TypeCast
-from .base import ImageTransform, New, StackTransform, copy
-from .libraries import Image, cv2
+from ..transforms.pixels import Pixels
+from .base import ImageTransform, StackTransform
+from .libraries import Image
+from .moves import Planes
 
 
 class HWC2CHW(StackTransform):
     """(H, W, C) to (C, H, W). An image of shape (H, W) stays as it is."""
 
-    def _stack(self, draws: Draws, rows: np.ndarray, new: New) -> np.ndarray:
-        return copy(rows, new) if rows.ndim == 3 else _planes(rows, rows.dtype, new)
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        if len(pixels.shape) == 4:
+            pixels.move(Planes())
 
 
 class ToTensor(StackTransform):
@@ -26,14 +29,11 @@ class ToTensor(StackTransform):
         if self.output_type.kind not in "buif":
             raise TypeError(f"output_type must be a type of real numbers, got {output_type!r}.")
 
-    def _stack(self, draws: Draws, rows: np.ndarray, new: New) -> np.ndarray:
-        scaled = _planes(rows[..., None] if rows.ndim == 3 else rows, np.float32, new)
-        scaled *= np.float32(1 / 255)
-        if self.output_type == np.float32:
-            return scaled
-        result = new(scaled.shape, self.output_type)
-        result[...] = scaled
-        return result
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        pixels.cast(np.float32)
+        pixels.compute(np.multiply, (1 / 255,))
+        pixels.cast(self.output_type)
+        pixels.move(Planes())
 
 
 class ToPIL(ImageTransform):
@@ -53,15 +53,3 @@ class ToPIL(ImageTransform):
 
 class ToType(TypeCast):
     """`transforms.TypeCast`, under its name in this module."""
-
-
-def _planes(rows: np.ndarray, kind: Any, new: New) -> np.ndarray:
-    """(N, H, W, C) to (N, C, H, W). OpenCV splits bytes several times faster than NumPy."""
-    count, height, width, channels = rows.shape
-    result = new((count, channels, height, width), kind)
-    if rows.dtype == np.uint8 and channels == 3:
-        for channel, plane in enumerate(cv2.split(rows.reshape(-1, width, 3))):
-            result[:, channel] = plane.reshape(count, height, width)
-    else:
-        result[...] = rows.transpose(0, 3, 1, 2)
-    return result

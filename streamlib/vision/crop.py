@@ -1,16 +1,15 @@
 """Parts of images."""
 
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-
 from .. import checks
 from ..randomness import Draws
+from ..transforms.pixels import Pixels
 from . import arguments
 from .arguments import Ints, Margins, Size
-from .base import FrameTransform, New, copy
+from .base import FrameTransform
 from .enums import Border
 from .libraries import Image
-from .padding import pad, pad_pil
+from .moves import Surround, Window
+from .padding import pad_pil
 
 
 class Crop(FrameTransform):
@@ -21,14 +20,13 @@ class Crop(FrameTransform):
         self.coordinates = tuple(checks.integer("coordinates", place, 0) for place in corner)
         self.size = arguments.size(size)
 
-    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
         (top, left), (height, width) = self.coordinates, self.size
-        part = frames[:, top : top + height, left : left + width]
-        if part.shape[1:3] != self.size:
+        if top + height > pixels.size[0] or left + width > pixels.size[1]:
             raise self._fault(
-                f"a crop of {self.size} at {self.coordinates} exceeds the boundary of the image, {frames.shape[1:3]}."
+                f"a crop of {self.size} at {self.coordinates} exceeds the boundary of the image, {pixels.size}."
             )
-        return copy(part, new)
+        pixels.move(Window(top, left, self.size))
 
 
 class CenterCrop(FrameTransform):
@@ -37,14 +35,13 @@ class CenterCrop(FrameTransform):
     def __init__(self, size: Size) -> None:
         self.size = arguments.size(size)
 
-    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
         height, width = self.size
-        down, across = max(height - frames.shape[1], 0), max(width - frames.shape[2], 0)
+        down, across = max(height - pixels.size[0], 0), max(width - pixels.size[1], 0)
         if down or across:
             margins = Margins(across - across // 2, down - down // 2, across // 2, down // 2)
-            frames = pad(frames, margins, (0, 0, 0), Border.CONSTANT, new)
-        top, left = (frames.shape[1] - height) // 2, (frames.shape[2] - width) // 2
-        return copy(frames[:, top : top + height, left : left + width], new)
+            pixels.move(Surround(margins, (0, 0, 0), Border.CONSTANT, pixels.channels))
+        pixels.move(Window((pixels.size[0] - height) // 2, (pixels.size[1] - width) // 2, self.size))
 
     def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
         height, width = self.size
@@ -72,15 +69,12 @@ class RandomCrop(FrameTransform):
         self.fill_value = arguments.colour(fill_value)
         self.padding_mode = arguments.member("padding_mode", padding_mode, Border)
 
-    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
-        for margins in self._borders(*frames.shape[1:3]):
-            frames = pad(frames, margins, self.fill_value, self.padding_mode, new)
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        for margins in self._borders(*pixels.size):
+            pixels.move(Surround(margins, self.fill_value, self.padding_mode, pixels.channels))
         height, width = self.size
-        top, left = draws.below(frames.shape[1] - height + 1), draws.below(frames.shape[2] - width + 1)
-        if isinstance(top, int):
-            return copy(frames[:, top : top + height, left : left + width], new)
-        windows = sliding_window_view(frames, (1, height, width, frames.shape[3]))
-        return np.ascontiguousarray(windows[np.arange(len(frames)), top, left, 0, 0])
+        top, left = draws.below(pixels.size[0] - height + 1), draws.below(pixels.size[1] - width + 1)
+        pixels.move(Window(top, left, self.size))
 
     def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
         for margins in self._borders(image.height, image.width):

@@ -1,18 +1,13 @@
 """Arithmetic on pixels."""
 
-from functools import lru_cache
-from math import prod
-
 import numpy as np
 
 from .. import checks
 from ..randomness import Draws
+from ..transforms.pixels import Pixels
 from . import arguments
 from .arguments import Floats
-from .base import New, StackTransform
-
-# Broadcasting over the three channels of a pixel is slow. So Normalize takes flat chunks, which stay in the cache.
-_CHUNK = 1 << 15
+from .base import StackTransform
 
 
 class Rescale(StackTransform):
@@ -28,12 +23,10 @@ class Rescale(StackTransform):
         if dtype.kind not in "buif":
             raise self._fault(f"the input must be numbers, got {dtype}.")
 
-    def _stack(self, draws: Draws, rows: np.ndarray, new: New) -> np.ndarray:
-        result = new(rows.shape, np.float32)
-        result[...] = rows
-        result *= np.float32(self.rescale)
-        result += np.float32(self.shift)
-        return result
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        pixels.cast(np.float32)
+        pixels.compute(np.multiply, (self.rescale,))
+        pixels.compute(np.add, (self.shift,))
 
 
 class Normalize(StackTransform):
@@ -49,26 +42,27 @@ class Normalize(StackTransform):
             raise ValueError(f"Length of mean and std must be equal, got {len(self.mean)} and {len(self.std)}.")
         self.is_hwc = checks.flag("is_hwc", is_hwc)
 
-    def _stack(self, draws: Draws, rows: np.ndarray, new: New) -> np.ndarray:
-        channels = 1 if rows.ndim == 3 else rows.shape[-1 if self.is_hwc else -3]
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        self._channels(pixels.shape[1:])
+        self._normalize(pixels, self.mean, self.std)
+
+    @property
+    def _axis(self) -> int:
+        return -1 if self.is_hwc else -3
+
+    def _channels(self, shape: tuple[int, ...]) -> int:
+        channels = 1 if len(shape) == 2 else shape[self._axis]
         if len(self.mean) not in (1, channels):
             raise self._fault(
                 f"number of channels does not match the size of mean and std: with is_hwc={self.is_hwc}, shape "
-                f"{rows.shape[1:]} has {channels}, not {len(self.mean)}. After ToTensor or HWC2CHW, pass is_hwc=False."
+                f"{shape} has {channels}, not {len(self.mean)}. After ToTensor or HWC2CHW, pass is_hwc=False."
             )
-        result = new(rows.shape, self._precision(rows.dtype))
-        run = 1 if self.is_hwc or len(self.mean) == 1 else prod(rows.shape[-2:])  # values in a row with one mean
-        if run > _CHUNK // 8:
-            mean, std = _pattern(self.mean, self.std, 1, result.dtype)[:, :channels, None, None]
-            for image, out in zip(rows, result, strict=True):
-                _normalize(image, mean, std, out)
-            return result
-        mean, std = _pattern(self.mean, self.std, run, result.dtype)
-        given, made = rows.reshape(-1), result.reshape(-1)
-        for start in range(0, len(made), len(mean)):
-            out = made[start : start + len(mean)]
-            _normalize(given[start : start + len(mean)], mean[: len(out)], std[: len(out)], out)
-        return result
+        return channels
+
+    def _normalize(self, pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        pixels.cast(self._precision(pixels.dtype))
+        pixels.compute(np.subtract, mean, self._axis)
+        pixels.compute(np.divide, std, self._axis)
 
     def _precision(self, given: np.dtype) -> np.dtype:
         return np.dtype(np.float32)
@@ -83,25 +77,17 @@ class NormalizePad(Normalize):
         super().__init__(mean, std, is_hwc)
         self.dtype = checks.choice("dtype", dtype, ["float32", "float16"])
 
-    def _stack(self, draws: Draws, rows: np.ndarray, new: New) -> np.ndarray:
-        axis = 3 if self.is_hwc else 1
-        values = super()._stack(draws, rows if rows.ndim == 4 else np.expand_dims(rows, axis), new)
-        shape = list(values.shape)
-        shape[axis] += 1
-        result = new(tuple(shape), self.dtype)
-        for plane, channel in zip(np.moveaxis(result, axis, 0), [*np.moveaxis(values, axis, 0), 0], strict=True):
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        """The new channel is added first, and has mean 0 and std 1."""
+        rows = pixels.settle()
+        rows = rows if rows.ndim == 4 else np.expand_dims(rows, self._axis)
+        times = self._channels(rows.shape[1:]) // len(self.mean)
+        shape = list(rows.shape)
+        shape[self._axis] += 1
+        padded = np.empty(shape, rows.dtype)
+        planes = [*np.moveaxis(rows, self._axis, 0), 0]
+        for plane, channel in zip(np.moveaxis(padded, self._axis, 0), planes, strict=True):
             plane[...] = channel
-        return result
-
-
-def _normalize(values: np.ndarray, mean: np.ndarray, std: np.ndarray, out: np.ndarray) -> None:
-    out[...] = values
-    out -= mean
-    out /= std
-
-
-@lru_cache(32)
-def _pattern(mean: tuple[float, ...], std: tuple[float, ...], run: int, dtype: np.dtype) -> np.ndarray:
-    """The mean and the std of each value in a chunk."""
-    period = np.array([mean, std], dtype).repeat(run, axis=1)
-    return np.tile(period, -(-_CHUNK // period.shape[1]))
+        pixels.replace(padded)
+        self._normalize(pixels, (*self.mean * times, 0.0), (*self.std * times, 1.0))
+        pixels.cast(self.dtype)

@@ -9,12 +9,14 @@ import numpy as np
 
 from .. import checks
 from ..randomness import Draws
+from ..transforms.pixels import Pixels, as_frames
 from . import arguments
 from .arguments import Floats, Size
-from .base import FrameTransform, New
+from .base import FrameTransform
 from .decoding import Box, decode_part, file_bytes, load_formats, pixels
 from .enums import Inter
 from .libraries import Image, cv2
+from .moves import Window
 
 OPENCV_FILTERS = {
     Inter.NEAREST: cv2.INTER_NEAREST,
@@ -41,8 +43,8 @@ class Resize(FrameTransform):
         self.interpolation = arguments.member("interpolation", interpolation, Inter)
         self._keeps_aspect = isinstance(size, Integral)
 
-    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
-        return _resize(frames, self._target(*frames.shape[1:3]), self.interpolation, new)
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        _resize(pixels, self._target(*pixels.size), self.interpolation)
 
     def _target(self, height: int, width: int) -> tuple[int, int]:
         """The longer side is rounded down as MindSpore does it, which for arrays is in float32."""
@@ -64,23 +66,22 @@ class RandomResize(Resize):
     """`Resize`, with one of NEAREST, LINEAR, CUBIC and AREA."""
 
     _random = _several = True
+    _fusable = False  # `_stack` takes one draw for all
     _pil = FrameTransform._pil
 
     def __init__(self, size: Size) -> None:
         super().__init__(size)
 
-    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
         choices = list(OPENCV_FILTERS)
-        return _resize(frames, self._target(*frames.shape[1:3]), choices[draws.below(len(choices))], new)
-
-    def _column(self, draws: Draws, column: Any) -> None:
-        return None
+        _resize(pixels, self._target(*pixels.size), choices[draws.below(len(choices))])
 
 
 class RandomResizedCrop(FrameTransform):
     """Resize a random part: its share of the area is uniform in `scale`, its aspect log-uniform in `ratio`."""
 
     _random = _several = _same_size = True
+    _fusable = False  # `_stack` takes one box for all
 
     def __init__(
         self,
@@ -95,16 +96,14 @@ class RandomResizedCrop(FrameTransform):
         self.interpolation = arguments.member("interpolation", interpolation, Inter)
         self.max_attempts = checks.integer("max_attempts", max_attempts, 1)
 
-    def _frames(self, draws: Draws, frames: np.ndarray, new: New) -> np.ndarray:
-        left, top, right, bottom = self._box(draws, *frames.shape[1:3])
-        return _resize(frames[:, top:bottom, left:right], self.size, self.interpolation, new)
+    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+        left, top, right, bottom = self._box(draws, *pixels.size)
+        pixels.move(Window(top, left, (bottom - top, right - left)))
+        _resize(pixels, self.size, self.interpolation)
 
     def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
         part = image.crop(self._box(draws, image.height, image.width))
         return part.resize((self.size[1], self.size[0]), PILLOW_FILTERS[self.interpolation])
-
-    def _column(self, draws: Draws, column: Any) -> None:
-        return None
 
     def _box(self, draws: Draws, height: int, width: int) -> Box:
         """If no attempt fits, the largest part in the middle whose aspect is within `ratio`."""
@@ -142,11 +141,13 @@ class RandomCropDecodeResize(RandomResizedCrop):
         return _resized(pixels(part), self.size, self.interpolation)
 
 
-def _resize(frames: np.ndarray, size: tuple[int, int], interpolation: Inter, new: New) -> np.ndarray:
-    result = new((len(frames), *size, frames.shape[3]), frames.dtype)
+def _resize(pixels: Pixels, size: tuple[int, int], interpolation: Inter) -> None:
+    rows = pixels.settle()
+    frames = as_frames(rows)
+    result = pixels.new((len(frames), *size, frames.shape[3]), frames.dtype)
     for index, frame in enumerate(frames):
         result[index] = _resized(frame, size, interpolation)
-    return result
+    pixels.replace(result[..., 0] if rows.ndim == 3 else result.reshape(*rows.shape[:-3], *result.shape[1:]))
 
 
 def _resized(image: np.ndarray, size: tuple[int, int], interpolation: Inter) -> np.ndarray:

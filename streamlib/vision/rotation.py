@@ -12,7 +12,8 @@ from .arguments import Floats, Ints
 from .base import ImageTransform
 from .enums import Inter
 from .libraries import Image, cv2
-from .padding import fill_colour, fill_levels
+from .moves import fill_levels
+from .padding import fill_colour
 from .resize import INTERPOLATED, OPENCV_FILTERS, PILLOW_FILTERS
 
 

@@ -1,0 +1,49 @@
+"""The compiled form of `Pixels`. Importing this loads numba."""
+
+import numpy as np
+from numpy import uint64  # for an index, so that numba does not test its sign
+
+from ..compiling import kernel
+
+_SIGNATURE = (
+    "void(Array(uint8, 4, 'A', readonly=True), int64[:, ::1], int64[:, ::1], uint8[::1], "
+    "{0}[:, ::1], {0}[:, :, :, :], uint64[:, ::1])"
+)
+
+
+@kernel(*map(_SIGNATURE.format, ["uint8", "uint16", "uint32", "uint64"]))
+def gather(
+    images: np.ndarray,
+    ys: np.ndarray,
+    xs: np.ndarray,
+    fill: np.ndarray,
+    tables: np.ndarray,
+    result: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """`result[n, y, x, c] = tables[c, images[n, ys[n, y], xs[n, x], c]]`, where an index of -1 finds `fill[c]`.
+
+    `scratch` has two lines as long as those of `xs`. They keep the test for -1 out of the inner loop.
+    """
+    count, height, width, channels = result.shape
+    origins, borders = scratch[0], scratch[1]
+    for n in range(count):
+        outside = 0
+        for x in range(width):
+            origins[x] = max(xs[n, x], 0)
+            if xs[n, x] < 0:
+                borders[outside] = x
+                outside += 1
+        for y in range(height):
+            for c in range(channels):
+                table, made = tables[c], result[n, y, :, c]
+                border = table[fill[c]]
+                if ys[n, y] < 0:
+                    for x in range(width):
+                        made[uint64(x)] = border
+                    continue
+                line = images[n, ys[n, y], :, c]
+                for x in range(width):
+                    made[uint64(x)] = table[line[origins[uint64(x)]]]
+                for x in range(outside):
+                    made[borders[uint64(x)]] = border
