@@ -3,7 +3,8 @@
 Each value is copied as it arrives, because user code may refill the same array for the next row.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -28,6 +29,12 @@ class RowForm(NamedTuple):
     width: int
     several: tuple[type, ...]  # the types that hold one value for each column; anything else is one value
     mismatch: str  # the complaint about a wrong number of values
+    keys: tuple[str, ...] = ()  # if given, a dict that has them may stand for several values
+
+    def by_name(self, row: Mapping[Any, Any]) -> list[Any]:
+        if missing := [key for key in self.keys if key not in row]:
+            raise BadValue(f"the dict has no {missing[0]!r}. column_names must be among its keys, {list(row)}.")
+        return [row[key] for key in self.keys]
 
 
 class _Pickle(bytes):
@@ -84,13 +91,13 @@ class Collector:
             self._fill(lambda: row, [()])
 
     def _fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
-        width, several, mismatch = self._form
+        width, several, mismatch, keys = self._form
         values, size, ndarray, numbers = self._values, self._size, np.ndarray, _NUMBERS
         append = values.append
         for given in arguments:
             row = function(*given)
             if not isinstance(row, several):
-                row = (row,)
+                row = self._form.by_name(row) if width > 1 and keys and isinstance(row, Mapping) else (row,)
             if len(row) != width:
                 raise BadValue(f"{mismatch}: expected {width}, got {len(row)}.")
             for value in row:
@@ -150,6 +157,8 @@ def _frozen(value: Any) -> Any:
                 return _SparseRow(Sparse.row(value))
         elif isinstance(value, list | tuple | range | int | float) or _is_array(value):
             value = to_array(value)
+        elif isinstance(value, Mapping):
+            value = _without_tensors(value)
     if type(value) is np.ndarray:
         if not value.dtype.hasobject:
             return value if value.nbytes >= LARGE_BYTES else (value.tobytes(), value.dtype, value.shape)
@@ -169,9 +178,32 @@ def _is_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__")
 
 
+def _without_tensors(value: Any) -> Any:
+    """The value with arrays in place of its torch tensors, if it has any.
+
+    NumPy refuses a tensor that requires grad or is of bfloat16, and the pickle of a row holds the whole of its table.
+    """
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    if tensor is None:
+        return value
+    if isinstance(value, tensor):
+        try:
+            return value.numpy(force=True)
+        except TypeError:
+            if not value.is_floating_point():
+                raise
+            return value.float().numpy(force=True)  # float32 holds every value of the types that NumPy lacks
+    if isinstance(value, Mapping):
+        items = {key: _without_tensors(item) for key, item in value.items()}
+        return value if all(items[key] is item for key, item in value.items()) else items
+    if type(value) in (list, tuple) and not _NUMBERS.keys() >= set(map(type, value)):
+        return type(value)(map(_without_tensors, value))
+    return value
+
+
 def to_array(value: Any) -> np.ndarray:
     try:
-        array = np.asarray(value)
+        array = np.asarray(_without_tensors(value))
     except ValueError as error:
         raise BadValue(f"a {type(value).__name__} cannot be converted into an array: {error}") from error
     return np.array(value, object) if array.dtype.kind == "S" and isinstance(value, list | tuple) else array

@@ -6,17 +6,21 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import repeat
+from math import inf
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from . import rewrite, settings, state
+from . import getters, rewrite, settings, state
 from .block import Block, Cursor
 from .columns import Column, cells
 from .errors import PipelineError
 from .execution import Execution
 from .graph import Node
+from .hints import Unhinted
 from .notices import Notices
+from .ops.deal import can_seek
+from .ops.shard import Part
 from .sources.iterated import Iterated
 from .state import Pipeline, Progress
 from .tensor import Tensor, as_tensor
@@ -37,13 +41,15 @@ class Place:
         return self.progress._replace(position=self.position, seek=self.seek)
 
 
-class RowIterator(Generic[Row]):
+class RowIterator(Unhinted, Generic[Row]):
     """One `for` loop covers one epoch, and the next loop the next. After a `break`, it goes on where it was."""
+
+    _counted: int | None = None  # the rows of an epoch, if its dataset had counted them
 
     def __init__(
         self, node: Node, num_epochs: int, output_numpy: bool, epoch: int, finished: Callable[[int], None] | None
     ) -> None:
-        self._node = rewrite.prepared(node)
+        self._written, self._node = node, rewrite.prepared(node)
         self._names = self._node.columns
         self._settings = replace(settings.current)
         self._pipeline = Pipeline.of(self._node, self._settings.error_samples)
@@ -54,12 +60,29 @@ class RowIterator(Generic[Row]):
         self._lock = threading.RLock()  # an interrupt may keep it from being released
         self._execution: Execution | None = None
         self._iterated = [op for op in self._node.ops() if isinstance(op, Iterated)]
+        self._parts = [op for op in self._node.ops() if isinstance(op, Part)]
         self._place = Place()
         passes = [op.earlier_passes for op in self._iterated]
         self._go_to(Progress(self._settings.seed, secrets.randbits(52), passes, epoch, epoch))
 
     def __iter__(self) -> Self:
+        self._note_iter()
         return self
+
+    def __len__(self) -> int:
+        """The rows that are left of this epoch. It runs no user code, so where only that could tell there is none."""
+        self._refuse_hint()
+        if self._spent():
+            return 0
+        size = getters._arithmetic(self._node if self._place.progress.dealt else self._written)
+        if size is None and not self._place.progress.dealt and not getters.endless(self._written):
+            size = self._counted
+        if size is None or size == inf:
+            raise TypeError(
+                "This iterator has no length: its dataset is endless, or only running it can tell. "
+                "If it ends, call its get_dataset_size() before you create the iterator."
+            )
+        return max(int(size) - self._place.position, 0)
 
     def __next__(self) -> Row:
         place, position = self._place, None
@@ -74,8 +97,7 @@ class RowIterator(Generic[Row]):
             raise
         except BaseException:  # Ctrl-C can strike anywhere, so start afresh from before this row
             if position is not None:
-                place.progress, place.position = progress, position
-                self._stop(self._refusal or self._after_interrupt())
+                self._wind_back(progress._replace(position=position, seek=place.seek))
             raise
 
     def __enter__(self) -> Self:
@@ -117,6 +139,8 @@ class RowIterator(Generic[Row]):
         self._place.go_to(progress)
         for op, passes in zip(self._iterated, progress.passes, strict=True):
             op.earlier_passes = passes
+        for part in self._parts:
+            part.dealt = progress.epoch, progress.dealt
         self._notices = Notices(progress.epoch)
         if not self._spent():
             self._execution = Execution(self._node, self._settings, progress, self._notices)
@@ -129,6 +153,23 @@ class RowIterator(Generic[Row]):
         execution, self._execution = self._execution, None
         if execution:
             execution.close()
+
+    def _begin(self, epoch: int) -> None:
+        """Go to the start of an epoch. The workers stay, unless they may remember the pass that is left."""
+        now = self._place.now()
+        start = now._replace(epoch=epoch, position=0, seek=None, dealt=0)
+        if now == start and self._blocks is None and not self._refusal:
+            return
+        if self._refusal or not can_seek(self._node) or any(part.dealt[1] for part in self._parts):
+            self._go_to(start._replace(first_epoch=epoch, passes=[op.passes_made() for op in self._iterated]))
+        else:
+            self._rows, self._blocks = _NO_ROWS, None
+            self._place.go_to(start)
+
+    def _wind_back(self, progress: Progress) -> None:
+        """After an interrupt. The next row starts the workers again."""
+        self._place.go_to(progress)
+        self._stop(self._refusal or self._after_interrupt())
 
     def _last_epoch(self) -> int | None:
         return None if self._num_epochs == -1 else self._place.progress.first_epoch + self._num_epochs - 1
@@ -182,7 +223,7 @@ class RowIterator(Generic[Row]):
     def _end_epoch(self) -> None:
         epoch = self._place.progress.epoch
         self._blocks = None
-        self._place.go_to(self._place.progress._replace(epoch=epoch + 1, position=0, seek=None))
+        self._place.go_to(self._place.progress._replace(epoch=epoch + 1, position=0, seek=None, dealt=0))
         if self._finished:
             self._finished(epoch)
         if self._spent():

@@ -1,8 +1,7 @@
 """The half of a dataset's methods that read it: iterators and getters."""
 
-import sys
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -10,11 +9,15 @@ from . import checks, getters, settings
 from .errors import PipelineError
 from .explain import explain
 from .graph import Node, Op
+from .hints import Unhinted
 from .iterator import DictIterator, Place, RowIterator, TupleIterator
 from .ops.project import project
 from .ops.sequence import Repeat
 from .plan import plan
 from .sparse import Ragged
+
+if TYPE_CHECKING:
+    from .torch_loader import TorchLoader
 
 ESTIMATE_ROWS = 16
 
@@ -22,12 +25,11 @@ Columns = str | Sequence[str]
 AnyIterator = TypeVar("AnyIterator", bound=RowIterator[Any])
 
 
-class Readable:
+class Readable(Unhinted):
     def __init__(self, node: Node) -> None:
         self._epoch = 0  # for the next `for` loop
         self._place: Place | None = None  # of the last iterator whose epochs count
         self._told: int | None = None  # the last answer of `get_dataset_size`
-        self._listed_at: tuple[int, int] | None = None
         self._become(node)
 
     def _become(self, node: Node) -> None:
@@ -60,8 +62,15 @@ class Readable:
         """This dataset object's next epoch, so that the usual loop reshuffles."""
         iterator = TupleIterator(self._node, 1, False, self._next_epoch(), self._finished)
         self._epoch += not self._sharded()
-        self._place, self._listed_at = iterator._place, _instruction()
+        self._place, iterator._counted = iterator._place, self._counted
+        self._note_iter()
         return iterator
+
+    def to_torch(self, device: Any = None) -> "TorchLoader":
+        """Start the workers, and stand in for a DataLoader: each loop is an epoch, and each row a dict of tensors."""
+        from .torch_loader import TorchLoader
+
+        return TorchLoader(self, device)
 
     def _iterator(
         self, kind: type[AnyIterator], node: Node, num_epochs: int, output_numpy: bool, epoch: int | None
@@ -70,10 +79,12 @@ class Readable:
             raise RuntimeError("num_epochs must be at least 1, or -1 for any number, got 0.")
         epochs, plain = checks.count("num_epochs", num_epochs), checks.flag("output_numpy", output_numpy)
         first = None if epoch is None else checks.integer("epoch", epoch, 0)
-        if not self._sharded():
-            return kind(node, epochs, plain, first or 0, None)
-        iterator = kind(node, epochs, plain, self._next_epoch() if first is None else first, self._finished)
-        self._place = iterator._place
+        if self._sharded():
+            iterator = kind(node, epochs, plain, self._next_epoch() if first is None else first, self._finished)
+            self._place = iterator._place
+        else:
+            iterator = kind(node, epochs, plain, first or 0, None)
+        iterator._counted = self._counted
         return iterator
 
     def _next_epoch(self) -> int:
@@ -102,14 +113,8 @@ class Readable:
         return size
 
     def __len__(self) -> int:
-        # list(dataset) asks for an iterator and then, as a hint, for a length. That must not cost a second pass.
-        listed_at, self._listed_at = self._listed_at, None
-        if listed_at == _instruction():
-            raise TypeError("The length of a dataset is not worked out as a hint.")
+        self._refuse_hint()
         return self.get_dataset_size()
-
-    def __bool__(self) -> bool:
-        return True
 
     def get_col_names(self) -> list[str]:
         return list(self._node.columns)
@@ -157,9 +162,3 @@ class Readable:
 def _shape_and_type(cell: Any) -> tuple[tuple[int, ...], np.dtype]:
     array = cell.values if isinstance(cell, Ragged) else cell
     return (array.shape, array.dtype) if isinstance(array, np.ndarray) else ((), np.dtype(object))
-
-
-def _instruction() -> tuple[int, int]:
-    """Where the caller of the calling method stands."""
-    frame = sys._getframe(2)
-    return id(frame.f_code), frame.f_lasti

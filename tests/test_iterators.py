@@ -1,11 +1,13 @@
 """Epochs, endings, values and getters."""
 
+import io
 import itertools
 import pickle
 
 import numpy as np
 import pytest
-from support import children, numbers, until_fault, values
+from support import children, numbers, output_of, until_fault, values
+from tqdm import tqdm
 
 import streamlib as ds
 
@@ -131,3 +133,55 @@ def test_a_loop_of_as_many_steps_as_the_size_counts_as_a_whole_epoch():
 def test_one_shard_of_one_is_as_random_as_no_shards():
     dataset = numbers(60, shuffle=True, num_shards=1, shard_id=0)
     assert values(dataset) != values(dataset)
+
+
+def total(iterator):
+    return tqdm(iterator, file=io.StringIO()).total
+
+
+def test_an_iterators_length_is_what_is_left_of_its_epoch():
+    dataset = numbers(9).batch(2)
+    iterator, resumed = dataset.create_dict_iterator(2), dataset.create_dict_iterator(2)
+    assert total(iterator) == 5
+    next(iterator)
+    resumed.load_state_dict(iterator.state_dict())
+    assert total(iterator) == total(resumed) == len(list(tqdm(resumed, file=io.StringIO()))) == 4
+    assert (len(resumed), len(list(resumed)), len(resumed), bool(resumed)) == (5, 5, 0, True)
+    iterator.close()
+
+
+def test_an_iterator_has_no_length_that_would_take_user_code_or_has_no_end():
+    calls = []
+    dataset = ds.GeneratorDataset(lambda: calls.append(1) or range(3), "x", python_multiprocessing=False)
+    assert (total(iter(dataset)), bool(iter(dataset)), calls) == (None, True, [])
+    assert (len(list(iter(dataset))), len(calls)) == (3, 1)
+    assert (dataset.get_dataset_size(), total(iter(dataset)), len(calls)) == (3, 3, 2)
+    for endless in (numbers(3).repeat(), dataset.repeat()):
+        assert (endless.get_dataset_size(), total(iter(endless))) == (3, None)
+
+
+@pytest.mark.parametrize("gather", [list, tuple, sorted, lambda rows: [*rows]])
+def test_gathering_an_iterator_does_not_ask_for_the_size(gather):
+    class Unmeasured:
+        def __iter__(self):
+            return iter(range(3))
+
+        __len__ = never
+
+    assert firsts(gather(iter(ds.GeneratorDataset(Unmeasured(), "x")))) == [0, 1, 2]
+
+
+def test_an_iterator_is_a_source_that_is_read_once():
+    dataset = ds.GeneratorDataset(iter(numbers(3).map(abs)), "x")
+    assert (dataset.output_shapes(), len(dataset), values(dataset)) == ([[]], 3, [0, 1, 2])
+
+
+def test_to_torch_without_torch_says_how_to_install_it(tmp_path):
+    program = """
+        sys.modules["torch"] = None
+        try:
+            ds.NumpySlicesDataset([1]).shard().to_torch()
+        except ModuleNotFoundError as error:
+            print(error)
+    """
+    assert 'pip install ".[torch]"' in output_of(tmp_path, program)

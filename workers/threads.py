@@ -22,12 +22,16 @@ def _find(modules: int) -> Any:
 
 
 def limit(libraries: Any) -> None:
-    if not any(name in os.environ for name in _VARIABLES):
+    if libraries:  # OpenMP's threads do not survive a fork, and it would wait for them for ever
+        for library in libraries.select(user_api="openmp").lib_controllers:
+            _one_thread(library)
+    chosen = any(name in os.environ for name in _VARIABLES)
+    if (libraries or not chosen) and (torch := sys.modules.get("torch")):
+        torch.set_num_threads(1)
+    if not chosen:
         os.environ.update(dict.fromkeys(_VARIABLES, "1"))  # for libraries that are yet to be loaded
         for library in (libraries or _find(0)).lib_controllers:
             _one_thread(library)
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(1)
         if arrow := sys.modules.get("pyarrow"):
             arrow.set_cpu_count(1)
     if "OPENCV_FOR_THREADS_NUM" not in os.environ:

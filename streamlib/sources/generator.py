@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..collect import RowForm, to_array
 from ..dataset import Dataset
 from ..errors import BadValue
 from ..graph import Node, name_of
+from ..iterator import RowIterator
 from ..ops.deal import Deal
 from ..ops.shuffle import GLOBAL_BUFFER, Shuffle
 from ..ops.slice import Take
@@ -32,7 +34,8 @@ _MISMATCH = "the source should return same number of NumPy arrays as specified i
 class GeneratorDataset(Dataset):
     """Rows from an object with `__getitem__` and `__len__`, a generator function, an iterable or an iterator.
 
-    A row is a tuple or list with one value for each column. An indexable source is shuffled unless `shuffle=False`.
+    A row is a tuple or list with one value for each column or, for several columns, a dict that has their names.
+    An indexable source is shuffled unless `shuffle=False`.
     """
 
     def __init__(
@@ -55,12 +58,15 @@ class GeneratorDataset(Dataset):
         checks.absent("batch_sampler", batch_sampler, "pass a sampler and call batch()")
         checks.absent("collate_fn", collate_fn, "call batch() and then map()")
         names, types = _columns(column_names, column_types, schema)
-        form, check = RowForm(len(names), _SEVERAL, _MISMATCH), _TypeCheck(names, types) if types else None
+        form = RowForm(len(names), _SEVERAL, _MISMATCH, names)
+        check = _TypeCheck(form, types) if types else None
         workers = checks.workers(num_parallel_workers)
         local = not checks.flag("python_multiprocessing", python_multiprocessing)
         label = f"GeneratorDataset({name_of(source)})"
         self.source = source
-        if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, type):
+        if isinstance(source, RowIterator):  # it is read once, and its length falls meanwhile
+            source = (row for row in source)
+        if _indexable(source):
             read = GetItem(label, source, names, form, check, workers, local)
             sampler = choose_sampler(sampler, num_samples, shuffle, num_shards, shard_id)
             super().__init__(Node(read, (sampled(sampler, read),)))
@@ -77,6 +83,13 @@ class GeneratorDataset(Dataset):
         if count := checks.sample_count(num_samples):
             node = Node(Take(count), (node,))
         super().__init__(Node(Shuffle(GLOBAL_BUFFER), (node,)) if wants_shuffle(shuffle, default=False) else node)
+
+
+def _indexable(source: Any) -> bool:
+    torch_data = sys.modules.get("torch.utils.data")
+    if torch_data and isinstance(source, torch_data.IterableDataset):  # it inherits a `__getitem__` that only raises
+        return False
+    return hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, type)
 
 
 def _columns(column_names: Any, column_types: Any, schema: Any) -> tuple[tuple[str, ...], list[np.dtype]]:
@@ -101,10 +114,13 @@ def _same(row: Any) -> Any:
 
 
 class _TypeCheck:
-    def __init__(self, names: Sequence[str], types: Sequence[np.dtype]) -> None:
-        self._columns = list(zip(names, types, strict=True))
+    def __init__(self, form: RowForm, types: Sequence[np.dtype]) -> None:
+        self._form = form
+        self._columns = list(zip(form.keys, types, strict=True))
 
     def __call__(self, row: Any) -> Any:
+        if isinstance(row, Mapping) and self._form.width > 1:
+            row = self._form.by_name(row)
         for (name, wanted), value in zip(self._columns, row if isinstance(row, _SEVERAL) else (row,), strict=False):
             found = to_array(value).dtype
             if found != wanted and not (wanted.kind == "U" and found.kind in "SUO"):

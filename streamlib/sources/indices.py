@@ -16,7 +16,7 @@ from ..block import Block, Cursor
 from ..collect import RowForm
 from ..errors import BadValue, PipelineError
 from ..graph import Flow, FlowContext, Node, Size, Step, name_of
-from ..ops.deal import Deal
+from ..ops.deal import Deal, can_seek
 from ..ops.slice import Take
 from ..randomness import Draw
 from ..samplers import BaseSampler, BuiltinSampler, DistributedSampler, PKSampler, Rows, SubsetSampler
@@ -80,7 +80,8 @@ def resampled(node: Node, sampler: Any, *, replace: bool) -> Node:
             "DistributedSampler(num_shards, shard_id, shuffle=False). Give the sampler to the source."
         )
     assert sampler._shard is not None
-    dealt = Node(Deal(*sampler._shard, padded=True), node.inputs if replace and isinstance(node.op, Deal) else (node,))
+    inputs = node.inputs if replace and isinstance(node.op, Deal) else (node,)
+    dealt = Node(Deal(*sampler._shard, padded=True, seeks=can_seek(node)), inputs)
     return Node(Take(sampler.num_samples), (dealt,)) if sampler.num_samples else dealt
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from copy import copy
 from itertools import islice, repeat
 from types import GeneratorType
@@ -77,9 +77,11 @@ class Iterated(Flow):
         return self._names
 
     def size(self, *inputs: Size) -> Size:
-        if not isinstance(self._source, Sized):
+        try:
+            rows = len(self._source)
+        except TypeError:  # it has no `__len__` or, as a DataLoader may, one that cannot tell
             return None
-        return len(self._source) if self._limit is None else min(len(self._source), self._limit)
+        return rows if self._limit is None else min(rows, self._limit)
 
     def prepared(self) -> Self:
         prepared = copy(self)

@@ -1,0 +1,305 @@
+"""to_torch: values, epochs, states and devices."""
+
+import contextlib
+import io
+import itertools
+import types
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from resuming import check_resume
+from support import children, numbers, values
+
+import streamlib as ds
+from streamlib.slots import Ragged
+from streamlib.workers.memory import lease_of
+
+DEVICES = pytest.mark.parametrize("device", [None, "cpu"])
+
+
+def xs(batches, count=None):
+    return [batch["x"].tolist() for batch in itertools.islice(batches, count)]
+
+
+def only(dataset, device=None):
+    with dataset.to_torch(device) as loader:
+        (batch,) = loader
+    return batch
+
+
+def shuffled(sharded=False):
+    ds.config.set_seed(3)
+    source = numbers(24, shuffle=True)
+    return (source.shard(2, 1) if sharded else source).map(abs).batch(3)
+
+
+def epochs(dataset, count=4):
+    with dataset.create_tuple_iterator(epoch=0) as iterator:
+        return [[x.tolist() for (x,) in iterator] for _ in range(count)]
+
+
+def test_numbers_become_what_losses_take_and_text_stays_a_list():
+    kinds = ["?", "u1", "u2", "u4", "u8", "i1", "i4", "f2", "f8", "c8", ">f4"]
+    data = {kind: np.array([0, 1]).astype(kind) for kind in kinds}
+    batch = only(ds.NumpySlicesDataset(data | {"text": ["é", "bc"], "raw": [b"a\0", b""]}, shuffle=False).batch(2))
+    wanted = "bool uint8 int64 int64 int64 int8 int32 float16 float64 complex64 float32"
+    assert [(batch[kind].dtype, batch[kind].tolist()) for kind in kinds] == [
+        (getattr(torch, name), [0, 1]) for name in wanted.split()
+    ]
+    assert (batch["text"], batch["raw"]) == (["é", "bc"], [b"a\0", b""])
+    assert torch.nn.functional.cross_entropy(torch.eye(2), batch["u4"]) > 0
+
+
+def test_rows_that_are_not_batched_and_types_that_torch_lacks():
+    day = np.array(["2020-01-02"], "M8[D]")
+    row = only(ds.GeneratorDataset([(np.uint16(7), "a", b"b", day, {"back": np.arange(3)[::-1]})], list("ntbdm")))
+    assert (row["n"].shape, row["n"].dtype, row["t"], row["b"]) == ((), torch.int64, "a", b"b")
+    assert (row["d"].tolist(), row["m"]["back"].tolist()) == (day.tolist(), [2, 1, 0])
+
+
+@DEVICES
+def test_an_unsigned_value_too_large_is_an_error_after_the_batches_before_it(device):
+    data = {"x": np.array([2**63 - 1, 2**63], np.uint64)}
+    loader = ds.NumpySlicesDataset(data, shuffle=False).batch(1).to_torch(device)
+    batches = iter(loader)
+    assert xs(batches, 1) == [[2**63 - 1]]
+    for _ in range(2):
+        with pytest.raises(ds.PipelineError, match=f"column 'x': the uint64 {2**63} does not fit int64"):
+            next(batches)
+    assert (loader.state_dict()["position"], children()) == (1, [])
+
+
+def test_ragged_values_fit_an_embedding_bag_and_dicts_nest():
+    lists = Ragged(np.array([1, 2, 3], np.uint64), [0, 2, 2, 3])
+    table = torch.nn.EmbeddingBag.from_pretrained(torch.arange(4.0)[:, None], mode="sum")
+    assert table(**only(numbers(1).map(lambda _: lists))["x"]).tolist() == [[3], [0], [3]]
+    nested = numbers(2).map(lambda x: {"a": {"n": np.uint32(x), "t": str(x)}}).batch(2)
+    inner = only(nested, "meta")["x"]["a"]
+    assert (inner["n"].is_meta, inner["n"].dtype, inner["n"].shape, inner["t"]) == (True, torch.int64, (2,), ["0", "1"])
+
+
+def test_tensors_are_the_rings_memory_and_never_change(monkeypatch):
+    leased, from_numpy = [], torch.from_numpy
+    monkeypatch.setattr(torch, "from_numpy", lambda array: leased.append(lease_of(array)) or from_numpy(array))
+    kept = []
+    with numbers(60).map(lambda x: np.full(1 << 17, x, np.uint8)).batch(2).to_torch() as loader:
+        for number, batch in enumerate(loader):
+            segment = leased.pop().segment
+            assert segment.address <= batch["x"].data_ptr() < segment.address + segment.size
+            kept += [batch["x"][1]] * (number % 5 == 0)
+    assert [each.unique().tolist() for each in kept] == [[x] for x in range(1, 60, 10)]
+
+
+@DEVICES
+@pytest.mark.parametrize("sharded", [False, True])
+def test_each_loop_is_the_next_epoch_with_the_same_workers(device, sharded):
+    expected = epochs(shuffled(sharded))
+    loader = shuffled(sharded).to_torch(device)
+    workers = children()
+    assert [xs(loader), xs(loader), xs(loader, len(loader)), xs(loader)] == expected
+    assert (loader.epoch, len(loader)) == (4, len(expected[0])) and children() == workers != []
+    loader.set_epoch(1)
+    assert [xs(loader, 1), xs(loader)] == [expected[1][:1], expected[1]] and children() == workers
+    del loader
+    assert children() == []
+
+
+@DEVICES
+def test_after_a_peek_or_a_break_a_loop_is_a_whole_epoch(device):
+    expected = epochs(shuffled())
+    with shuffled().to_torch(device) as loader:
+        old = iter(loader)
+        assert [xs(old, 1), xs(loader, 3), xs(loader)] == [expected[0][:1], expected[1][:3], expected[2]]
+        with pytest.raises(RuntimeError, match="later loop"):
+            next(old)
+    with pytest.raises(RuntimeError, match="closed"):
+        iter(loader)
+    assert loader.state_dict()["epoch"] == 3
+
+
+@DEVICES
+def test_what_one_rank_looks_at_does_not_put_it_out_of_step(device):
+    expected = epochs(shuffled(True))
+    with shuffled(True).to_torch(device) as loader:
+        assert [xs(loader, 1), xs(loader), xs(loader, 3)] == [expected[0][:1], expected[0], expected[1][:3]]
+        with pytest.warns(ds.PipelineWarning, match="gives epoch 1 of the shard again.*set_epoch"):
+            assert xs(loader, 2) == expected[1][:2]
+        loader.set_epoch(2)
+        assert xs(loader) == expected[2]
+
+
+class Counting:
+    passes = 0
+
+    def __iter__(self):
+        self.passes += 1
+        return iter(range(10 * self.passes, 10 * self.passes + 3))
+
+
+@DEVICES
+def test_a_source_that_keeps_state_forgets_a_peek_but_not_an_epoch(device):
+    with ds.GeneratorDataset(Counting(), "x").shard(1, 0).to_torch(device) as loader:
+        assert [xs(loader, 1), xs(loader), xs(loader, 3)] == [[10], [10, 11, 12], [20, 21, 22]]
+        loader.set_epoch(2)
+        assert xs(loader) == [30, 31, 32]
+
+
+def test_a_state_after_loops_that_left_an_endless_generator_resumes():
+    def loader():
+        return ds.GeneratorDataset(itertools.count, "x").to_torch()
+
+    with loader() as first, loader() as second:
+        assert xs(first, 3) == xs(first, 3) == [0, 1, 2]
+        second.load_state_dict(first.state_dict())
+        assert xs(second, 2) == [3, 4]
+
+
+class Looping:
+    """A loader as the resume checker wants it."""
+
+    def __init__(self, loader):
+        self.loader, self.batches = loader, None
+        self.state_dict, self.load_state_dict = loader.state_dict, loader.load_state_dict
+
+    def __next__(self):
+        self.batches = self.batches or iter(self.loader)
+        if (batch := next(self.batches, None)) is None:
+            self.batches = None
+            raise StopIteration
+        return {name: tensor.numpy() for name, tensor in batch.items()}
+
+
+@DEVICES
+@pytest.mark.filterwarnings("ignore:.*may keep state")
+def test_it_resumes_at_every_step(device):
+    @contextlib.contextmanager
+    def make(workers):
+        noisy = numbers(21, shuffle=True).shard(2, 1).map(lambda x: x + torch.rand(()).item(), "x", None, None, workers)
+        with noisy.batch(3).to_torch(device) as loader:
+            yield Looping(loader)
+
+    check_resume(make, every_step=True)
+
+
+@DEVICES
+@pytest.mark.parametrize("steps", [3, 8])
+def test_a_loaded_state_outlasts_a_peek_and_set_epoch(device, steps):
+    expected, file = epochs(shuffled()), io.BytesIO()
+    with shuffled().to_torch(device) as loader:
+        xs(loader), xs(loader, steps)
+        torch.save(loader.state_dict(), file)
+    state = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    with shuffled().to_torch(device) as loader:
+        loader.load_state_dict(state)
+        if steps < len(loader):
+            xs(loader, 1)
+            loader.set_epoch(1)
+            xs(loader, 1)
+        assert (loader.epoch, xs(loader), xs(loader)) == (1, expected[1][steps:], expected[2])
+        loader.load_state_dict(state)
+        loader.set_epoch(2)
+        assert xs(loader) == expected[2]
+
+
+def test_an_epoch_that_other_ranks_began_is_whole_when_it_is_asked_for_again():
+    with numbers(9).shard(2, 0).to_torch() as old, numbers(9).shard(1, 0).to_torch() as new:
+        xs(old, 2)
+        new.load_state_dict(old.state_dict())
+        assert xs(new) == [4, 5, 6, 7, 8]
+        new.set_epoch(0)
+        assert xs(new) == list(range(9))
+
+
+@DEVICES
+def test_an_error_comes_after_the_batches_before_it_and_a_new_loop_starts_anew(device):
+    loader = numbers(9).map(lambda x: x + 0 // (int(x) - 5)).batch(2).to_torch(device)
+    for epoch in range(2):
+        got = []
+        with pytest.raises(ds.PipelineError, match="row 5"):
+            got.extend(batch["x"].tolist() for batch in loader)
+        assert (got, loader.epoch, loader.state_dict()["position"], children()) == ([[0, 1], [2, 3]], epoch, 2, [])
+
+
+@DEVICES
+def test_an_interrupt_loses_no_batch(device, monkeypatch):
+    def interrupt(array):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with numbers(6).map(abs).to_torch(device) as loader:
+        batches = iter(loader)
+        assert xs(batches, 2) == [0, 1]
+        monkeypatch.setattr(torch, "from_numpy", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            next(batches)
+        assert xs(batches) == [2, 3, 4, 5]
+
+
+def test_a_length_is_counted_only_if_it_is_asked_for_and_sure_to_end():
+    calls = []
+    ds.config.set_debug_mode(True)
+    loader = numbers(5).filter(lambda x: calls.append(1) or x > 1).to_torch()
+    assert (bool(loader), len(list(loader)), len(calls), len(loader)) == (True, 3, 5, 3)
+    with pytest.raises(TypeError, match="no length"):
+        len(ds.GeneratorDataset(itertools.count, "x").to_torch())
+    assert len(ds.GeneratorDataset(itertools.count, "x").take(7).to_torch()) == 7
+
+
+def test_a_device_that_is_not_there_is_refused_before_any_worker_starts(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="no CUDA device"):
+        shuffled().to_torch("cuda:1")
+    with pytest.raises(RuntimeError, match="device string"):
+        shuffled().to_torch("gpu")
+
+
+class LateCuda:
+    """A side stream whose copies happen at the last moment: when their event is waited for."""
+
+    device = torch.device("cuda", 0)
+
+    def __init__(self, monkeypatch):
+        self.current, self.queued, self.started, self.ended, self.recorded = "trainer", [], 0, 0, []
+        cuda = {"is_available": lambda: True, "Stream": lambda device: self, "stream": self.made_current}
+        for name, value in (cuda | {"current_stream": lambda device: self.current}).items():
+            monkeypatch.setattr(torch.cuda, name, value)
+        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
+        monkeypatch.setattr(torch.Tensor, "to", lambda *given, **named: self.copy(*given, **named))
+        monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: self.recorded.append(stream))
+
+    @contextlib.contextmanager
+    def made_current(self, stream):
+        self.current = stream
+        yield
+        self.current = "trainer"
+
+    def copy(self, source, device, non_blocking):
+        assert (self.current, device, non_blocking) == (self, self.device, True)
+        assert source.untyped_storage().resizable(), "it is NumPy's memory, not the pinned copy"
+        self.queued.append((weakref.ref(source), target := torch.full_like(source, -1)))
+        self.started += 1
+        return target
+
+    def record_event(self):
+        copies, self.queued = self.queued, []
+
+        def synchronize():
+            for source, target in copies:
+                target.copy_(source())  # None, if the pinned memory was let go
+                self.ended += 1
+
+        return types.SimpleNamespace(synchronize=synchronize)
+
+
+def test_cuda_copies_run_ahead_on_a_side_stream_and_keep_their_memory(monkeypatch):
+    dataset = numbers(12).map(lambda x: np.full(1 << 14, x)).batch(2)
+    expected, cuda = values(dataset), LateCuda(monkeypatch)
+    with dataset.to_torch("cuda") as loader:
+        for step, batch in enumerate(loader, 1):
+            assert batch["x"].tolist() == expected[step - 1]
+            assert (cuda.started, cuda.ended, loader.state_dict()["position"]) == (min(step + 1, 6), step, step)
+        assert cuda.recorded == ["trainer"] * 6
+        xs(loader, 2)
+    assert cuda.started == cuda.ended == 9
