@@ -78,7 +78,7 @@ def absent(name: str, value: Any, reason: str) -> None:
 
 
 def no_cache(cache: Any) -> None:
-    absent("cache", cache, "streamlib has no cache server")
+    absent("cache", cache, "streamlib has no cache server, but any dataset has a .cache() step")
 
 
 def count(name: str, value: Any) -> int:
@@ -112,9 +112,11 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
     return value
 
 
-def folder(name: str, value: Any) -> str:
+def folder(name: str, value: Any, *, may_be_new: bool = False) -> str:
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, got {value!r}.")
-    if not os.path.isdir(value):
+    if may_be_new and "://" in os.fsdecode(value):
+        raise ValueError(f"{name} must be a folder on this machine, got {value!r}.")
+    if not os.path.isdir(value) and not (may_be_new and os.fspath(value) and not os.path.lexists(value)):
         raise ValueError(f"{name} {os.fspath(value)!r} does not exist or is not a directory.")
     return os.path.abspath(os.fsdecode(value))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from . import checks, compat, getters, settings
@@ -11,13 +13,17 @@ from .ops import project, shard, split
 from .ops.batch import Batch, BatchInfo, VaryingBatch
 from .ops.batch_map import BatchMap
 from .ops.bucket import Bucket, Length
+from .ops.budget import Budget
+from .ops.cache import Cache, CachedShuffle
 from .ops.filter import Filter
 from .ops.map import Map
-from .ops.sequence import Concat, Repeat
+from .ops.mix import Mix, checked_weights
+from .ops.sequence import Concat, Repeat, common_columns
 from .ops.shuffle import Shuffle
 from .ops.slice import Skip, Take
 from .ops.stack import pads
 from .ops.zip import Zip
+from .plan import _places
 from .readable import Columns, Readable
 from .sources import indices
 
@@ -133,21 +139,45 @@ class Dataset(Readable):
         drop_remainder: bool = False,
     ) -> Dataset:
         """Padded batches of rows whose lengths lie between the same two boundaries."""
-        names, measured = self._node.columns, checks.names("column_names", column_names)
-        if element_length_function is not None:
-            checks.function("element_length_function", element_length_function, *measured)
-        elif len(measured) != 1:
-            raise ValueError("If element_length_function is not specified, exactly one column name should be passed.")
-        length = Length(element_length_function, names, measured)
-        to_boundary = (
-            list(pad_info or measured) if checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary) else []
-        )
+        names = self._node.columns
+        length = Length("bucket_batch_by_length", element_length_function, names, column_names)
+        widest = checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
+        to_boundary = list(pad_info or length.measured) if widest else []
         padding, drop = pads({} if pad_info is None else pad_info, names), checks.flag("drop_remainder", drop_remainder)
         return self._then(length)._then(Bucket(bucket_boundaries, bucket_batch_sizes, padding, to_boundary, drop))
 
+    def batch_by_tokens(
+        self,
+        max_tokens: int,
+        column_names: Columns,
+        *,
+        element_length_function: Callable[..., Any] | None = None,
+        pad_info: dict[str, Any] | None = None,
+        max_rows: int | None = None,
+        sort_window: int | None = None,
+    ) -> Dataset:
+        """Padded batches whose rows times longest length is at most `max_tokens`.
+
+        With `sort_window`, that many rows at a time are sorted by length, and their batches come in a random order.
+        """
+        names, tokens = self._node.columns, checks.integer("max_tokens", max_tokens, 1, 2**31)
+        rows = None if max_rows is None else checks.integer("max_rows", max_rows, 1)
+        window = None if sort_window is None else checks.integer("sort_window", sort_window, 2, 2**62)
+        length = Length("batch_by_tokens", element_length_function, names, column_names, tokens)
+        return self._then(length)._then(Budget(tokens, rows, window, pads({} if pad_info is None else pad_info, names)))
+
     def shuffle(self, buffer_size: int) -> Dataset:
         """Shuffle through a buffer of that many rows, anew on each pass."""
-        return self._then(Shuffle(checks.integer("buffer_size", buffer_size, 2, 2**62)))
+        size, last = checks.integer("buffer_size", buffer_size, 2, 2**62), self._node.op
+        return self._then(CachedShuffle(size, last) if isinstance(last, Cache) else Shuffle(size))
+
+    def cache(self, path: str | os.PathLike[str] | None = None) -> Dataset:
+        """Keep the first whole pass in the folder `path`, or in a temporary file, and give the same rows ever after."""
+        folder = None if path is None else checks.folder("path", path, may_be_new=True)
+        if getters.endless(self._node):
+            raise ValueError("An endless dataset cannot be cached. Put cache() before repeat().")
+        node = indices.settled(self._node)
+        return Dataset(Node(Cache(node, folder, settings.current.seed or 0, _places(node)), (node,)))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Go through the rows `count` times; with None or -1, for ever."""
@@ -241,6 +271,20 @@ def zip(datasets: tuple[Dataset, ...]) -> Dataset:
     if len(datasets) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(datasets)}.")
     return _joined(Zip(), [each._node for each in datasets])
+
+
+def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, *, on_exhausted: str = "stop") -> Dataset:
+    """The rows of several datasets, merged at random in proportion to `weights`, which by default are equal.
+
+    When one runs out: "stop", "continue" with the others, or "restart" it until the last has run out.
+    """
+    if not isinstance(datasets, list | tuple) or not all(isinstance(each, Dataset) for each in datasets):
+        raise TypeError(f"datasets must be a list of datasets, got {datasets!r}.")
+    if not datasets:
+        raise ValueError("datasets is empty: pass at least one dataset.")
+    shares = checked_weights(weights, len(datasets))
+    common_columns("mix", [each._node.columns for each in datasets])
+    return _joined(Mix(shares, on_exhausted), [each._node for each in compress(datasets, shares)])
 
 
 def _joined(op: Op, inputs: list[Node]) -> Dataset:

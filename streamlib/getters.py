@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Generator
+from copy import copy
 from dataclasses import replace
 from itertools import starmap
 from typing import Any
@@ -12,9 +13,12 @@ from .columns import cells
 from .execution import Execution
 from .graph import Flow, Node, Size, Step
 from .notices import Notices
+from .ops.cache import Cache
+from .ops.mix import Mix
 from .ops.project import Project
 from .ops.sequence import Concat, Repeat
 from .ops.slice import Take
+from .progress import bar
 from .settings import ErrorSamplesMode
 from .state import Progress
 
@@ -26,7 +30,7 @@ def known_size(node: Node) -> int | None:
 
 
 def counted_size(node: Node) -> int:
-    return _count(rewrite.moved(_finite(node), ErrorSamplesMode.RETURN))
+    return _count(_as_cached(rewrite.moved(_finite(node), ErrorSamplesMode.RETURN)))
 
 
 def rows(node: Node, count: int | None = None) -> list[tuple[Any, ...]]:
@@ -35,20 +39,28 @@ def rows(node: Node, count: int | None = None) -> list[tuple[Any, ...]]:
     return [row for block in blocks for row in zip(*map(cells, block.columns), strict=True)]
 
 
+def _as_cached(node: Node) -> Node:
+    """Counting may fill a cache, so what is upstream of one must run as it was written."""
+    return node.over(node.op.upstream) if isinstance(node.op, Cache) else node.over(*map(_as_cached, node.inputs))
+
+
 def _arithmetic(node: Node) -> Size:
+    if isinstance(node.op, Cache) and (stored := node.op.stored_rows()) is not None:
+        return stored
     return node.op.size(*map(_arithmetic, node.inputs))
 
 
-def _endless(node: Node) -> bool:
+def endless(node: Node) -> bool:
     if isinstance(node.op, Repeat) and node.op.count == -1:
         return True
-    inputs = list(map(_endless, node.inputs))
-    return any(inputs) and not isinstance(node.op, Take) and (isinstance(node.op, Concat) or all(inputs))
+    inputs = list(map(endless, node.inputs))
+    reads_all = isinstance(node.op, Concat) or (isinstance(node.op, Mix) and node.op.rule != "stop")
+    return any(inputs) and not isinstance(node.op, Take) and (reads_all or all(inputs))
 
 
 def _finite(node: Node) -> Node:
     """An endless dataset reports one pass."""
-    if not _endless(node):
+    if not endless(node):
         return node
     if isinstance(node.op, Repeat) and node.op.count == -1:
         return _finite(node.inputs[0])
@@ -63,8 +75,25 @@ def _count(node: Node) -> int:
     if size is None and node.inputs and not as_a_whole and node.op.size(*[0] * len(node.inputs)) is not None:
         size = node.op.size(*map(_count, node.inputs))
     if size is None:
-        size = sum(map(len, peek(node.over(*starmap(_bare, enumerate(node.inputs))) if as_a_whole else node)))
+        size = _count_by_running(_over_bare_inputs(node) if as_a_whole else node)
     return int(size)
+
+
+def _over_bare_inputs(node: Node) -> Node:
+    if isinstance(node.op, Mix):
+        mix = copy(node.op)
+        mix.checks_types = False  # they may agree only after the steps that are left out
+        return Node(mix, tuple(_bare(0, each) for each in node.inputs))
+    return node if isinstance(node.op, Cache) else node.over(*starmap(_bare, enumerate(node.inputs)))
+
+
+def _count_by_running(node: Node) -> int:
+    count = 0
+    with bar("Counting rows", None, "rows") as shown:
+        for rows in map(len, peek(node)):
+            count += rows
+            shown.update(rows)
+    return count
 
 
 def _bare(number: int, node: Node) -> Node:

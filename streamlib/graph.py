@@ -34,6 +34,7 @@ class Op:
     classes: dict[str, int] | None = None  # a source's labels, by name
     user_code = False
     local = False  # must run on the calling thread
+    stands_alone = False  # it already has all that its inputs would give, so they are not run
     keeps_state = False  # what it gives may depend on all that it has seen
     # Turns a row's origin into words. Sources set it; it holds until rows are batched or zipped.
     places: Callable[[int], str] | None = None

@@ -5,11 +5,13 @@ from itertools import count
 
 from .graph import Flow, Node, Step
 from .ops.batch import Batch
+from .ops.cache import Cache
 from .ops.mend import Mend
+from .ops.mix import Mix
 from .ops.sequence import Concat
 from .ops.slice import Take
 from .ops.zip import Zip
-from .randomness import Draw
+from .randomness import Draw, Salt
 from .settings import ErrorSamplesMode
 
 
@@ -17,30 +19,36 @@ def salted(root: Node, seed: int | None, entropy: int) -> Node:
     """Give each random operator what its keys are mixed from.
 
     With a seed, that is its kind, how many of its kind are upstream, and the shard, so like branches of a zip draw
-    alike. Without one, each has entropy of its own, except up to a shard, where the ranks must agree.
+    alike. Without one, each has entropy of its own, except up to a shard, where the ranks must agree. The branches of
+    a mix add their number. What is upstream of a whole cache counts as ever, and is then cut off.
     """
     serial = count()
 
-    def visit(node: Node, seed: int | None, before: Counter[Draw]) -> tuple[Node, Counter[Draw], int]:
-        op = node.op
+    def visit(node: Node, seed: int | None, outer: Counter[Draw], branch: Salt) -> tuple[Node, Counter[Draw], int]:
+        op, before = node.op, outer
         if op.seed is not None:  # nothing around it may change what it gives
-            seed, before = op.seed, Counter()
+            seed, before, branch = op.seed, Counter(), ()
         elif op.sharded:
             seed = seed or 0
         inputs, upstream, shard = [], before.copy(), 0
-        for each in node.inputs:
+        for number, each in enumerate(node.inputs):
             # The parts of a concat follow one another, so they must not draw alike.
-            child, drawn, of_shard = visit(each, seed, upstream if isinstance(op, Concat) else before)
+            counted = upstream if isinstance(op, Concat) else before
+            child, drawn, of_shard = visit(each, seed, counted, (*branch, number) if isinstance(op, Mix) else branch)
             inputs.append(child)
             upstream |= drawn
             shard = max(shard, of_shard)
-        salt: tuple[int, ...] = ()
+        if isinstance(op, Cache):
+            upstream += outer
+        salt: Salt = ()
         if op.draws is not None:
             salt = (entropy, next(serial), shard) if seed is None else (seed, int(op.draws), upstream[op.draws], shard)
+            salt += branch
             upstream[op.draws] += 1
-        return Node(op, tuple(inputs), salt), upstream, op.shard[1] + 1 if op.shard and op.sharded else shard
+        node = Node(op, () if op.stands_alone else tuple(inputs), salt)
+        return node, upstream, op.shard[1] + 1 if op.shard and op.sharded else shard
 
-    return visit(root, seed, Counter())[0]
+    return visit(root, seed, Counter(), ())[0]
 
 
 def moved(node: Node, mode: ErrorSamplesMode) -> Node:

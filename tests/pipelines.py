@@ -236,6 +236,29 @@ def bucketed(case, build, size):
     return rebatched(case, make, None)
 
 
+def budgeted(case, build, size):
+    def make(dataset):
+        dataset, name = uneven(dataset, build)
+        return dataset.batch_by_tokens(size + 4, name, max_rows=3, sort_window=None if size % 2 else size + 2)
+
+    return rebatched(case, make, None)
+
+
+def mixed(case, rule, count):
+    """With its own first rows, at half the weight."""
+    dataset = ds.mix([case.dataset, case.dataset.take(count)], [2, 1], on_exhausted=rule)
+    if case.model is None:
+        return case._replace(dataset=dataset)
+    long, short = len(case.model), min(len(case.model), count)
+    end = min(long, 2 * short) if rule == "stop" else max(long, 2 * short)
+    size = long + short if rule == "continue" else end + -(-end // 2)
+    return Case(dataset, (case.model * 3)[:size], False, case.ragged)
+
+
+def cached(case, folder=None):
+    return case._replace(dataset=case.dataset.cache(folder))
+
+
 def per_batch(case, build, size):
     def tag(rows, info):
         return rows, [(info.get_epoch_num(), info.get_batch_num(), random.random()) for _ in rows]
@@ -258,6 +281,14 @@ def part(case, randomize):
 STEPS = {
     "padded batch": padded,
     "buckets": bucketed,
+    "token budget": lambda c, b, k: budgeted(c, b, k | 1),
+    "token budget, sorted": lambda c, b, k: budgeted(c, b, 2 * k),
+    "mix, stop": lambda c, b, k: mixed(c, "stop", k),
+    "mix, continue": lambda c, b, k: mixed(c, "continue", k),
+    "mix, restart": lambda c, b, k: mixed(c, "restart", k),
+    "cache": lambda c, b, k: cached(c),
+    "cache in a folder": lambda c, b, k: cached(c, b.folder / "cache"),
+    "cache, shuffled": lambda c, b, k: STEPS["shuffle"](cached(c, b.folder / "cache"), b, k),
     "per-batch map": per_batch,
     "varying batch": lambda c, b, k: rebatched(
         c, lambda d: d.batch(lambda info: [k, 1][info.get_batch_num() % 2]), [k, 1]

@@ -13,8 +13,8 @@ import numpy as np
 from .. import checks
 from ..block import Block, Cursor, join
 from ..collect import RowForm
-from ..columns import Ragged, cells
-from ..errors import BadValue, PipelineError
+from ..columns import Column, Ragged, cells
+from ..errors import BadRow, BadValue, PipelineError
 from ..graph import Flow, FlowContext, Size, Step, name_of
 from ..randomness import Draw
 from .batch import Stacker
@@ -25,12 +25,18 @@ if TYPE_CHECKING:
 
 
 class Length(Step):
-    """Puts each row's length before its columns, for `Bucket`."""
+    """Puts each row's length before its columns, for `Bucket` and `Budget`. A row over `most` is a bad one."""
 
-    def __init__(self, function: Callable[..., Any] | None, names: Sequence[str], inputs: Sequence[str]) -> None:
-        self.label = f"length({name_of(function or len)} of {', '.join(inputs)})"
-        self._function = function
-        self._inputs = checks.places("bucket_batch_by_length", inputs, names)
+    def __init__(self, step: str, function: Any, names: Sequence[str], measured: Any, most: int | None = None) -> None:
+        self.measured = checks.names("column_names", measured)
+        if function is not None:
+            checks.function("element_length_function", function, *self.measured)
+        elif len(self.measured) != 1:
+            raise ValueError("If element_length_function is not specified, exactly one column name should be passed.")
+        self.label = f"length({name_of(function or len)} of {', '.join(self.measured)})"
+        self._function: Callable[..., Any] | None = function
+        self._inputs = checks.places(step, self.measured, names)
+        self._most = most
         self.user_code = function is not None
         self.draws = Draw.TRANSFORM if self.user_code else None
 
@@ -39,12 +45,24 @@ class Length(Step):
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         given = [block.columns[place] for place in self._inputs]
-        if self._function is None and type(given[0]) is Ragged:
-            yield block.holding([np.diff(given[0].offsets), *block.columns])
+        if self._function is None and (lengths := _first_axis(given[0])) is not None:
+            if good := int(np.append(lengths > (self._most or np.inf), True).argmax()):
+                yield block.holding([lengths[:good], *block[:good].columns])
+            if good < len(block):
+                raise BadRow(good, self._too_long(lengths[good]))
             return
         rows = zip(*map(cells, given), strict=True)
-        for first, (lengths,) in context.each_row(self._length, rows, RowForm(1, (), ""), block):
-            yield block.holding([lengths, *block[first : first + len(lengths)].columns], first)
+        for first, (found,) in context.each_row(self._checked, rows, RowForm(1, (), ""), block):
+            yield block.holding([found, *block[first : first + len(found)].columns], first)
+
+    def _too_long(self, length: int) -> str:
+        return f"its length {length} is over max_tokens, {self._most}. Truncate it in a map, or raise max_tokens."
+
+    def _checked(self, *values: Any) -> int:
+        length = self._length(*values)
+        if self._most and length > self._most:
+            raise BadValue(self._too_long(length))
+        return length
 
     def _length(self, *values: Any) -> int:
         if self._function:
@@ -52,6 +70,13 @@ class Length(Step):
         if not np.ndim(values[0]):
             raise BadValue("a scalar has no length. Pass element_length_function.")
         return len(values[0])
+
+
+def _first_axis(column: Column) -> np.ndarray | None:
+    """Each row's length, where the column's form tells it."""
+    if type(column) is Ragged:
+        return np.diff(column.offsets)
+    return np.full(len(column), column.shape[1]) if isinstance(column, np.ndarray) and column.ndim > 1 else None
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """repeat and concat: several streams, one after the other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import Any
 
@@ -47,34 +47,51 @@ class Concat(Flow):
     label = "concat"
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
-        for names in inputs:
-            if names != inputs[0]:
-                raise RuntimeError(
-                    f"concat needs the same columns in the same order, got {list(inputs[0])} and {list(names)}. "
-                    "Use rename and project."
-                )
-        return inputs[0]
+        return common_columns("concat", inputs)
 
     def size(self, *inputs: Size) -> Size:
         return None if None in inputs else sum(rows or 0 for rows in inputs)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        expected: list[str] = []
+        agreement = Agreement("concat", context.names)
 
         def read(part: int, cursor: Cursor) -> Iterator[Block]:
             for block in context.inputs[part].read(context.turn, cursor):
-                if block.start == 0:
-                    kinds = [_kind(next(iter(cells(column[:1])))) for column in block.columns]
-                    expected[:] = expected or kinds
-                    for name, wanted, found in zip(context.names, expected, kinds, strict=True):
-                        if found != wanted:
-                            raise PipelineError(
-                                f"concat failed at the first row of dataset {part}: column {name!r} is {found}, "
-                                f"but was {wanted}. Convert one of them in a map."
-                            )
+                agreement.check(part, block)
                 yield block
 
         return _in_sequence(read, len(context.inputs), cursor)
+
+
+def common_columns(step: str, inputs: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    for names in inputs:
+        if names != inputs[0]:
+            raise RuntimeError(
+                f"{step} needs the same columns in the same order, got {list(inputs[0])} and {list(names)}. "
+                "Use rename and project."
+            )
+    return inputs[0]
+
+
+class Agreement:
+    """Checks that the first rows of several streams have the same types and ranks."""
+
+    def __init__(self, step: str, names: tuple[str, ...]) -> None:
+        self._step = step
+        self._names = names
+        self._expected: list[str] = []
+
+    def check(self, part: int, block: Block) -> None:
+        if block.start:
+            return
+        kinds = [_kind(next(iter(cells(column[:1])))) for column in block.columns]
+        self._expected = self._expected or kinds
+        for name, wanted, found in zip(self._names, self._expected, kinds, strict=True):
+            if found != wanted:
+                raise PipelineError(
+                    f"{self._step} failed at the first row of dataset {part}: column {name!r} is {found}, "
+                    f"but was {wanted}. Convert one of them in a map."
+                )
 
 
 def _kind(cell: Any) -> str:
