@@ -12,6 +12,8 @@ import numpy as np
 
 from ..columns import Bytes
 from ..errors import PipelineError
+from .compression import unreadable
+from .locations import open_file
 from .records import CHUNK_BYTES, Chunk
 from .text_stream import TextStream, fault
 
@@ -44,7 +46,7 @@ def split_lines(
     A chunk depends only on where it begins, so a start from a mark gives the same chunks again.
     """
     offset, line = mark or (0, 1)
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         stream = TextStream(file, encoding, offset)
         if offset == 0 and stream.peek(3) == codecs.BOM_UTF8:
             stream.advance(3)
@@ -75,7 +77,7 @@ def split_lines(
             elif size < MAX_RECORD_BYTES:
                 size *= 2
             else:
-                raise _too_long(path, line, quoted=b"\n" in window or b"\r" in window)
+                raise _too_long(path, line, window)
         if stream.failure:
             raise fault(path, line, _unreadable(stream.failure)) from stream.failure
 
@@ -106,19 +108,19 @@ def _cut(values: np.ndarray, starts: np.ndarray, end: int, places: np.ndarray, m
     return Chunk(Bytes(values[starts[0] : end], np.append(starts, end) - starts[0]), places, mark)
 
 
-def _too_long(path: str, line: int, quoted: bool) -> PipelineError:
+def _too_long(path: str, line: int, record: bytearray) -> PipelineError:
     reason = f"the record is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB."
-    if quoted:
+    if b"\n" in record or b"\r" in record:
         return fault(path, line, f"{reason} A quote in it is not closed: mend it, or pass quote_char=None.")
+    if re.match(rb"\s*\[\s*\{", record):
+        return fault(path, line, f"{reason} It looks like one JSON array: write one object to a line instead.")
     return fault(path, line, f"{reason} Check that this is a text file with one record to a line.")
 
 
 def _unreadable(error: Exception) -> str:
     if isinstance(error, UnicodeError):
         return f"{error}. Name the byte order too, as in encoding='utf-16-le'."
-    if isinstance(error, OSError) and error.errno:
-        return f"cannot read the file: {error.strerror}."
-    return f"cannot decompress the file: {error}. It is damaged, cut short, or not what its name says."
+    return unreadable(error)
 
 
 class EmptyRecords:

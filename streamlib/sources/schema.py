@@ -8,6 +8,8 @@ import numpy as np
 
 from .. import checks
 from ..dtype import from_numpy, to_numpy
+from .locations import find_files, open_file
+from .urls import is_url
 
 __all__ = ["Schema"]
 
@@ -35,10 +37,12 @@ class Schema:
         if not isinstance(schema_file, str | os.PathLike):
             raise TypeError(f"schema_file must be the path of a JSON file, got {schema_file!r}.")
         path = os.fspath(schema_file)
-        if not os.path.isfile(path):
+        if is_url(path):
+            (path,) = find_files(path)
+        elif not os.path.isfile(path):
             raise ValueError(f"The schema file {path!r} does not exist or is not a file.")
         try:
-            with open(path, "rb") as file:
+            with open_file(path) as file:
                 self.from_json(json.load(file))
         except (RuntimeError, TypeError, ValueError) as error:
             raise RuntimeError(f"Failed to parse schema file {path!r}: {error}") from error

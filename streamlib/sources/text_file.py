@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..columns import Bytes, Column, Text
+from .compression import load_codecs
 from .files import FileDataset, Shuffle
 from .lines import CR, LF, split_lines
 from .locations import find_files
 from .records import Chunk, Format
-from .text_stream import check_encoding, load_codecs, valid_part
+from .text_stream import check_encoding, valid_part
 
 
 class TextFileDataset(FileDataset):

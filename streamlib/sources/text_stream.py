@@ -1,19 +1,17 @@
 """A text file as a stream of UTF-8, whatever its compression and encoding."""
 
-import bz2
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Iterator
-from functools import partial
 from io import BufferedReader
 from itertools import chain
 from typing import Any
 
-from .. import arrow
 from ..columns import Bytes
 from ..errors import BadRow, PipelineError
+from .compression import FAILURES, content, from_offset, is_compressed
+from .compression import load_codecs as load_codecs
+from .urls import Url
 
 # Bytes that an encoding does not allow become a lone surrogate, and so invalid UTF-8. Whatever the encoding, the
 # fault then belongs to one record, and is found when that record is parsed.
@@ -52,12 +50,6 @@ def check_encoding(encoding: Any) -> str:
     return "utf-8" if name == "utf-8-sig" else name
 
 
-def load_codecs(paths: list[str]) -> None:
-    """Import what these files need now, so that forked workers inherit it."""
-    if any(path.lower().endswith(".zst") for path in paths):
-        arrow.load()
-
-
 class TextStream:
     """A window that moves forward over a file's text. Offsets count bytes of UTF-8, a byte order mark included.
 
@@ -68,7 +60,7 @@ class TextStream:
         self.offset = offset
         self.failure: Exception | None = None  # why the text ended early, if it did
         self._file = file
-        self._seeks = encoding == "utf-8" and not file.name.lower().endswith((".gz", ".bz2", ".zst"))
+        self._seeks = is_plain(file.name, encoding) and not isinstance(file.name, Url)  # for each window
         self._pieces = _text(file, encoding, offset)
         self._buffer = bytearray()
         if self._seeks and offset == 0:
@@ -84,7 +76,7 @@ class TextStream:
                 return window
             while len(self._buffer) < size and (piece := next(self._pieces, None)) is not None:
                 self._buffer += piece
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        except (*FAILURES, UnicodeError) as error:
             self.failure = error
         return self._buffer[:size]
 
@@ -93,47 +85,23 @@ class TextStream:
         self.offset += size
 
 
+def is_plain(path: str, encoding: str) -> bool:
+    """Whether offsets in the text are offsets in the file."""
+    return encoding == "utf-8" and not is_compressed(path)
+
+
 def _text(file: BufferedReader, encoding: str, offset: int) -> Iterator[bytes]:
     """The file's text from `offset` on."""
-    pieces = _decompressed(file)
+    if offset and is_plain(file.name, encoding):
+        yield from content(file, offset)
+        return
+    pieces = content(file)
     head = next(pieces, b"")
     _check_signature(file.name, head, encoding)
     pieces = chain([head], pieces)
     if encoding != "utf-8":
         pieces = (text.encode("utf-8", "surrogatepass") for text in codecs.iterdecode(pieces, encoding, _KEEP_FAULT))
-    for piece in pieces:
-        yield piece[offset:]
-        offset = max(0, offset - len(piece))
-
-
-def _decompressed(file: BufferedReader) -> Iterator[bytes]:
-    """The file in pieces. They are small, so that damage takes no earlier row with it."""
-    name = file.name.lower()
-    if name.endswith((".gz", ".bz2", ".zst")) and not file.peek():
-        raise EOFError("it is empty")
-    if name.endswith(".gz"):
-        return iter(gzip.GzipFile(fileobj=file).read1, b"")
-    if name.endswith(".bz2"):
-        return _bzip2_streams(file)
-    if name.endswith(".zst"):
-        import pyarrow as pa
-
-        return iter(partial(pa.CompressedInputStream(file, "zstd").read, 1 << 14), b"")
-    return iter(partial(file.read, 1 << 16), b"")
-
-
-def _bzip2_streams(file: BufferedReader) -> Iterator[bytes]:
-    """`bz2.open` takes damage near the start of a later stream for trailing garbage, and ends there in silence."""
-    data = b""
-    while data or file.peek():
-        stream = bz2.BZ2Decompressor()
-        while not stream.eof:
-            if stream.needs_input and not (data := data or file.read(1 << 13)):
-                raise EOFError("it ends inside a stream")
-            piece, data = stream.decompress(data, 1 << 16), b""
-            if piece:
-                yield piece
-        data = stream.unused_data
+    yield from from_offset(pieces, offset)
 
 
 def _check_signature(path: str, head: bytes, encoding: str) -> None:

@@ -1,6 +1,5 @@
 """How TFRecord files of `Example` messages become rows."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -11,8 +10,10 @@ from ..errors import BadRow, PipelineError
 from . import tfrecord_frames as frames
 from .example import KIND_NAMES, NO_KIND, Feature, Malformed, decode
 from .features import DTYPES, Lists, to_column
+from .locations import stamp
 from .records import CHUNK_BYTES, Chunk, Format
 from .schema import Field
+from .urls import is_url
 
 # Files smaller than this in all are decoded in plain Python, in less time than numba takes to load.
 KERNEL_BYTES = 2 << 20
@@ -33,7 +34,7 @@ class TFRecordFormat(Format):
         self._declared = _choose(declared, wanted) if declared else None
         self._wanted = wanted
         self._compression = compression
-        self._use_kernels = sum(map(os.path.getsize, files)) >= KERNEL_BYTES
+        self._use_kernels = sum(map(_size, files)) >= KERNEL_BYTES
 
     def columns(self) -> tuple[str, ...]:
         return tuple(field.name for field in self._fields) or tuple(self._wanted or ())
@@ -124,6 +125,11 @@ class TFRecordFormat(Format):
                 except BadRow as bad:
                     raise frames.fault(path, 0, str(bad)) from None
         return []
+
+
+def _size(path: str) -> int:
+    """A remote file whose size is not told is taken to be large."""
+    return stamp(path)[0] or (KERNEL_BYTES if is_url(path) else 0)
 
 
 def _fast() -> Any:

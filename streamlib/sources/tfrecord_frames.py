@@ -7,13 +7,15 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import BinaryIO
+from io import BufferedReader
 
 import google_crc32c
 import numpy as np
 
 from ..columns import Bytes
 from ..errors import PipelineError
+from .compression import from_offset
+from .locations import open_file
 from .records import Chunk
 
 MAX_PAYLOAD = 256 << 20
@@ -57,7 +59,7 @@ def chunks(path: str, compression: str | None, start: int, size: int, scan: Scan
     A chunk is the records that fit in `size` bytes, or one larger record.
     """
     try:
-        with open(path, "rb") as file:
+        with open_file(path) as file:
             source = _Source(_reader(file, compression, start))
             data = np.empty(0, np.uint8)
             while True:
@@ -82,7 +84,7 @@ def _length(header: bytes) -> int | None:
 
 
 class _Source:
-    """Uncompressed bytes. Damage to the compression is kept until the records before it are out."""
+    """Uncompressed bytes. Damage to the compression, or a failed read, is kept until the records before it are out."""
 
     def __init__(self, read_into: ReadInto) -> None:
         self._read_into = read_into
@@ -93,9 +95,9 @@ class _Source:
         data, filled = np.empty(size, np.uint8), len(head)
         data[:filled] = head
         try:
-            while filled < size and (count := self._read_into(data.data[filled:])):
+            while filled < size and not self.damage and (count := self._read_into(data.data[filled:])):
                 filled += count
-        except _Unreadable as error:
+        except (_Unreadable, OSError) as error:
             self.damage = str(error)
         return data[:filled]
 
@@ -123,7 +125,7 @@ def _cut_off(found: int, size: int, part: str) -> str:
     return f"the file ends {found} bytes into a {part} of {size} bytes. It is cut off, or is not a TFRecord file."
 
 
-def _reader(file: BinaryIO, compression: str | None, start: int) -> ReadInto:
+def _reader(file: BufferedReader, compression: str | None, start: int) -> ReadInto:
     head = file.read(HEADER)
     found = _compression(head)
     if head and compression not in (None, found):
@@ -133,9 +135,9 @@ def _reader(file: BinaryIO, compression: str | None, start: int) -> ReadInto:
         )
     if found is None:
         file.seek(start)
-        return file.readinto  # type: ignore[attr-defined]
+        return file.readinto1
     file.seek(0)
-    pieces = _from_offset(_inflate(file), start)
+    pieces = from_offset(_inflate(file), start)
     left = memoryview(b"")
 
     def read_into(target: memoryview) -> int:
@@ -157,18 +159,11 @@ def _compression(head: bytes) -> str | None:
     return "ZLIB" if head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0 else None
 
 
-def _from_offset(pieces: Iterator[bytes], start: int) -> Iterator[bytes]:
-    for piece in pieces:
-        if start < len(piece):
-            yield piece[start:]
-        start = max(start - len(piece), 0)
-
-
-def _inflate(file: BinaryIO) -> Iterator[bytes]:
+def _inflate(file: BufferedReader) -> Iterator[bytes]:
     """The content of gzip or zlib streams laid end to end, in pieces of bounded size."""
     new_stream = partial(zlib.decompressobj, zlib.MAX_WBITS | 32)
     stream = new_stream()
-    while packed := stream.unused_data or stream.unconsumed_tail or file.read(_INFLATE_INPUT):
+    while packed := stream.unused_data or stream.unconsumed_tail or file.read1(_INFLATE_INPUT):
         if stream.eof:
             stream = new_stream()
         before = stream.copy()
