@@ -11,11 +11,12 @@ import numpy as np
 from .. import numerals
 from ..columns import Bytes, Cells, Column, Text
 from ..errors import BadRow
+from .compression import load_codecs
 from .files import FileDataset, Shuffle
-from .lines import EmptyRecords, split_lines
+from .json_records import decode_rows, shown, split_json
 from .locations import find_files
 from .records import Chunk, Format
-from .text_stream import check_encoding, load_codecs, valid_part
+from .text_stream import check_encoding
 
 # Each task's keys, with labels (train and eval) and without (test). A column is named by its key's last part.
 _SPANS = "target.span1_index target.span1_text target.span2_index target.span2_text"
@@ -29,13 +30,9 @@ _KEYS = {
 }
 _USAGES = ("train", "eval", "test")
 
-# Well below Python's recursion limit, so that the depth of the caller's stack never decides what is read.
-MAX_DEPTH = 200
 # The characters in an array of strings, once each is padded to the longest.
 MAX_ARRAY_CHARACTERS = 32 << 20
 
-_SPACES = EmptyRecords(rb"[ \t]++", b" \t")
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _FLOAT32_MOST = numerals.limits(np.dtype(np.float32))[1]
 
 
@@ -83,28 +80,15 @@ class CLUEFormat(Format):
         return tuple(key.rpartition(".")[2] for key in self.keys)
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
-        yield from filter(None, map(_SPACES.drop, split_lines(path, self.encoding, mark)))
+        return split_json(path, self.encoding, mark)
 
     def parse(self, records: Bytes) -> Iterator[list[Column]]:
-        import msgspec
-
-        records, bad = valid_part(records, self.encoding)
-        decode, pick = _decoder(self.keys).decode, attrgetter(*self.keys)
-        bracketed = _rich_in_brackets(records)
-        rows: list[tuple[Any, ...]] = []
-        for index, record in enumerate(records.pieces()):
-            if index in bracketed and _depth(record) > MAX_DEPTH:
-                bad = BadRow(index, f"the JSON is nested deeper than the limit of {MAX_DEPTH} levels.")
-                break
-            try:
-                row = pick(decode(record))
-            except msgspec.DecodeError as error:
-                bad = BadRow(index, self._explain(str(error), record))
-                break
+        decoded, bad = decode_rows(records, self.encoding, _decoder(self.keys).decode, self._explain)
+        rows = list(map(attrgetter(*self.keys), decoded))
+        for index, row in enumerate(rows):
             if reason := self._unfit(row):
-                bad = BadRow(index, reason)
+                rows, bad = rows[:index], BadRow(index, reason)
                 break
-            rows.append(row)
         if rows:
             yield [_column(values) for values in zip(*rows, strict=True)]
         if bad:
@@ -117,14 +101,14 @@ class CLUEFormat(Format):
             if kind is str:
                 continue
             if kind is int and not -(2**31) <= value < 2**32:
-                return f"key {key!r}: value out of range: {_shown(value)} fits neither uint32 nor int32."
+                return f"key {key!r}: value out of range: {shown(value)} fits neither uint32 nor int32."
             if kind is float and abs(value) > _FLOAT32_MOST:
                 return f"key {key!r}: value out of range: {value} does not fit float32."
             if kind is list and len(value) * max(map(len, value), default=0) > MAX_ARRAY_CHARACTERS:
                 return f"key {key!r}: padded to one length, its strings pass {MAX_ARRAY_CHARACTERS:,} characters."
         return None
 
-    def _explain(self, error: str, record: bytes) -> str:
+    def _explain(self, error: str, record: bytes) -> str | None:
         if missing := re.match(r"Object missing required field `(\w+)`", error):
             return (
                 f"failed to find key: {missing[1]}. task={self.task!r} with usage={self.usage!r} reads "
@@ -132,8 +116,7 @@ class CLUEFormat(Format):
             )
         if error.startswith("Expected") and "$" in error:
             return f"failed to parse JSON: {error}. A column takes a string, a number or an array of strings."
-        line = _shown(record.decode().strip())
-        return f"failed to parse JSON: {error}. Each line must hold one whole object, and this one is {line}."
+        return None
 
 
 @cache
@@ -146,19 +129,6 @@ def _decoder(keys: tuple[str, ...]) -> Any:
     if spans := [(key.removeprefix("target."), value) for key in keys if "." in key]:
         fields.append(("target", msgspec.defstruct("Target", spans)))
     return msgspec.json.Decoder(msgspec.defstruct("Record", fields))
-
-
-def _rich_in_brackets(records: Bytes) -> set[int]:
-    """The records that have enough opening brackets to be nested too deeply."""
-    brackets = np.flatnonzero((records.values == ord("{")) | (records.values == ord("[")))
-    return set(np.flatnonzero(np.diff(brackets.searchsorted(records.offsets)) > MAX_DEPTH).tolist())
-
-
-def _depth(record: bytes) -> int:
-    syntax = np.frombuffer(_STRING.sub(b"", record), np.uint8)
-    steps = np.zeros(256, np.int8)
-    steps[list(b"[{")], steps[list(b"]}")] = 1, -1
-    return int(np.cumsum(steps[syntax], dtype=np.int32).max(initial=0))
 
 
 def _column(values: tuple[Any, ...]) -> Column:
@@ -175,7 +145,3 @@ def _cell(value: Any) -> np.ndarray:
     if isinstance(value, int):
         return np.array(value, np.uint32 if value >= 0 else np.int32)
     return np.array(value, np.float32 if isinstance(value, float) else str)
-
-
-def _shown(value: Any) -> str:
-    return numerals.shorten(repr(value))

@@ -11,9 +11,9 @@ import pytest
 from textfiles import fault, rows, rows_and_fault, write
 
 from streamlib import CLUEDataset, CSVDataset, TextFileDataset
-from streamlib.sources.clue import MAX_DEPTH
 from streamlib.sources.csv import CSVFormat
 from streamlib.sources.csv_dialect import MAX_FIELDS, Dialect
+from streamlib.sources.json_records import MAX_DEPTH
 from streamlib.sources.lines import MAX_RECORD_BYTES
 
 MIB = 1 << 20
