@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .graph import Flow, Node, Op, Step
 from .ops.batch import Batch
+from .ops.sequence import Repeat
 from .ops.shard import Part, Shard
 from .randomness import Draw
 from .settings import ErrorSamplesMode
@@ -21,7 +22,7 @@ class Ranks(NamedTuple):
     batches: list[int]  # the places, among the operators, of the batches after the shard
     not_elastic: str  # why the number of ranks cannot change
     not_shared: str  # why each rank needs its own state
-    not_shared_unseeded: str  # why it does if there is no seed
+    not_shared_unseeded: str  # why it does within an epoch, if there is no seed
 
     @classmethod
     def of(cls, root: Node, mode: ErrorSamplesMode) -> "Ranks | None":
@@ -30,9 +31,10 @@ class Ranks(NamedTuple):
             return None
         below, after = _around_shards(root)
         batches = {place: op.rows for place, op in enumerate(ops) if isinstance(op, Batch) and op in after}
-        uneven = _uneven(after, mode)
-        not_elastic = uneven or _not_elastic(below, after, len(parts))
-        if not_elastic and any(part.tail == "keep" for part in parts):
+        not_elastic = _uneven(after, mode) or _not_elastic(below, after, len(parts))
+        deciding = _deciding_steps(root)
+        uneven = _uneven([op for op in deciding if op in after], mode)
+        if not_elastic and any((part := _part(op)) and part.tail == "keep" for op in deciding):
             uneven = uneven or "with tail='keep' the ranks make different numbers of steps"
         drawn = [op.label for op in after if isinstance(op, Flow) and op.draws is not None]
         return cls(
@@ -56,6 +58,13 @@ def _around_shards(node: Node) -> tuple[list[Node], list[Op]]:
         return [node], []
     found = list(map(_around_shards, node.inputs))
     return [each for below, _ in found for each in below], [op for _, after in found for op in after] + [node.op]
+
+
+def _deciding_steps(node: Node) -> list[Op]:
+    """The operators on which the number of steps depends: none before an endless `repeat`."""
+    if isinstance(node.op, Repeat) and node.op.count == -1:
+        return []
+    return [op for each in node.inputs for op in _deciding_steps(each)] + [node.op]
 
 
 def _uneven(after: list[Op], mode: ErrorSamplesMode) -> str:

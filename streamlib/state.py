@@ -116,7 +116,8 @@ def _for_this_rank(ranks: Ranks, state: dict[str, Any], progress: Progress) -> P
         return progress
     (count, rank), (new_count, new_rank) = shards[-1], ranks.shards[-1]
     if _counts(shards) == _counts(ranks.shards):
-        if reason := ranks.not_shared or (progress.seed is None and ranks.not_shared_unseeded):
+        unseeded = progress.seed is None and progress.position > 0
+        if reason := ranks.not_shared or (unseeded and ranks.not_shared_unseeded):
             raise _refusal(
                 f"rank {rank} saved it, and it does not say where rank {new_rank} was, as {reason}. "
                 "Give each rank the state that it saved."

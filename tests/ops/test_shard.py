@@ -237,6 +237,7 @@ def test_a_run_that_took_over_from_other_ranks_resumes_exactly(method):
         lambda rank: numbers(31, shuffle=True).shard(3, rank).map(noisy).batch(2),
         lambda rank: generated(31).shard(3, rank, "drop").map(noisy).shuffle(4).repeat(2).batch(3),
         lambda rank: numbers(40).filter(lambda x: x % 4).shard(3, rank) + numbers(5).shard(3, rank),
+        lambda rank: numbers(20).shard(3, rank, "keep").filter(lambda x: x % 4).repeat().batch(2).take(6),
     ],
 )
 def test_rank_zeros_state_serves_every_rank_where_steps_are_equal(inline, steps):
@@ -246,6 +247,13 @@ def test_rank_zeros_state_serves_every_rank_where_steps_are_equal(inline, steps)
         taken(zero, count), taken(own, count)
         resumed = started(steps(rank), zero.state_dict())
         assert [taken(resumed), taken(resumed)] == [taken(own), taken(own)]
+
+
+def test_between_epochs_rank_zeros_state_needs_no_seed(inline):
+    zero = started(numbers(9).shard(3, 0).shuffle(3))
+    taken(zero)
+    resumed = started(numbers(9).shard(3, 1).shuffle(3), zero.state_dict())
+    assert (resumed.state_dict()["epoch"], sorted(taken(resumed))) == (1, [1, 4, 7])
 
 
 def refusal(make, then, now):
