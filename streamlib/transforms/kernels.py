@@ -6,7 +6,7 @@ from numpy import uint64  # for an index, so that numba does not test its sign
 from ..compiling import kernel
 
 _SIGNATURE = (
-    "void(Array(uint8, 4, 'A', readonly=True), int64[:, ::1], int64[:, ::1], uint8[::1], "
+    "void(Array(uint8, 4, 'A', readonly=True), int32[:, ::1], int32[:, ::1], uint8[::1], "
     "{0}[:, ::1], {0}[:, :, :, :], uint64[:, ::1])"
 )
 
@@ -34,10 +34,10 @@ def gather(
             if xs[n, x] < 0:
                 borders[outside] = x
                 outside += 1
-        for y in range(height):
-            for c in range(channels):
-                table, made = tables[c], result[n, y, :, c]
-                border = table[fill[c]]
+        for c in range(channels):
+            table, border = tables[c], tables[c, fill[c]]
+            for y in range(height):
+                made = result[n, y, :, c]
                 if ys[n, y] < 0:
                     for x in range(width):
                         made[uint64(x)] = border

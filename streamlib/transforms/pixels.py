@@ -42,7 +42,7 @@ class Move(ABC):
         """Of (N, H, W, C). The result may be a view."""
 
     def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
-        """Where on an axis of the input, of this length, these places of the result lie: (1 or N, places)."""
+        """Where on an axis of the input, of this length, these places of the result lie: (places, 1 or N)."""
         return places
 
 
@@ -164,15 +164,15 @@ class Pixels:
 
     def _origins(self, count: int, axis: int, length: int) -> np.ndarray:
         """Each line or column of the result, followed back through the moves to the input, or to -1 in a border."""
-        places: np.ndarray = np.arange(length)[None]
-        outside: Any = False
+        places: np.ndarray = np.arange(length, dtype=np.int32)[:, None]
+        inside: Any = True
         for move, size in reversed(self._moves):
             places = move.origins(places, axis, size[axis])
             if move.fill:
-                beyond = (places < 0) | (places >= size[axis])
-                places, outside = np.where(beyond, 0, places), outside | beyond
-        origins = np.empty((count, length), np.int64)
-        origins[...] = np.where(outside, -1, places)
+                within = (places >= 0) & (places < size[axis])
+                places, inside = places * within, inside & within
+        origins = np.empty((count, length), np.int32)
+        origins.T[...] = (places + 1) * inside - 1
         return origins
 
 

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -36,12 +36,12 @@ class Decode(Transform):
 
     def _row(self, draws: Draws, *values: Any) -> Any:
         data = file_bytes("Decode", *values)
-        return decode_part(data, _whole) if self.to_pil else pixels(decode_part(data, _whole))
+        return _picture(data) if self.to_pil else decode_part(data, _whole)
 
 
 def decode(data: np.ndarray) -> np.ndarray:
     """As `Decode()`."""
-    return pixels(decode_part(file_bytes("Decode", data), _whole))
+    return decode_part(file_bytes("Decode", data), _whole)
 
 
 def load_formats() -> None:
@@ -68,19 +68,29 @@ def file_bytes(name: str, *values: Any) -> bytes:
     )
 
 
-def decode_part(data: bytes, choose: Callable[[int, int], Box]) -> Image.Image:
-    """The part of an image that `choose` picks, given its height and width."""
-    if (frame := _jpeg_frame(data)) is not None:
-        box = choose(frame.height, frame.width)
-        image = _jpeg_rows(data, frame, box.bottom) or _any_format(data)
-    else:
+def decode_part(data: bytes, choose: Callable[[int, int], Box]) -> np.ndarray:
+    """The pixels of the part of an image that `choose` picks, given its height and width."""
+    if (frame := _jpeg_frame(data)) is None:
         image = _any_format(data)
-        box = choose(image.height, image.width)
-    return image if box == (0, 0, *image.size) else image.crop(box)
+        return _pixels(image, choose(image.height, image.width))
+    box = choose(frame.height, frame.width)
+    padded = np.empty((_rows_needed(data, frame, box.bottom), frame.width, 4), np.uint8)
+    image = Image.frombuffer("RGBX", (frame.width, len(padded)), cast(Any, padded), "raw", "RGBX", 0, 1)
+    if _decodes(data, frame, image) and image.readonly:  # which says that its memory is still the array's
+        return cv2.cvtColor(padded[box.top : box.bottom, box.left : box.right], cv2.COLOR_RGBA2RGB)
+    return _pixels(_any_format(data), box)
 
 
-def pixels(image: Image.Image) -> np.ndarray:
+def _picture(data: bytes) -> Image.Image:
+    if (frame := _jpeg_frame(data)) is None:
+        return _any_format(data)
+    image = Image.new("RGB", (frame.width, frame.height), None)
+    return image if _decodes(data, frame, image) else _any_format(data)
+
+
+def _pixels(image: Image.Image, box: Box) -> np.ndarray:
     """Pillow holds RGB in four bytes a pixel, and OpenCV drops the fourth faster than Pillow does."""
+    image = image if box == (0, 0, *image.size) else image.crop(box)
     padded = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, image.width, 4)
     return cv2.cvtColor(padded, cv2.COLOR_RGBA2RGB)
 
@@ -146,18 +156,20 @@ def _jpeg_frame(data: bytes) -> _Frame | None:
     return None
 
 
-def _jpeg_rows(data: bytes, frame: _Frame, rows: int) -> Image.Image | None:
-    """At least the first `rows` rows, or None for a faulty file.
+def _rows_needed(data: bytes, frame: _Frame, rows: int) -> int:
+    """How many to decode for the first `rows`. It is a few more, because colour is interpolated from the row below.
 
-    Told that the image is shorter, the decoder stops early. It gets a few more rows, because colour is interpolated
-    from the row below. A file without the end marker is read in full, so that a cut fails wherever the crop lies.
+    A file without the end marker is read in full, so that a cut fails wherever the crop lies.
     """
-    height = min(rows + 4, frame.height) if frame.sequential and data.endswith(b"\xff\xd9") else frame.height
+    return min(rows + 4, frame.height) if frame.sequential and data.endswith(b"\xff\xd9") else frame.height
+
+
+def _decodes(data: bytes, frame: _Frame, image: Image.Image) -> bool:
+    """Fill an image with a JPEG's first rows, unless it is faulty. Told that it is shorter, the decoder stops early."""
     shortened = bytearray(data)
-    shortened[frame.height_at : frame.height_at + 2] = height.to_bytes(2)
-    image = Image.new("RGB", (frame.width, height), None)
+    shortened[frame.height_at : frame.height_at + 2] = image.height.to_bytes(2)
     try:
         image.frombytes(shortened, "jpeg", "RGB", "")
     except ValueError:
-        return None
-    return image
+        return False
+    return True

@@ -27,7 +27,7 @@ class Window(Move):
         return windows[np.arange(len(frames)), top, left, 0, 0]
 
     def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
-        return places + np.asarray(self._corner[axis])[..., None]
+        return places + np.asarray(self._corner[axis], np.int32)
 
 
 class Mirror(Move):
@@ -53,7 +53,7 @@ class Mirror(Move):
     def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
         if axis != self._axis:
             return places
-        return np.where(np.asarray(self._chosen)[..., None], length - 1 - places, places)
+        return np.where(self._chosen, length - 1 - places, places)
 
 
 class Surround(Move):
@@ -79,7 +79,7 @@ class Surround(Move):
 
     def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
         if self.fill is None:
-            return np.pad(np.arange(length), self._widths[axis], self._mode)[places]
+            return np.pad(np.arange(length, dtype=np.int32), self._widths[axis], self._mode)[places]
         return places - self._widths[axis][0]
 
 

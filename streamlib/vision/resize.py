@@ -13,7 +13,7 @@ from ..transforms.pixels import Pixels, as_frames
 from . import arguments
 from .arguments import Floats, Size
 from .base import FrameTransform
-from .decoding import Box, decode_part, file_bytes, load_formats, pixels
+from .decoding import Box, decode_part, file_bytes, load_formats
 from .enums import Inter
 from .libraries import Image, cv2
 from .moves import Window
@@ -138,7 +138,7 @@ class RandomCropDecodeResize(RandomResizedCrop):
 
     def _row(self, draws: Draws, *values: Any) -> np.ndarray:
         part = decode_part(file_bytes("RandomCropDecodeResize", *values), partial(self._box, draws))
-        return _resized(pixels(part), self.size, self.interpolation)
+        return _resized(part, self.size, self.interpolation)
 
 
 def _resize(pixels: Pixels, size: tuple[int, int], interpolation: Inter) -> None:
