@@ -115,8 +115,8 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
 def folder(name: str, value: Any, *, may_be_new: bool = False) -> str:
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, got {value!r}.")
-    if may_be_new and "://" in os.fsdecode(value):
-        raise ValueError(f"{name} must be a folder on this machine, got {value!r}.")
+    if "://" in os.fsdecode(value):  # not shown, as it may hold a password
+        raise ValueError(f"{name} must be a folder on this machine, not a URL. Download or mount it.")
     if not os.path.isdir(value) and not (may_be_new and os.fspath(value) and not os.path.lexists(value)):
         raise ValueError(f"{name} {os.fspath(value)!r} does not exist or is not a directory.")
     return os.path.abspath(os.fsdecode(value))

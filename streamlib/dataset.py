@@ -19,6 +19,7 @@ from .ops.filter import Filter
 from .ops.map import Map
 from .ops.mix import Mix, checked_weights
 from .ops.sequence import Concat, Repeat, common_columns
+from .ops.shard import Shard
 from .ops.shuffle import Shuffle
 from .ops.slice import Skip, Take
 from .ops.stack import pads
@@ -240,7 +241,7 @@ class Dataset(Readable):
         split.check_sizes(sizes)
         checks.flag("randomize", randomize)
         if self._sharded():
-            raise RuntimeError("Dataset should not be sharded before split. Shard the parts, with use_sampler.")
+            raise RuntimeError("Dataset should not be sharded before split. Shard the parts, with shard().")
         seed = settings.current.seed or 0
         node = indices.settled(self._node)
         rows = getters.counted_size(Node(split.Frozen(seed), (node,)))
@@ -251,7 +252,7 @@ class Dataset(Readable):
         part = shard.asked(num_shards, shard_id, tail)
         return Dataset(self._own_shard(part) or shard.sharded(self._node, part))
 
-    def _own_shard(self, part: shard.Shard) -> Node | None:
+    def _own_shard(self, part: Shard) -> Node | None:
         """For a source that can read one part by itself."""
         return None
 

@@ -4,8 +4,10 @@ A source or step joins those tests by a line in `SOURCES` or `STEPS`. Every row 
 an array of them) as its first column; the model follows that column.
 """
 
+import io
 import itertools
 import random
+import tarfile
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +79,24 @@ def text_file(build, count, **arguments):
         path.write_text("".join(f"{number}\n" for number in range(count + 1)))
     dataset = ds.TextFileDataset(path, num_parallel_workers=build.workers, **arguments)
     return dataset.map(ds.text.ToNumber(ds.int64), "text", "x")
+
+
+def json_lines(build, count, **arguments):
+    path = build.folder / f"{count}.jsonl"
+    if not path.exists():
+        path.write_text("".join(f'{{"x": {number}}}\n' for number in range(count + 1)))
+    return ds.JSONLinesDataset(path, num_parallel_workers=build.workers, **arguments)
+
+
+def tar_shard(build, count, **arguments):
+    path = build.folder / f"{count}.tar"
+    if not path.exists():
+        with tarfile.open(path, "w") as tar:
+            for number in range(count + 1):
+                info = tarfile.TarInfo(f"{number}.cls")
+                info.size = 8
+                tar.addfile(info, io.BytesIO(b"%8d" % number))
+    return ds.WebDataset(path, ["cls"], num_parallel_workers=build.workers, **arguments).rename("cls", "x")
 
 
 def python(build, source, **arguments):
@@ -155,6 +175,8 @@ SOURCES = {
     "csv": lambda b, n: Case(csv_files(b, n, shuffle=False), upto(n + 1)),
     "csv, shuffled": lambda b, n: Case(csv_files(b, n), upto(n + 1), False),
     "csv, shard": lambda b, n: Case(csv_files(b, n, shuffle=False, num_shards=2, shard_id=1), second_half(upto(n + 1))),
+    "json lines": lambda b, n: Case(json_lines(b, n, shuffle=False), upto(n + 1)),
+    "tar, shuffled": lambda b, n: Case(tar_shard(b, n), upto(n + 1), False),
     "text": lambda b, n: Case(text_file(b, n, shuffle=False, num_samples=50), upto(n + 1)[:50]),
 }
 
@@ -278,7 +300,18 @@ def part(case, randomize):
     return Case(dataset, case.model[first:], case.known and not randomize, case.ragged)
 
 
+def shard(case, build, k):
+    ranks, rank, tail = k // 3 + 1, k // 3 - k % 2 * (k > 2), ["pad", "drop", "keep"][k % 3]
+
+    def dealt(rows):
+        size = len(rows) + {"pad": -len(rows) % ranks, "drop": -(len(rows) % ranks), "keep": 0}[tail]
+        return (rows * ranks)[rank:size:ranks]
+
+    return rearranged(case, ds.Dataset(case.dataset._node).shard(ranks, rank, tail), dealt)
+
+
 STEPS = {
+    "shard": shard,
     "padded batch": padded,
     "buckets": bucketed,
     "token budget": lambda c, b, k: budgeted(c, b, k | 1),

@@ -19,6 +19,7 @@ import streamlib as ds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEED_EXTRAS = {"pytorch.md", "clusters.md"}  # `make test-all` runs these
 
 
 def code(page):
@@ -31,7 +32,9 @@ def run(*arguments, folder=None):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code(page) and page.name not in NEED_EXTRAS], ids=lambda page: page.name
+)
 def test_a_pages_code_runs_beside_a_users_own_workers_module(page, tmp_path):
     shutil.copytree(ROOT / "testdata", tmp_path / "testdata")
     (tmp_path / "workers.py").write_text("raise ImportError('the user has a module of this name')")

@@ -13,7 +13,10 @@ import streamlib as ds
 
 EFFORT = int(os.environ.get("STREAMLIB_TEST_EFFORT", 1))  # multiplies the number of examples
 
-pytestmark = [pytest.mark.timeout(600 * EFFORT), pytest.mark.filterwarnings("ignore:.*may keep state")]
+pytestmark = [
+    pytest.mark.timeout(600 * EFFORT),
+    pytest.mark.filterwarnings("ignore:.*may keep state", "ignore:Each of the"),
+]
 
 
 def examples(count):
