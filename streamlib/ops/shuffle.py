@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,6 +68,33 @@ def _in_parts(block: Block, start: int, seek: Any) -> Iterator[Block]:
     yield from (block[first : first + step] for first in range(0, len(block), step))
 
 
+class _Moves(NamedTuple):
+    """What the rows of one block do to the buffer. It is worked out once, for all columns."""
+
+    places: np.ndarray
+    late: np.ndarray  # these rows push out...
+    early: np.ndarray  # ...these, of the same block
+    first: np.ndarray  # the others, which push out rows of the buffer
+    last: np.ndarray  # the rows that stay
+    needed: int  # places
+    sources: np.ndarray | None  # where most rows are `late`: for each of those, its `early` one
+
+    @classmethod
+    def of(cls, places: np.ndarray) -> "_Moves":
+        most = int(places.max())
+        narrow = places.astype(np.min_scalar_type(most))  # 16 bits are sorted by radix, ten times as fast
+        order = np.argsort(narrow, kind="stable")
+        ranked = narrow[order]
+        again = ranked[1:] == ranked[:-1]
+        late, early, sources = order[1:][again], order[:-1][again], None
+        if 2 * len(late) > len(places):
+            sources = np.zeros(len(places), np.int64)
+            sources[late] = early
+        return cls(
+            places, late, early, order[np.append(True, ~again)], order[np.append(~again, True)], most + 1, sources
+        )
+
+
 class _Buffer:
     def __init__(self, size: int) -> None:
         self._size = size
@@ -79,12 +106,10 @@ class _Buffer:
         """Put each row in its place, in turn. With `emit`, returns the rows that they push out."""
         self._shelves = self._shelves or [_Shelf(self._size) for _ in range(len(block.columns) + 1)]
         self._row_bytes = max(self._row_bytes, block.nbytes // len(block))
-        order = np.argsort(places, kind="stable")
-        again = places[order[1:]] == places[order[:-1]]
-        moves = order[1:][again], order[:-1][again], order[np.append(~again, True)]
-        self._positions.exchange(places, np.arange(block.start, block.stop), *moves, emit=False)
+        moves = _Moves.of(places)
+        self._positions.exchange(np.arange(block.start, block.stop), moves, emit=False)
         shelves = zip(self._shelves, [block.origin, *block.columns], strict=True)
-        origin, *columns = (shelf.exchange(places, column, *moves, emit=emit) for shelf, column in shelves)
+        origin, *columns = (shelf.exchange(column, moves, emit=emit) for shelf, column in shelves)
         return Block(columns, origin) if emit else None
 
     def take(self, places: np.ndarray) -> Block:
@@ -106,22 +131,22 @@ class _Shelf:
         self._form: tuple[Any, ...] | None = None
         self.rows = np.empty(0)
 
-    def exchange(
-        self, places: np.ndarray, column: Column, late: np.ndarray, early: np.ndarray, last: np.ndarray, *, emit: bool
-    ) -> Any:
-        """Rows `late` push out rows `early` of the same block. Rows `last` stay."""
-        incoming = self._loose(column)
-        if (needed := int(places.max()) + 1) > len(self.rows):
+    def exchange(self, column: Column, moves: _Moves, *, emit: bool) -> Any:
+        places, late, early, first, last, needed, sources = moves
+        incoming, pushed_out = self._loose(column), None
+        if needed > len(self.rows):
             rows = np.empty((min(2 * needed, self._size), *incoming.shape[1:]), incoming.dtype)
             if len(self.rows):
                 rows[: len(self.rows)] = self.rows
             self.rows = rows
-        pushed_out = self.rows[places] if emit else None
+        if emit and sources is None:
+            pushed_out = self.rows[places]
+            pushed_out[late] = incoming[early]
+        elif emit and sources is not None:
+            pushed_out = incoming.take(sources, 0)
+            pushed_out[first] = self.rows[places[first]]
         self.rows[places[last]] = incoming[last]
-        if pushed_out is None:
-            return None
-        pushed_out[late] = incoming[early]
-        return self.column(pushed_out)
+        return None if pushed_out is None else self.column(pushed_out)
 
     def column(self, rows: np.ndarray) -> Any:
         assert self._form is not None
