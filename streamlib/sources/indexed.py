@@ -6,8 +6,8 @@ from .. import checks
 from ..dataset import Dataset
 from ..graph import Node
 from ..samplers import DistributedSampler, RandomSampler, SequentialSampler
-from .files import Shuffle
 from .indices import Read, sampled
+from .listing import Shuffle
 
 
 class SamplerConflict(ValueError, RuntimeError):

@@ -24,6 +24,7 @@ class Format(ABC):
     """A file format. It is pickled for workers that are not forked, so it holds no open file."""
 
     unit = "line"  # what `Chunk.places` counts
+    encoding = "utf-8"  # of a text format
     may_be_empty = False  # whether files that hold no row at all are an empty dataset rather than an error
 
     @abstractmethod
@@ -46,6 +47,10 @@ class Format(ABC):
         Runs in the workers. Yields the rows in one or more parts. At a bad record it raises `BadRow`, after yielding
         the rows before it. A row's value never depends on its neighbours.
         """
+
+    def seeks(self, path: str) -> bool:
+        """Whether `split` goes straight to a mark, in a file whose name does not say that it is compressed."""
+        return self.encoding == "utf-8"
 
     def prepare(self) -> None:  # noqa: B027
         """Load whatever is slow to load. Called in the user's process, so that forked workers inherit it."""
