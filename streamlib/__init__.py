@@ -10,7 +10,7 @@ from . import compat
 
 if TYPE_CHECKING:
     from . import config, dtype, text, transforms
-    from .dataset import Dataset, zip
+    from .dataset import Dataset, mix, zip
     from .dtype import *  # noqa: F403
     from .errors import PipelineError, PipelineWarning
     from .ops.batch import BatchInfo
@@ -32,16 +32,19 @@ if TYPE_CHECKING:
     from .sources.files import Shuffle
     from .sources.generator import GeneratorDataset
     from .sources.image_folder import ImageFolderDataset
+    from .sources.json_lines import JSONLinesDataset
     from .sources.mnist import FashionMnistDataset, MnistDataset
     from .sources.numpy_slices import NumpySlicesDataset, PaddedDataset
+    from .sources.parquet import ParquetDataset
     from .sources.schema import Schema
     from .sources.text_file import TextFileDataset
     from .sources.tfrecord import TFRecordDataset
+    from .sources.webdataset import WebDataset
     from .tensor import Tensor
 
 # Each name is imported on first use, so that a slot generator's script, which starts once per file, loads no NumPy.
 _HOMES = {
-    "dataset": "Dataset zip",
+    "dataset": "Dataset mix zip",
     "dtype": """
         bool_ byte complex64 complex128 double float16 float32 float64 half int8 int16 int32 int64 intc intp short
         single string ubyte uint8 uint16 uint32 uint64 uintc uintp ushort""",
@@ -58,11 +61,14 @@ _HOMES = {
     "sources.files": "Shuffle",
     "sources.generator": "GeneratorDataset",
     "sources.image_folder": "ImageFolderDataset",
+    "sources.json_lines": "JSONLinesDataset",
     "sources.mnist": "FashionMnistDataset MnistDataset",
     "sources.numpy_slices": "NumpySlicesDataset PaddedDataset",
+    "sources.parquet": "ParquetDataset",
     "sources.schema": "Schema",
     "sources.text_file": "TextFileDataset",
     "sources.tfrecord": "TFRecordDataset",
+    "sources.webdataset": "WebDataset",
     "tensor": "Tensor",
 }
 
@@ -78,10 +84,12 @@ __all__ = [
     "FashionMnistDataset",
     "GeneratorDataset",
     "ImageFolderDataset",
+    "JSONLinesDataset",
     "MnistDataset",
     "NumpySlicesDataset",
     "PKSampler",
     "PaddedDataset",
+    "ParquetDataset",
     "PipelineError",
     "PipelineWarning",
     "RandomSampler",
@@ -94,9 +102,11 @@ __all__ = [
     "TFRecordDataset",
     "Tensor",
     "TextFileDataset",
+    "WebDataset",
     "WeightedRandomSampler",
     "config",
     "dtype",
+    "mix",
     "profile",
     "text",
     "transforms",

@@ -11,6 +11,8 @@ import tarfile
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -99,6 +101,14 @@ def tar_shard(build, count, **arguments):
     return ds.WebDataset(path, ["cls"], num_parallel_workers=build.workers, **arguments).rename("cls", "x")
 
 
+def parquet_files(build, count, **arguments):
+    paths = [build.folder / f"{count}-{part}.parquet" for part in range(3)]
+    for path, x in zip(paths, np.array_split(np.arange(count + 1), 3), strict=True):
+        if not path.exists():
+            pq.write_table(pa.table({"x": x, "note": x.astype(str)}), path, row_group_size=5)
+    return ds.ParquetDataset(paths, num_parallel_workers=build.workers, **arguments).rename("note", build.name())
+
+
 def python(build, source, **arguments):
     return ds.GeneratorDataset(source, ["x", build.name()], num_parallel_workers=build.workers, **arguments)
 
@@ -177,6 +187,9 @@ SOURCES = {
     "csv, shard": lambda b, n: Case(csv_files(b, n, shuffle=False, num_shards=2, shard_id=1), second_half(upto(n + 1))),
     "json lines": lambda b, n: Case(json_lines(b, n, shuffle=False), upto(n + 1)),
     "tar, shuffled": lambda b, n: Case(tar_shard(b, n), upto(n + 1), False),
+    "parquet": lambda b, n: Case(parquet_files(b, n, shuffle=False), upto(n + 1)),
+    "parquet, blocks": lambda b, n: Case(parquet_files(b, n, shuffle=ds.Shuffle.BLOCKS), upto(n + 1), False),
+    "csv, blocks": lambda b, n: Case(csv_files(b, n, shuffle=ds.Shuffle.BLOCKS), upto(n + 1), False),
     "text": lambda b, n: Case(text_file(b, n, shuffle=False, num_samples=50), upto(n + 1)[:50]),
 }
 
