@@ -44,6 +44,7 @@ def write_raw(path, lines):
 
 
 def main(folder):
+    Path(folder).mkdir(parents=True, exist_ok=True)
     files = [Path(folder) / f"day_{day}.txt" for day in range(2)]
     for path in files:
         write_raw(path, 300)

@@ -3,6 +3,7 @@
 Files are read in order, so the commands for later files write to unlinked temporary files until their turn comes.
 """
 
+import codecs
 import os
 import signal
 import subprocess
@@ -97,9 +98,9 @@ class Command:
     def chunks(self) -> Iterator[Chunk]:
         """Its lines. A chunk's mark is a checksum of the output so far. A failed command's last line may be cut."""
         rest, line, checksum = bytearray(), 1, 0
-        for piece in self.pieces():
+        for number, piece in enumerate(self.pieces()):
             checksum = zlib.crc32(piece, checksum)
-            rest += piece
+            rest += piece if number else piece.removeprefix(codecs.BOM_UTF8)
             if end := rest.rfind(LF) + 1:
                 yield (chunk := lines_of(rest[:end], line, checksum))
                 rest, line = rest[end:], line + len(chunk.records)

@@ -167,8 +167,9 @@ class InMemoryDataset(SlotDataset):
         store = self._loaded()
         if not self._options.fea_eval:
             raise RuntimeError("slots_shuffle needs fea_eval. Call update_settings(fea_eval=True) first.")
-        self._swap = None
-        if slots != []:
+        if slots == []:
+            self._swap = None
+        else:
             names = checks.names("slots", slots)
             checks.places("slots_shuffle", names, store.layout.names)
             key, call = self._draw("slots_shuffle", settings.current.seed)
@@ -177,9 +178,13 @@ class InMemoryDataset(SlotDataset):
 
     def get_memory_data_size(self, fleet: Any = None) -> int:
         """The instances that this rank gives in an epoch or, with `fleet`, that all ranks have between them."""
-        if self._store is None:
-            return 0
-        return len(self._store if self._rows is None or fleet is not None else self._rows)
+        loaded, checksum = (0, 0) if self._store is None else (len(self._store), self._store.checksum)
+        if fleet is None:
+            return loaded if self._rows is None else len(self._rows)
+        if fleet.worker_num() == 1 or not hasattr(fleet, "util"):
+            return loaded
+        loads = set(zip(_gathered(fleet, loaded), _gathered(fleet, checksum), strict=True))
+        return sum(size for size, _ in loads)  # ranks that have loaded the same data count once
 
     def get_shuffle_data_size(self, fleet: Any = None) -> int:
         """The same after `global_shuffle`, and 0 before."""
@@ -206,10 +211,15 @@ class InMemoryDataset(SlotDataset):
         self._refresh()
 
 
+def _gathered(fleet: Any, own: int) -> list[int]:
+    """Every rank's number. Without a Gloo link, Paddle hands back only this rank's."""
+    return list(np.atleast_1d(fleet.util.all_gather(own, "worker")).tolist())
+
+
 def _check_agreement(fleet: Any, facts: list[int]) -> None:
     """Ranks that have read different files would each drop most of theirs, in silence."""
     own = int(digest(facts), 16)
-    if (np.asarray(fleet.util.all_gather(own, "worker")) != own).any():
+    if set(_gathered(fleet, own)) != {own}:
         raise RuntimeError(
             "global_shuffle sends no data between ranks, so each must load all the files, in one order and under one "
             "seed, but the ranks differ. If each has files of its own, call local_shuffle()."

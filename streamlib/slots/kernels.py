@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import numpy.ma  # numba would import it at the first call, once in every worker
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 

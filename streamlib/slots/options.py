@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import checks
 from ..sources.text_stream import check_encoding
+from ..sources.urls import Url, is_url
 from .generators import DataGenerator
 from .layout import Layout
 from .slot import Slot
@@ -54,8 +55,8 @@ def file_list(filelist: Any) -> tuple[str, ...]:
     if not isinstance(filelist, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in filelist):
         raise TypeError(f"filelist must be a list of paths, got {filelist!r}.")
     for path in map(os.fsdecode, filelist):
-        if path.startswith(("hdfs:", "afs:")):
-            raise ValueError(f"{path!r} is not supported: {NO_HDFS}.")
+        if path.startswith(("hdfs:", "afs:")) or is_url(path):
+            raise ValueError(f"{Url(path)!r} is not supported: {NO_HDFS}.")
     return tuple(os.path.abspath(os.fsdecode(path)) for path in filelist)
 
 

@@ -29,11 +29,14 @@ class Slot:
             raise TypeError(f"The shape of slot {name!r} must be a list of ints, got {shape!r}.")
         if shape and shape[0] in (-1, None):  # Paddle's way to write the batch axis
             shape = shape[1:]
+        lod_level = checks.integer(f"The lod_level of slot {name!r}", lod_level, 0)
+        if lod_level:  # its length may be written as unknown too
+            shape = [size for size in shape if size not in (-1, None)]
         vars(self).update(
             name=name,
             dtype=slot_dtype(dtype),
             shape=tuple(checks.integer(f"A size in the shape of slot {name!r}", size, 1) for size in shape),
-            lod_level=checks.integer(f"The lod_level of slot {name!r}", lod_level, 0),
+            lod_level=lod_level,
         )
 
 

@@ -121,3 +121,8 @@ def test_nor_a_trainer_that_is_killed(tmp_path, debug):
         assert len(processes) == 2
         trainer.send_signal(signal.SIGKILL)
         eventually(lambda: all(map(gone, processes)))
+
+
+def test_a_byte_order_mark_may_pass_through_a_command(slots, kind):
+    paths = slots.files("\ufeff" + slots.text([1, 2]), "\ufeff" + slots.text([3]))
+    assert slots.labels(slots.dataset(kind, paths, pipe_command="head -5")) == [1, 2, 3]

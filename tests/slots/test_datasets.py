@@ -61,6 +61,7 @@ def test_the_older_spelling_with_paddles_variables(slots):
     ("call", "error", "phrase"),
     [
         (lambda d: d.init(fs_name="hdfs://x"), ValueError, "fs_name is not supported"),
+        (lambda d: d.set_filelist(["s3://bucket/part-0"]), ValueError, "local files only"),
         (lambda d: d.set_hdfs_config("a", "b"), ValueError, "set_hdfs_config is not supported"),
         (lambda d: d.set_filelist(["afs:/a"]), ValueError, "local files only"),
         (lambda d: d.set_filelist("a.txt"), TypeError, "list of paths"),
@@ -216,3 +217,11 @@ def test_the_example(tmp_path):
     lines = subprocess.check_output([sys.executable, script, tmp_path], text=True).splitlines()
     assert lines[0] == "loaded 600 instances" and len(lines) == 7
     assert lines[3].startswith("epoch 0: counts (88, 13), 88 ids")
+
+
+@pytest.mark.parametrize("shape", [[-1, -1], [None, None], [1, -1]])
+def test_only_a_sparse_slot_may_have_an_unknown_length(slots, shape):
+    dataset = slots.dataset(QueueDataset, slots.files("2 5 6\n"), use_var=[Slot("x", "int64", shape, 1)])
+    assert slots.instances(dataset) == [([5, 6],)]
+    with pytest.raises((TypeError, ValueError), match="shape of slot 'x'"):
+        Slot("x", "int64", shape)

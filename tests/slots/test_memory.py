@@ -1,4 +1,10 @@
+import contextlib
+import os
 import pickle
+import pty
+import subprocess
+import sys
+import termios
 from types import SimpleNamespace
 
 import pytest
@@ -69,6 +75,53 @@ def test_ranks_get_disjoint_parts_that_change_with_each_call(slots, loaded):
     assert ranks[2].get_shuffle_data_size(fleet(2)) == ranks[2].get_memory_data_size(fleet(2)) == 41
     with pytest.raises(RuntimeError, match="each must load all the files"):
         ranks[0].global_shuffle(fleet(0, lambda value, _: [value, value + 1, value]))
+
+
+def test_ranks_with_files_of_their_own_add_up(slots):
+    paths = slots.files(slots.text(range(5)), slots.text(range(5, 10)))
+    ranks, sent = [slots.dataset(InMemoryDataset, [path]) for path in paths] + [InMemoryDataset()], []
+    alone = [each.get_memory_data_size(fleet(0, lambda value, _: sent.append(value) or value)) for each in ranks]
+    assert alone == [5, 5, 0]
+    rounds = iter([sent[0::2], sent[1::2]])
+    assert ranks[0].get_memory_data_size(fleet(0, lambda *_: next(rounds))) == 10
+
+
+def test_a_refused_slots_shuffle_leaves_the_last_one_in_place(slots, loaded):
+    dataset = loaded(fea_eval=True)
+    dataset.slots_shuffle(["ids"])
+    before = slots.instances(dataset)
+    with pytest.raises(RuntimeError, match="does not exist"):
+        dataset.slots_shuffle(["idz"])
+    dataset.set_batch_size(5)
+    assert slots.instances(dataset) == before
+
+
+def test_a_long_load_shows_a_bar_on_a_terminal_only_and_a_preload_never(slots):
+    program = """if True:
+        import sys, streamlib.progress
+        from streamlib.slots import InMemoryDataset, Slot
+
+        streamlib.progress.QUIET_SECONDS = 0.2
+        dataset = InMemoryDataset()
+        dataset.init(use_var=[Slot("x", "int64")], thread_num=1, pipe_command="sleep 0.4; cat")
+        dataset.set_filelist(sys.argv[1:])
+        dataset.load_into_memory()
+        print("|", file=sys.stderr)
+        dataset.preload_into_memory()
+        dataset.wait_preload_done()
+    """
+    command = [sys.executable, "-c", program, *slots.files("1 5\n")]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b"|\n"
+    terminal, its_end = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    subprocess.run(command, stderr=its_end, check=True)
+    os.close(its_end)
+    shown = b""
+    with contextlib.suppress(OSError), open(terminal, "rb", 0) as screen:
+        while piece := screen.read(4096):
+            shown += piece
+    loading, preloading = shown.split(b"|\r\n")
+    assert b"Loading slots: 1.00 instances" in loading and preloading == b""
 
 
 def test_a_sampler_of_batches_outlasts_a_change_of_settings(slots, loaded):
