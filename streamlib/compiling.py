@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 import numba
+import numpy.ma  # noqa: F401  (numba would import it at the first call, once in every worker)
 
 # Kernels only fill arrays that they are given, so they need no reference counts.
 _compile: Any = partial(cast(Any, numba.njit), _nrt=False, nogil=True, error_model="numpy")

@@ -71,6 +71,7 @@ class Step(Op):
     # Makes many rows of each, such as those of a row group, and gives them that row's position as their `keys`.
     # Each row is then a task, and its chain ends with it. It is not `one_to_one`, and reports by `context.hole`.
     expands = False
+    dense_rows = 0  # if it expands into plain arrays: about how many rows its smaller blocks have
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """Yield the result in one or more parts. At a bad row, yield the rows before it and raise `BadRow`."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from . import rewrite
 from .graph import Flow, Node, Op, Step
 from .ops.batch import Batch
+from .ops.compiled_maps import compiled_maps
 from .ray_stage import RayStage
 from .settings import ErrorSamplesMode, Settings, cpu_count
 from .stage import Numbered, Stage
@@ -20,7 +21,7 @@ def plan(node: Node, settings: Settings, entropy: int) -> Stream:
     """The streams for a graph. Nothing runs until they are started."""
     node = rewrite.salted(node, settings.seed, entropy)
     node = rewrite.mended(rewrite.moved(node, settings.error_samples), settings.error_samples)
-    return _apart(_build(node, settings), settings)
+    return _apart(_build(compiled_maps(node), settings), settings)
 
 
 def _build(node: Node, settings: Settings) -> Stream:
@@ -32,8 +33,15 @@ def _build(node: Node, settings: Settings) -> Stream:
     inputs = [_build(each, settings) for each in node.inputs]
     if len(inputs) > 1:  # side by side, not one after the other
         inputs = [_apart(each, settings) for each in inputs]
-    on_indices = bool(node.inputs) and not node.columns
-    return Flowing(node, inputs, heavy=node.op.heavy and not on_indices)
+    return Flowing(node, inputs, heavy=node.op.heavy and not _light(node))
+
+
+def _light(node: Node) -> bool:
+    """Whether a flow has so little to do here that a process and a ring would cost more."""
+    below = node.inputs[0].op if node.inputs else None
+    if isinstance(node.op, Batch) and isinstance(below, Step) and node.op.mostly_views(below.dense_rows):
+        return True
+    return below is not None and not node.columns  # it works on indices
 
 
 def _apart(stream: Stream, settings: Settings) -> Stream:

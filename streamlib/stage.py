@@ -15,7 +15,8 @@ from .work import Work
 from .workers import Job, Pending
 
 RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
-RUN_BYTES = 4 << 20  # of results
+RUN_BYTES = 6 << 20  # of results
+GATHERED_BYTES = 2 << 20  # of input. More saves little, and takes fresh pages in two rings
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
 RUN_ROWS = 65536
 
@@ -46,7 +47,7 @@ class Stage(Pooled):
         self.work = work
         self._scale = next((op.rows for op in self.ops if isinstance(op, Batch)), 1)
         user_code = any(op.user_code for op in self.ops)
-        self._gathered = RUN_BYTES if isinstance(source, Producer) else 0
+        self._gathered = GATHERED_BYTES if isinstance(source, Producer) else 0
         self._most = USER_RUN_ROWS if user_code else RUN_ROWS
         self._wanted = 1 if workers or user_code else USER_RUN_ROWS
 

@@ -52,7 +52,7 @@ def keep_heap() -> None:
     """Have glibc reuse the memory of each block's temporary arrays, instead of asking for fresh pages every time."""
     if hasattr(_libc, "mallopt") and not any(name.startswith("MALLOC_") for name in os.environ):
         _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        _libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 class Segment:

@@ -90,6 +90,10 @@ class Batch(Flow):
             return rows
         return rows // self.rows if self._drop_remainder else -(-rows // self.rows)
 
+    def mostly_views(self, block_rows: int) -> bool:
+        """Of blocks of plain arrays with that many rows."""
+        return not self._stacker.pads and 4 * self.rows <= block_rows
+
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         return self.batches(context.read(Cursor(cursor.position * self.rows, cursor.seek)), context.names)
 

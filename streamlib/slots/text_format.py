@@ -8,9 +8,9 @@ import numpy as np
 
 from ..columns import Bytes, Column
 from ..errors import BadRow, BadValue
+from ..sources.compression import load_codecs
 from ..sources.lines import LF, EmptyRecords, split_lines
 from ..sources.records import Chunk, Format
-from ..sources.text_stream import load_codecs
 from ..workers import empty
 from . import compiled
 from .layout import Layout

@@ -1,5 +1,6 @@
 """Where a source's files are: finding them, and opening them. A file is an absolute path, or a `Url`."""
 
+import errno
 import glob
 import os
 import re
@@ -7,6 +8,7 @@ import zlib
 from io import BufferedReader
 from itertools import product
 from math import prod
+from pathlib import Path
 from typing import Any, cast
 
 from ..errors import PipelineError
@@ -81,6 +83,8 @@ def _choices(braced: str) -> list[str]:
 def open_file(path: str) -> BufferedReader:
     """For reading, with `seek`. `path` comes from `find_files`."""
     if not isinstance(path, Url):
+        if Path(path).is_fifo():  # opening it could wait for ever
+            raise OSError(errno.ESPIPE, "it is a pipe, which cannot be read a second time. Save it to a file first")
         return open(path, "rb")
     from . import remote
 

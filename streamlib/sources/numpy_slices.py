@@ -102,6 +102,10 @@ class Slices(Read):
     def __len__(self) -> int:
         return len(self._columns[0])
 
+    def image_shape(self, name: str) -> tuple[int, ...] | None:
+        column = self._columns[self.names.index(name)]
+        return column.shape[1:] if isinstance(column, np.ndarray) and column.dtype == np.uint8 else None
+
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, indices in context.parts(block.origin, self._row_bytes):
             taken = [take(column, indices) for column in self._columns]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import checks
-from ..block import Block, Cursor
+from ..block import BLOCK_BYTES, Block, Cursor
 from ..columns import Ragged, offsets_of
 from ..dataset import Dataset
 from ..errors import PipelineError
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .parquet_file import Footer
 
 PART_BYTES = 2 << 20
+_COLUMN_BYTES = 128 << 10  # of a part, where there are many. Arrow decodes shorter stretches more slowly
 _STREAM_BYTES = 1 << 19  # of a part, where many row groups are read side by side
 _KEPT_FOOTERS = 16  # in each worker
 
@@ -180,6 +181,8 @@ class ReadGroups(Step):
         self.workers = workers
         self._catalog = catalog
         self._mingles = mingles
+        widths = [leaf.row_bytes for leaf in catalog.leaves]
+        self.dense_rows = PART_BYTES // 2 // sum(widths) if all(widths) else 0
         self._footers: dict[int, tuple[Footer, list[Leaf]]] = {}
         checks.places("fill_nulls", list(fill_nulls), self.columns())
         self._fills = [
@@ -216,7 +219,8 @@ class ReadGroups(Step):
     def _stream(self, unit: int, ranges: list[tuple[int, int]], faults: dict[int, str]) -> Iterator[Block]:
         file, first = int(self._catalog.file[unit]), int(self._catalog.first[unit])
         footer, chosen = self._opened(file)
-        size = max(_STREAM_BYTES if self._mingles else PART_BYTES, len(chosen) << 14)
+        size = _STREAM_BYTES if self._mingles else min(max(PART_BYTES, len(chosen) * _COLUMN_BYTES), BLOCK_BYTES)
+        size = max(size, len(chosen) << 14)
 
         def parts(row: int, stop: int) -> Iterator[Block]:
             for columns, bad in footer.read(chosen, self._fills, first + row, first + stop, size):

@@ -10,7 +10,6 @@ from typing import Any
 from ..columns import Bytes
 from ..errors import BadRow, PipelineError
 from .compression import FAILURES, content, from_offset, is_compressed
-from .compression import load_codecs as load_codecs
 from .urls import Url
 
 # Bytes that an encoding does not allow become a lone surrogate, and so invalid UTF-8. Whatever the encoding, the

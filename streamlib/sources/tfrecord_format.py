@@ -46,6 +46,9 @@ class TFRecordFormat(Format):
         if self._use_kernels:
             self._decoder  # noqa: B018
 
+    def seeks(self, path: str) -> bool:
+        return not frames.compressed(path)
+
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         scan = _fast().scan if self._use_kernels else frames.scan
         return frames.chunks(path, self._compression, mark or 0, CHUNK_BYTES, scan)

@@ -150,6 +150,11 @@ def _reader(file: BufferedReader, compression: str | None, start: int) -> ReadIn
     return read_into
 
 
+def compressed(path: str) -> bool:
+    with open_file(path) as file:
+        return _compression(file.read(HEADER)) is not None
+
+
 def _compression(head: bytes) -> str | None:
     """A record's length can look like either magic number, so its checksum is asked first."""
     if len(head) < 2 or (len(head) == HEADER and _length(head) is not None):

@@ -10,7 +10,6 @@ They share one file because numba renews its cache only when a kernel's own file
 from typing import Any
 
 import numpy as np
-import numpy.ma  # numba would import it at the first call, once in every worker
 from llvmlite import ir
 from numba import int64
 from numba.extending import intrinsic

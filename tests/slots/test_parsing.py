@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import random
 import struct
 from contextlib import redirect_stdout
@@ -214,3 +215,9 @@ def test_ids_far_from_the_ends_of_the_text_are_read_or_doubted_like_those_near_t
 def test_lines_of_every_length_are_found(slots):
     lines = [b"x" * size + b"\n" for size in [*range(200), *[0] * 40_000, 130]]
     assert text_format.lines_of(bytearray().join(lines), 1, None).records.pieces() == lines
+
+
+def test_a_pipe_in_place_of_a_file_is_named(slots, kind, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(ds.PipelineError, match="it is a pipe"):
+        slots.batches(slots.dataset(kind, [pipe]))

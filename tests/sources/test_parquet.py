@@ -384,3 +384,12 @@ def test_arrow_is_loaded_by_the_call_and_not_before(tmp_path, write):
     """
     write({"x": [1, 2]})
     assert output_of(tmp_path, program).split() == ["False", "True", "2"]
+
+
+def test_small_batches_of_numbers_need_no_second_ring(tmp_path):
+    pq.write_table(pa.table({"x": np.arange(9), "note": list("abcdefghi")}), tmp_path / "a.parquet")
+
+    def producers(columns, rows):
+        return ds.ParquetDataset(tmp_path / "a.parquet", columns, shuffle=False).batch(rows).explain().count("producer:")
+
+    assert [producers(["x"], 256), producers(["x"], 100_000), producers(["x", "note"], 256)] == [0, 1, 1]

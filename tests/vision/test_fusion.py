@@ -203,8 +203,9 @@ def test_numba_is_loaded_only_where_it_pays(tmp_path):
         many = np.zeros((30_000, 32, 32, 3), np.uint8)
         crop, scale = v.RandomCrop(28), v.ToTensor()
         print(loads(many[:500], crop, scale), loads(many, scale), loads(many.view(np.int8), crop, scale))
+        print(loads(many, crop, scale))
     """
-    assert output_of(tmp_path, program).split() == ["False", "False", "False"]
+    assert output_of(tmp_path, program).split() == ["False", "False", "False", "True"]
 
 
 def test_the_kernel_stays_in_bounds_and_needs_no_writable_folder(tmp_path):

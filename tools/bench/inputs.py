@@ -71,8 +71,8 @@ def _written(folder: Path, kind: str, names: list[str], write: Callable, scale: 
     return paths
 
 
-def _parts(ending: str) -> list[str]:
-    return [f"{{}}-{number}.{ending}" for number in range(FILES)]
+def _parts(ending: str, count: int = FILES) -> list[str]:
+    return [f"{{}}-{number}.{ending}" for number in range(count)]
 
 
 def cifar(folder: Path, scale: int) -> list[str]:
@@ -107,7 +107,7 @@ def csv(folder: Path, scale: int) -> list[str]:
 
 
 def parquet(folder: Path, scale: int) -> list[str]:
-    """csv's table, saved with pyarrow's defaults."""
+    """csv's columns in 16 files of 250,000 rows, saved with pyarrow's defaults."""
 
     def write(path, random):
         import pyarrow.parquet
@@ -116,7 +116,7 @@ def parquet(folder: Path, scale: int) -> list[str]:
         columns += list(random.integers(1_000_000, size=(26, 250_000), dtype=np.int32))
         pyarrow.parquet.write_table(pyarrow.table({f"c{number}": each for number, each in enumerate(columns)}), path)
 
-    return _written(folder, "parquet", _parts("parquet"), write, scale)
+    return _written(folder, "parquet", _parts("parquet", 16), write, scale)
 
 
 def _sentences(random, count: int) -> list[str]:

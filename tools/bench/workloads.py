@@ -53,7 +53,7 @@ WORKLOADS = {
     "csv": Workload(1_000_000, 1024, ("tf.data", "MindSpore"), inputs.csv, 3),
     "tfrecord": Workload(400_000, 256, ("tf.data", "MindSpore"), inputs.tfrecord, 4),
     "slots": Workload(200_000, 512, ("Paddle",), inputs.slots, 4),
-    "parquet": Workload(1_000_000, 1024, ("pyarrow",), inputs.parquet, 0.8),
+    "parquet": Workload(4_000_000, 1024, ("pyarrow",), inputs.parquet, 0.8),
     "ray_map": Workload(16_000, 64, ("Ray Data",), target=1),
     # Ordinary cases, which have no target but must have no cliff.
     "unbatched": Workload(200_000, 1, ("PyTorch",)),
