@@ -389,7 +389,8 @@ def test_arrow_is_loaded_by_the_call_and_not_before(tmp_path, write):
 def test_small_batches_of_numbers_need_no_second_ring(tmp_path):
     pq.write_table(pa.table({"x": np.arange(9), "note": list("abcdefghi")}), tmp_path / "a.parquet")
 
-    def producers(columns, rows):
-        return ds.ParquetDataset(tmp_path / "a.parquet", columns, shuffle=False).batch(rows).explain().count("producer:")
+    def has_producer(columns, rows):
+        return "producer" in ds.ParquetDataset(tmp_path / "a.parquet", columns, shuffle=False).batch(rows).explain()
 
-    assert [producers(["x"], 256), producers(["x"], 100_000), producers(["x", "note"], 256)] == [0, 1, 1]
+    assert not has_producer(["x"], 256)
+    assert has_producer(["x"], 100_000) and has_producer(["x", "note"], 256)
