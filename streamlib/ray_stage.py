@@ -14,7 +14,7 @@ from .streams import Stream, check_pickles
 from .work import Work
 from .workers import Job, Options, Pending
 
-LONGER = 5  # than a local run, as a Ray task costs a few milliseconds
+LONGER = 4  # than a local run, as a Ray task costs a few milliseconds
 
 
 class RayStage(Stage):

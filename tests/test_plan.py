@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import children, eventually, numbers, rows, values
+from support import children, eventually, numbers, output_of, rows, values
 
 import streamlib as ds
 from streamlib.settings import cpu_count
@@ -118,3 +118,20 @@ def test_a_prefetch_of_one_still_delivers():
     ds.config.set_prefetch_size(1)
     dataset = ds.GeneratorDataset(lambda: range(500), "x").map(abs).filter(lambda x: x % 9).batch(2)
     assert len(rows(dataset)) == 222
+
+
+def test_the_back_end_is_local_until_it_is_set_to_one_that_exists():
+    with pytest.raises(ValueError, match=r"backend.*'local', 'ray'.*'dask'"):
+        ds.config.set_backend("dask")
+    assert ds.config.get_backend() == "local"
+
+
+def test_the_ray_back_end_without_ray_gives_the_install_command(tmp_path):
+    program = """
+        sys.modules["ray"] = None
+        try:
+            ds.config.set_backend("ray")
+        except ModuleNotFoundError as error:
+            print(error, ds.config.get_backend())
+    """
+    assert output_of(tmp_path, program).endswith('`pip install ".[ray]"` in your clone of streamlib. local')

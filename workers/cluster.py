@@ -94,6 +94,23 @@ def _session() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()
 
 
+class _Crowd:
+    """Whether others hold all the CPUs. They may be trainers that wait for us, so our tasks then ask for none."""
+
+    _full, _until = False, 0.0
+
+    def holds_all(self, cpus: float) -> bool:
+        if time.monotonic() >= self._until:
+            self.saw(ray.available_resources().get("CPU", 0) < cpus)
+        return self._full
+
+    def saw(self, full: bool) -> None:
+        self._full, self._until = full, time.monotonic() + PATIENCE_SECONDS
+
+
+_crowd = _Crowd()
+
+
 @cache
 def _task(cpus: float, paced: bool) -> Any:
     module, lacking = remote.__name__, ERROR
@@ -209,17 +226,23 @@ class _Lane(Worker):
         pool = self._pool
         while True:
             pool.check_connection()
-            self._ticket, self._place, cpus = pool.ticket(), None, 0 if paced else pool.cpus_for_a_task()
+            self._ticket, self._place, cpus = (
+                pool.ticket(),
+                None,
+                0 if paced or _crowd.holds_all(pool.cpus) else pool.cpus,
+            )
             arguments = tuple(pool.order), list(_pools), self._ticket, request, checkpoint, tries, paced
             stream = _task(cpus, paced).remote(*arguments)
             first = pool.spawn(_next(stream))
             try:
                 while not (await asyncio.wait([first], timeout=PATIENCE_SECONDS))[0]:
                     pool.check_connection()
-                    if cpus and pool.crowded():
+                    if cpus and _crowd.holds_all(cpus):
                         break
                 else:
                     self._place = first.result()
+                    if cpus:
+                        _crowd.saw(False)
                     return stream
             finally:
                 if not self._place:
@@ -281,8 +304,7 @@ class ClusterPool(OrderedPool[_Lane]):
         self._session, self._process = _session(), os.getpid()
         self._prefix, self._tickets = f"streamlib/{_owner}/{self.order.number}/", count()
         # Where the user asks for more workers than there are CPUs, they share them.
-        self._cpus = min(max(ray.cluster_resources().get("CPU", 0) * 100 // size, 1) / 100, 1)
-        self._crowded, self._looked = True, -PATIENCE_SECONDS * 1.0
+        self.cpus = min(max(ray.cluster_resources().get("CPU", 0) * 100 // size, 1) / 100, 1)
 
         self.bell = socket.socketpair()
         for end in self.bell:
@@ -352,16 +374,6 @@ class ClusterPool(OrderedPool[_Lane]):
 
     def ticket(self) -> str:
         return f"{self._prefix}{next(self._tickets)}"
-
-    def crowded(self) -> bool:
-        """Whether others hold all the CPUs. They may be trainers that wait for this pool."""
-        self._crowded, self._looked = ray.available_resources().get("CPU", 0) < self._cpus, time.monotonic()
-        return self._crowded
-
-    def cpus_for_a_task(self) -> float:
-        if self._crowded and time.monotonic() >= self._looked + PATIENCE_SECONDS:
-            self.crowded()
-        return 0 if self._crowded else self._cpus
 
     def connected(self) -> bool:
         return _session() == self._session

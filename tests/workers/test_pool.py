@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import eventually
+from support import eventually, output_of
 
 from streamlib import workers
 from streamlib.workers import Job, Options, Pending, Pool, wait
@@ -91,3 +91,27 @@ def test_the_runtime_imports_nothing_from_the_rest_of_streamlib():
     folder = Path(workers.__file__).resolve().parents[1]
     program = "import sys, workers; assert 'streamlib' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", program], cwd=folder).returncode == 0
+
+
+def test_a_worker_that_was_forked_while_another_thread_printed_can_print(tmp_path):
+    program = """
+        import io, threading
+
+        class Held(io.FileIO):
+            def write(self, data):
+                if threading.current_thread().name == "printer":
+                    printing.set()
+                    forked.wait()
+                return super().write(data)
+
+        def print_meanwhile():
+            printing.clear(), forked.clear()
+            threading.Thread(target=print, kwargs={"flush": True}, name="printer").start()
+            printing.wait()
+
+        printing, forked = threading.Event(), threading.Event()
+        sys.stdout = sys.__stdout__ = io.TextIOWrapper(io.BufferedWriter(Held(1, "w", closefd=False)))
+        os.register_at_fork(before=print_meanwhile, after_in_parent=forked.set)
+        list(ds.NumpySlicesDataset([7], "x").map(lambda x: print(x) or x, num_parallel_workers=1))
+    """
+    assert output_of(tmp_path, program) == "7"

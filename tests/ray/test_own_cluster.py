@@ -1,0 +1,50 @@
+"""The cluster that streamlib starts when the program has joined none."""
+
+import re
+from pathlib import Path
+
+import psutil
+from support import eventually, gone, started
+
+PAGE = Path(__file__).parents[2] / "docs/clusters.md"
+
+
+def test_the_manuals_code_runs_on_a_cluster_that_ends_with_the_program(tmp_path):
+    code = "\n".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE))
+    program = f"""
+signal.signal(signal.SIGTERM, handler := lambda *_: None)
+{code}
+import ray
+assert signal.getsignal(signal.SIGTERM) is handler
+assert not ray.init(ignore_reinit_error=True).dashboard_url
+assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+left_open = ds.NumpySlicesDataset(np.arange(10**5)).map(lambda x: time.sleep(0.01) or x).create_tuple_iterator()
+next(left_open)
+print("ready")
+input()
+"""
+    with started(tmp_path, program) as process:
+        assert "ready\n" in iter(process.stdout.readline, ""), process.stderr.read()
+        family = psutil.Process(process.pid).children(recursive=True)
+        assert "raylet" in [each.name() for each in family]
+        _, errors = process.communicate("\n", timeout=100)
+    assert process.returncode == 0 and "Traceback" not in errors, errors
+    eventually(lambda: all(map(gone, family)))
+
+
+def test_shutting_ray_down_under_an_iterator_is_an_error_and_starts_no_other(tmp_path):
+    program = """
+        import ray
+        ds.config.set_backend("ray")
+        iterator = ds.NumpySlicesDataset(np.arange(10**5)).map(lambda x: time.sleep(0.01) or x).create_tuple_iterator()
+        next(iterator)
+        ray.shutdown()
+        try:
+            list(iterator)
+        except ds.PipelineError as error:
+            print(error, ray.is_initialized())
+    """
+    with started(tmp_path, program) as process:
+        said, errors = process.communicate(timeout=100)
+    assert process.returncode == 0, errors
+    assert re.search(r"Ray was shut down while .* False", said)
