@@ -24,7 +24,7 @@ from .ops.shuffle import Shuffle
 from .ops.slice import Skip, Take
 from .ops.stack import pads
 from .ops.zip import Zip
-from .plan import _places
+from .plan import places_of
 from .readable import Columns, Readable
 from .sources import indices
 
@@ -174,11 +174,12 @@ class Dataset(Readable):
 
     def cache(self, path: str | os.PathLike[str] | None = None) -> Dataset:
         """Keep the first whole pass in the folder `path`, or in a temporary file, and give the same rows ever after."""
+        path = os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path  # or it would make a "~"
         folder = None if path is None else checks.folder("path", path, may_be_new=True)
         if getters.endless(self._node):
             raise ValueError("An endless dataset cannot be cached. Put cache() before repeat().")
         node = indices.settled(self._node)
-        return Dataset(Node(Cache(node, folder, settings.current.seed or 0, _places(node)), (node,)))
+        return Dataset(Node(Cache(node, folder, settings.current.seed or 0, places_of(node)), (node,)))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Go through the rows `count` times; with None or -1, for ever."""

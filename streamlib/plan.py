@@ -19,7 +19,7 @@ MOST_BRANCHES = 16  # a concat or zip of more runs them all in one producer, rat
 
 def plan(node: Node, settings: Settings, entropy: int) -> Stream:
     """The streams for a graph. Nothing runs until they are started."""
-    node = rewrite.salted(node, settings.seed, entropy)
+    node = rewrite.pruned(rewrite.salted(node, settings.seed, entropy))
     node = rewrite.mended(rewrite.moved(node, settings.error_samples), settings.error_samples)
     return _apart(_build(compiled_maps(node), settings), settings)
 
@@ -70,12 +70,12 @@ def _stages(node: Node, settings: Settings) -> Stream:
     if _fuses(head):
         assert isinstance(head.op, Batch)
         before, below = _chain(head.inputs[0])
-        placed = [Placed.of(each, Tasks(head.op.rows), _places(each)) for each in [*before, head]]
+        placed = [Placed.of(each, Tasks(head.op.rows), places_of(each)) for each in [*before, head]]
         head, tasks = below, Tasks(1)
     else:
         large = any(op.batch_size for op in head.ops()) or (isinstance(node.op, Step) and node.op.expands)
         placed, tasks = [], Tasks(1) if large else Tasks()
-    placed += [Placed.of(each, tasks, _places(each)) for each in steps]
+    placed += [Placed.of(each, tasks, places_of(each)) for each in steps]
     stream = _build(head, settings)
     if not all(_free(each.op) for each in placed):
         stream = _apart(stream, settings)
@@ -85,7 +85,8 @@ def _stages(node: Node, settings: Settings) -> Stream:
     return Numbered(stream, tasks, filtered=not all(_one_to_one(each.op) for each in placed))
 
 
-def _places(node: Node) -> Callable[[int], str] | None:
+def places_of(node: Node) -> Callable[[int], str] | None:
+    """What turns the origins of this node's rows into words, if they still come from one source."""
     while node.op.places is None and len(node.inputs) == 1 and not node.op.batch_size:
         node = node.inputs[0]
     return node.op.places

@@ -5,7 +5,7 @@ from itertools import count
 
 from .graph import Flow, Node, Step
 from .ops.batch import Batch
-from .ops.cache import Cache
+from .ops.cache import Cache, CachedShuffle
 from .ops.mend import Mend
 from .ops.mix import Mix
 from .ops.sequence import Concat
@@ -20,7 +20,7 @@ def salted(root: Node, seed: int | None, entropy: int) -> Node:
 
     With a seed, that is its kind, how many of its kind are upstream, and the shard, so like branches of a zip draw
     alike. Without one, each has entropy of its own, except up to a shard, where the ranks must agree. The branches of
-    a mix add their number. What is upstream of a whole cache counts as ever, and is then cut off.
+    a mix add their number.
     """
     serial = count()
 
@@ -45,10 +45,14 @@ def salted(root: Node, seed: int | None, entropy: int) -> Node:
             salt = (entropy, next(serial), shard) if seed is None else (seed, int(op.draws), upstream[op.draws], shard)
             salt += branch
             upstream[op.draws] += 1
-        node = Node(op, () if op.stands_alone else tuple(inputs), salt)
-        return node, upstream, op.shard[1] + 1 if op.shard and op.sharded else shard
+        return Node(op, tuple(inputs), salt), upstream, op.shard[1] + 1 if op.shard and op.sharded else shard
 
     return visit(root, seed, Counter(), ())[0]
+
+
+def pruned(node: Node) -> Node:
+    """Cut off what is upstream of a whole cache. It comes after `salted`, whose counts must not depend on that."""
+    return node.over() if node.op.stands_alone else node.over(*map(pruned, node.inputs))
 
 
 def moved(node: Node, mode: ErrorSamplesMode) -> Node:
@@ -103,5 +107,8 @@ def mended(node: Node, mode: ErrorSamplesMode) -> Node:
     return closed(node, False)
 
 
-def prepared(node: Node) -> Node:
-    return Node(node.op.prepared(), tuple(map(prepared, node.inputs)), node.salt)
+def prepared(node: Node, zipped: bool = False) -> Node:
+    """The graph for one iterator. `zipped` says that a zip comes later."""
+    op = node.op.zipped() if zipped and isinstance(node.op, Cache | CachedShuffle) else node.op
+    inputs = tuple(prepared(each, zipped or isinstance(op, Zip)) for each in node.inputs)
+    return Node(op.prepared(), inputs, node.salt)

@@ -30,6 +30,7 @@ class Cache(Flow):
     """
 
     heavy = True
+    _zipped = False
 
     def __init__(self, upstream: Node, folder: str | None, seed: int, places: Callable[[int], str] | None) -> None:
         self.upstream = upstream  # a prepared copy has none, and a file instead
@@ -38,7 +39,7 @@ class Cache(Flow):
         self.places = places
         self._names = upstream.columns
         self._folder = folder
-        self._scratch = Scratch()
+        self._scratch = Scratch(), Scratch()  # the second is for when it is zipped
         self._recipe = "" if folder is None else fingerprint.of_graph(upstream)
         self._file: Named | Nameless
 
@@ -50,13 +51,19 @@ class Cache(Flow):
         reader = self._whole(self._key())[1]
         return None if reader is None else len(reader)
 
+    def zipped(self) -> Cache:
+        """For where a zip follows, and a bad row is an error. It must not find a file from which some were left out."""
+        zipped = copy(self)
+        zipped._zipped = settings.current.error_samples is not settings.ErrorSamplesMode.RETURN
+        return zipped
+
     def prepared(self) -> Cache:
         import pyarrow.ipc  # noqa: F401  # now, so that forked workers inherit it
 
         prepared, key = copy(self), self._key()
         del prepared.upstream, prepared._scratch
         file, reader = self._whole(key)
-        prepared._file = file or self._scratch.fresh(key, prepared)
+        prepared._file = file or self._scratch[self._zipped].fresh(key, prepared)
         prepared.local = not prepared._file.travels
         if reader is not None:
             prepared.stands_alone = True
@@ -68,12 +75,13 @@ class Cache(Flow):
 
     def _key(self) -> str:
         ops = self.upstream.ops()
-        parts: list[Any] = [VERSION, self.seed, settings.current.error_samples.name, self._names, self._recipe]
+        mode = settings.current.error_samples.name, self._zipped
+        parts: list[Any] = [VERSION, self.seed, mode, self._names, self._recipe]
         parts += [(op.identity(), op.shard, op.data(), fingerprint.of_files(op)) for op in ops]
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
     def _whole(self, key: str) -> tuple[Named | Nameless | None, Reader | None]:
-        file = self._scratch.whole(key) if self._folder is None else Named(self._folder, key)
+        file = self._scratch[self._zipped].whole(key) if self._folder is None else Named(self._folder, key)
         return file, _reader(file) if file else None
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
@@ -148,6 +156,10 @@ class CachedShuffle(Shuffle):
     def __init__(self, size: int, cache: Cache) -> None:
         super().__init__(size)
         self._cache: Cache | None = cache
+
+    def zipped(self) -> CachedShuffle:
+        assert self._cache is not None
+        return CachedShuffle(self._size, self._cache.zipped())
 
     def prepared(self) -> CachedShuffle:
         assert self._cache is not None

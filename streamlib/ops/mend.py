@@ -31,7 +31,7 @@ class Mend(Flow):
                 if self._zipped:
                     raise PipelineError(
                         "A bad sample cannot be skipped or replaced here, as a later zip would pair the wrong rows. "
-                        f"Put the zip before any shuffle, batch, repeat, skip or take. {fault}"
+                        f"Put the zip before any shuffle, batch, cache, repeat, skip or take. {fault}"
                     )
                 if owed >= MOST_OWED:
                     break

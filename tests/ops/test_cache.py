@@ -231,6 +231,38 @@ def test_what_makes_it_stale(tmp_path, monkeypatch):
         assert fill() == 3 * len(makers) + 2
 
 
+EDITS = [
+    "class Config:\n scale = K\nf = lambda x: x * Config.scale",
+    "class A:\n scale = K\nclass B(A):\n def __call__(self, x): return x * self.scale\nf = B()",
+    "class A:\n @staticmethod\n def g(x): return x * K\nf = lambda x: A.g(x)",
+    "class A:\n @classmethod\n def g(cls, x): return x * K\nf = lambda x: A.g(x)",
+    "class A:\n scale = property(lambda self: K)\nf = lambda x: x * A().scale",
+    "class A(dict):\n def __call__(self, x): return x * K\nf = A()",
+    "from enum import Enum\nclass E(Enum):\n A = K\nf = lambda x: x * E.A.value",
+    "from collections import defaultdict\nd = defaultdict(lambda: K)\nf = lambda x: d[int(x)]",
+    "from collections import deque\nd = deque([K])\nf = lambda x: d[0]",
+    "from datetime import date\nd = date(2000, 1, K)\nf = lambda x: d.day",
+    "from operator import itemgetter\ng = itemgetter(K)\nf = lambda x: g(range(9))",
+    "pairs = {(K, 0)}\nf = lambda x: min(pairs)[0]",
+    "get = {0: K}.get\nf = lambda x: get(0)",
+]
+
+
+@pytest.mark.parametrize("program", EDITS)
+def test_an_edit_to_what_a_function_reaches_makes_it_stale(tmp_path, program):
+    for number in "121":
+        exec(program.replace("K", number), names := {"__name__": "__main__"})
+        with debug_mode():
+            assert values(numbers(3).map(names["f"]).cache(tmp_path)) == values(numbers(3).map(names["f"]))
+    assert len(files(tmp_path)) == 2
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert values(numbers(2).cache("~/cache")) == [0, 1] and files(tmp_path / "home" / "cache") == [".arrow"]
+
+
 def keys(folder, workers):
     cases = [pipelines.build(((source, 5), []), folder, workers) for source in pipelines.SOURCES]
     cases += [pipelines.build((("slices", 5), [(step, 2)]), folder, workers) for step in pipelines.STEPS]
@@ -268,6 +300,20 @@ def test_bad_rows_are_dealt_with_once(path, mode, expected):
     with dataset.create_tuple_iterator() as iterator:
         assert [row[0].item() for row in iterator] == expected and iterator.bad_samples == 0
     assert len(dataset) == len(expected)
+
+
+@pytest.mark.parametrize("mode", ["SKIP", "REPLACE"])
+@pytest.mark.parametrize("then", [lambda cached: cached, lambda cached: cached.shuffle(9), ds.Dataset.cache])
+def test_a_later_zip_makes_a_bad_row_an_error_even_once_it_is_whole(tmp_path, path, mode, then):
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode[mode])
+    calls, others = Counted(tmp_path), numbers(4).rename("x", "y")
+    bad, good = (then(numbers(4).map(each).cache(path)) for each in (lambda x: x if x != 2 else 1 / 0, calls))
+    with debug_mode():
+        with pytest.warns(ds.PipelineWarning):
+            values(bad)
+        with pytest.raises(ds.PipelineError, match=r"a later zip would pair the wrong rows.*cache.*source index 2"):
+            rows(others.zip(bad))
+        assert [len(rows(each)) for each in (good, good.zip(others)) * 2] == [4] * 4 and len(calls) == 8
 
 
 def test_a_later_fault_still_names_the_source(path):

@@ -124,3 +124,14 @@ def test_workers_can_use_torch_after_its_threads_have_run(tmp_path, monkeypatch,
         print([int(row["x"]) for row in ds.GeneratorDataset(lambda: map(work, [0, 1]), "x").map(work).to_torch()])
     """
     assert output_of(tmp_path, program) == "[180000, 180001]"
+
+
+def test_other_tensors_or_weights_make_a_cache_stale(tmp_path):
+    ds.config.set_debug_mode(True)
+    for value, weight in [(1, 1), (2, 1), (1, 3), (1, 1)]:
+        model = torch.nn.Linear(1, 1, bias=False)
+        torch.nn.init.constant_(model.weight, weight)
+        table = ds.GeneratorDataset(data.TensorDataset(torch.full((1, 1), value, dtype=torch.bfloat16)), "x")
+        cached = table.map(lambda x, model=model: model(torch.from_numpy(x))).cache(tmp_path)
+        assert rows(cached)[0][0].tolist() == [value * weight]
+    assert len(os.listdir(tmp_path)) == 3
