@@ -28,6 +28,7 @@ AnyIterator = TypeVar("AnyIterator", bound=RowIterator[Any])
 class Readable(Unhinted):
     def __init__(self, node: Node) -> None:
         self._epoch = 0  # for the next `for` loop
+        self._loader_epoch = 0  # for the next `to_torch`: the one after the last that a loader has finished
         self._place: Place | None = None  # of the last iterator whose epochs count
         self._told: int | None = None  # the last answer of `get_dataset_size`
         self._become(node)

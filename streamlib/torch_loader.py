@@ -42,7 +42,7 @@ class TorchLoader(Unhinted):
         if device is not None and device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError(f"device is {str(device)!r}, but torch finds no CUDA device. Leave device out.")
         self._dataset = dataset
-        self._rows = dataset.create_dict_iterator(output_numpy=True)
+        self._rows = dataset.create_dict_iterator(output_numpy=True, epoch=dataset._loader_epoch)
         self._sharded = dataset._sharded()
         self._send = _sender(device)
         self._depth = 1 if device is None else 2
@@ -147,6 +147,7 @@ class TorchLoader(Unhinted):
             raise
         if batch is None:
             self._asked, self._chosen, self._loaded = 0, False, None
+            self._dataset._loader_epoch = place.epoch
         self._place = place
         return batch
 
@@ -225,6 +226,8 @@ def _tensor(array: np.ndarray, column: str) -> torch.Tensor:
                 f"to_torch failed at column {column!r}: the uint64 {int(array.min()) + 2**64} does not fit int64. "
                 "In a map, reduce the values, as with `% buckets`, or keep their bits with `.view(np.int64)`."
             )
+    elif array.dtype.kind == "i" and array.itemsize == 4 and array.ndim <= 2:  # labels and token ids, for a loss
+        array = array.astype(np.int64)
     if not array.flags.writeable or not array.dtype.isnative or min(array.strides, default=0) < 0:
         array = array.astype(array.dtype.newbyteorder("="), "C")
     return torch.from_numpy(array)

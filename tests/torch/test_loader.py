@@ -44,12 +44,27 @@ def test_numbers_become_what_losses_take_and_text_stays_a_list():
     kinds = ["?", "u1", "u2", "u4", "u8", "i1", "i4", "f2", "f8", "c8", ">f4"]
     data = {kind: np.array([0, 1]).astype(kind) for kind in kinds}
     batch = only(ds.NumpySlicesDataset(data | {"text": ["é", "bc"], "raw": [b"a\0", b""]}, shuffle=False).batch(2))
-    wanted = "bool uint8 int64 int64 int64 int8 int32 float16 float64 complex64 float32"
+    wanted = "bool uint8 int64 int64 int64 int8 int64 float16 float64 complex64 float32"
     assert [(batch[kind].dtype, batch[kind].tolist()) for kind in kinds] == [
         (getattr(torch, name), [0, 1]) for name in wanted.split()
     ]
     assert (batch["text"], batch["raw"]) == (["é", "bc"], [b"a\0", b""])
     assert torch.nn.functional.cross_entropy(torch.eye(2), batch["u4"]) > 0
+
+
+def test_int32_labels_and_token_ids_fit_a_loss_and_volumes_stay_as_they_are():
+    data = {"label": np.int32([1, 0]), "ids": np.ones((2, 3), ">i4"), "volume": np.ones((2, 1, 1), np.int32)}
+    batch = only(ds.NumpySlicesDataset(data | {"sound": np.ones((2, 3), np.int16)}, shuffle=False).batch(2))
+    assert [each.dtype for each in batch.values()] == [torch.int64, torch.int64, torch.int32, torch.int16]
+    assert torch.nn.functional.cross_entropy(torch.eye(2), batch["label"]) > 1
+    assert torch.nn.functional.cross_entropy(torch.zeros(2, 2, 3), batch["ids"]) == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_new_loader_for_each_epoch_reshuffles_and_other_loops_do_not_move_it(sharded):
+    dataset, expected = shuffled(sharded), epochs(shuffled(sharded), 3)
+    assert [batch.tolist() for (batch,) in dataset] == expected[0]
+    assert [xs(dataset.to_torch()) for _ in range(3)] == expected
 
 
 def test_rows_that_are_not_batched_and_types_that_torch_lacks():
