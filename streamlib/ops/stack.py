@@ -59,6 +59,10 @@ def _type(value: Any) -> str:
     return {"U": "str", "S": "bytes"}.get(value.dtype.kind) or str(value.dtype)
 
 
+def _was_empty_list(value: np.ndarray) -> bool:
+    return value.dtype == np.float64 and not value.size
+
+
 def _too_wide(widths: list[int], per_row: int) -> bool:
     return 4 * max(widths) * len(widths) * per_row > PADDED_TEXT_BYTES and min(widths) < max(widths)
 
@@ -91,6 +95,12 @@ class Pad(NamedTuple):
         for row, value in enumerate(values):
             if value.ndim != values[0].ndim:
                 raise BadRow(row, f"Cannot pad tensors with different ranks: {values[0].shape} and {value.shape}.")
+            if value.dtype != values[0].dtype and (_was_empty_list(value) or _was_empty_list(values[0])):
+                raise BadRow(
+                    row,
+                    f"Cannot batch tensors with different types: {_type(values[0])} and {_type(value)}. "
+                    "An empty list becomes float64, so return np.array(values, dtype), or filter out empty rows.",
+                )
         shape = self._shape(np.array([value.shape for value in values], int))
         return stack_cells([self._padded(value, shape) for value in values])
 

@@ -122,3 +122,10 @@ def test_a_resume_does_not_read_the_epoch_again(window):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(texts([1, 2]))
+
+
+@pytest.mark.parametrize("lists", [[[1], []], [[], [1]]])
+def test_an_empty_list_among_token_ids_is_named_as_the_cause(lists):
+    dataset = ds.GeneratorDataset([(ids,) for ids in lists], "ids", shuffle=False).batch_by_tokens(9, "ids")
+    with pytest.raises(ds.PipelineError, match=r"different types.*An empty list becomes float64"):
+        list(dataset)
