@@ -35,7 +35,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from . import parcel, remote, serve
-from .ordered import RING_BYTES, Options, OrderedPool, Worker, WorkerError
+from .ordered import Options, OrderedPool, Worker, WorkerError
 from .serve import CANCEL, END, ERROR, RESULT, Service
 
 POOL_BYTES = 1 << 30  # shared out as the lanes' room, where there are many
@@ -210,7 +210,7 @@ class _Lane(Worker):
                 stream = await self._start(request, checkpoint, tries, paced)
                 ending, checkpoint = await self._read(stream, checkpoint)
                 if ending[0] != remote.MORE:
-                    self._large = self._received - before > RING_BYTES
+                    self._large = self._received - before > remote.LANE_BYTES
                     return ending
                 paced = True
         except _DEATHS as error:
@@ -293,7 +293,7 @@ class ClusterPool(OrderedPool[_Lane]):
     """Call `connect` first. The service must keep no state, as any Ray worker may get any job."""
 
     def __init__(self, name: str, service: Service, size: int, options: Options) -> None:
-        self.room = min(max(POOL_BYTES // size, remote.BUNDLE_BYTES), RING_BYTES)
+        self.room = min(max(POOL_BYTES // size, remote.BUNDLE_BYTES), remote.LANE_BYTES)
         super().__init__(name, options, self.room)
         data, advice = _parcel(service)
         own_folder = "working_dir" in ray.get_runtime_context().runtime_env

@@ -15,7 +15,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from . import serve, wire
 from .serve import CANCEL, END, ERROR, JOB, RESULT
 
-RING_BYTES = 32 << 20  # a worker stops at this many unread bytes, and is given no work while as many wait their turn
 JOBS_PER_WORKER = 2  # one running and one ready; more would queue behind a slow row while other workers idle
 TRIES = 3
 

@@ -13,10 +13,12 @@ import cloudpickle
 import numpy as np
 
 from . import serve
-from .ordered import RING_BYTES, Options, OrderedPool, Worker, WorkerError
+from .ordered import Options, OrderedPool, Worker, WorkerError
 from .process import Process
 from .ring import Closed, readable
 from .serve import JOB, Service
+
+RING_BYTES = 16 << 20  # a worker stops at this many unread bytes, and is given no work while as many wait their turn
 
 
 class _Local(Worker):

@@ -1,7 +1,7 @@
 """What a Ray task does: it serves one job, and yields the messages of `serve.py` in bundles.
 
 A task that holds a CPU never waits for its reader, as the reader may be waiting for a task that needs that CPU. So
-one whose results pass `RING_BYTES` ends with `[MORE]`, and the rest comes from a paced task, which holds none.
+one whose results pass `LANE_BYTES` ends with `[MORE]`, and the rest comes from a paced task, which holds none.
 """
 
 import os
@@ -20,11 +20,12 @@ import ray
 from ray.experimental import internal_kv
 
 from . import parcel, serve, threads, wire
-from .ordered import RING_BYTES, WorkerError
+from .ordered import WorkerError
 from .process import flush
 from .serve import END, ERROR, RESULT, WAITING
 
 MORE = -1
+LANE_BYTES = 32 << 20  # of results, that one worker of a pool may be ahead
 BUNDLE_BYTES = 4 << 20
 IDLE_SECONDS = 60  # a worker forgets a service that it has not been asked for in this long
 
@@ -108,6 +109,9 @@ class _Notes:
 
 _services: dict[tuple[str, int], tuple[parcel.Unpacked, float]] = {}  # with when each was last used
 _watcher: threading.Thread | None = None
+# On a full node Ray ends a worker after one idle second, unless it owns an object. Two lanes would then take turns to
+# wait for a new worker's imports.
+_anchor: list[Any] = []
 
 
 def _watch() -> None:
@@ -119,6 +123,8 @@ def _watch() -> None:
         for key, (_, used) in _services.copy().items():
             if time.monotonic() > used + IDLE_SECONDS:
                 _services.pop(key, None)
+        if not _services:
+            _anchor.clear()
 
 
 def _load(order: Order) -> parcel.Unpacked:
@@ -139,6 +145,7 @@ def _load(order: Order) -> parcel.Unpacked:
         del os.environ["OMP_NUM_THREADS"]  # Ray's own setting, which comes too late for libraries that are loaded
     threads.limit(None)
     service.value.start()
+    _anchor[:] = [ray.put(None)]
     return service
 
 
@@ -172,7 +179,7 @@ def _bundles(results: Any, notes: _Notes, paced: bool) -> Iterator[list[Packed]]
     try:
         with closing(results):
             for result in results:
-                if sent >= RING_BYTES and not paced:
+                if sent >= LANE_BYTES and not paced:
                     ending: list[Any] = [MORE]
                     break
                 bundle.append(pack([RESULT, *result]))

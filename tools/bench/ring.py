@@ -8,6 +8,7 @@ from contextlib import suppress
 import multiprocess
 import numpy as np
 
+from streamlib.workers.pool import RING_BYTES
 from streamlib.workers.ring import Closed, Reader, Writer, readable
 
 SIZES = [1 << 10, 64 << 10, 1 << 20, 16 << 20]
@@ -23,7 +24,7 @@ class Ring:
         self.writer, self.reader = Writer(left), Reader(right)
 
     def put(self, row) -> None:
-        self.writer.wait_for_room(16, 32 << 20)
+        self.writer.wait_for_room(16, RING_BYTES)
         self.writer.send(row)
 
     def get(self):
