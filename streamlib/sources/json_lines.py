@@ -113,6 +113,13 @@ class JSONLinesFormat(Format):
         except ValueError:
             return None
         for key in self._keys if type(row) is dict else ():
+            for depth in range(1, len(key.path)):
+                if not isinstance(outer := _at(row, key.path[:depth]), dict | None):
+                    name = ".".join(key.path[:depth])
+                    return (
+                        f"key {name!r} holds {shown(outer)}, which is not an object and so has no {key.path[depth]!r}. "
+                        f"Name {name!r} itself in columns_list."
+                    )
             way_out = f"fill_nulls={{{key.name!r}: ...}}"
             if (value := _at(row, key.path)) is None and key.fill is None:
                 return f"key {key.name!r} is null or missing. Pass {way_out}, or leave it out of columns_list."

@@ -1,5 +1,6 @@
 """What the readers of JSON lines share: finding the lines, and decoding each alone."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -66,9 +67,22 @@ def decode_rows(
     except msgspec.DecodeError as error:
         record = pieces[len(rows)]
         reason = explain(str(error), record) if isinstance(error, msgspec.ValidationError) else None
+        reason = reason or _lone_surrogate(record)
         whole = f"Each line must hold one whole object, and this one is {shown(record.decode().strip())}."
         bad = BadRow(len(rows), reason or f"failed to parse JSON: {error}. {whole}")
     return rows, bad
+
+
+def _lone_surrogate(record: bytes) -> str | None:
+    """Python writes one where a string was cut inside an emoji, and msgspec's complaint does not say so."""
+    try:
+        json.dumps(json.loads(record), ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        escape = json.dumps(error.object[error.start])
+        return f"failed to parse JSON: {escape} is half of a surrogate pair, and so no character. Remove it."
+    except ValueError:
+        pass
+    return None
 
 
 def first_too_deep(records: Bytes) -> int | None:

@@ -33,7 +33,8 @@ def find_files(dataset_files: Any) -> list[str]:
     if unmatched := [name for name, found in zip(names, matches, strict=True) if not found]:
         shown = [Url(name) if is_url(name) else name for name in unmatched[:10]]
         more = f" and {len(unmatched) - len(shown):,} more" * (len(unmatched) > len(shown))
-        hint = " For a folder's files, add '/*'." if any(map(os.path.isdir, unmatched)) else ""
+        folders = any(os.path.isdir(name.removesuffix("*")) for name in unmatched)
+        hint = " For a folder's files, add '/*'. A pattern such as '/**/*.parquet' goes into subfolders." * folders
         raise ValueError(f"The following patterns did not match any files: {shown}{more}.{hint}")
     files = [file for found in matches for file in found]
     _check_count(len(files))

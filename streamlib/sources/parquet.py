@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from copy import copy
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
 PART_BYTES = 2 << 20
 _COLUMN_BYTES = 128 << 10  # of a part, where there are many. Arrow decodes shorter stretches more slowly
 _STREAM_BYTES = 1 << 19  # of a part, where many row groups are read side by side
-_KEPT_FOOTERS = 16  # in each worker
+_SPARE_PARTS = 6  # a stream's first parts are small, and its end shows only on asking for one more
+_KEPT_FOOTER_BYTES = 32 << 20  # in each worker, beside the last footer that it has read
 
 
 class ParquetDataset(Dataset):
@@ -218,11 +220,12 @@ class ReadGroups(Step):
 
     def _stream(self, unit: int, ranges: list[tuple[int, int]], faults: dict[int, str]) -> Iterator[Block]:
         file, first = int(self._catalog.file[unit]), int(self._catalog.first[unit])
-        footer, chosen = self._opened(file)
-        size = _STREAM_BYTES if self._mingles else min(max(PART_BYTES, len(chosen) * _COLUMN_BYTES), BLOCK_BYTES)
-        size = max(size, len(chosen) << 14)
+        units, width = self._catalog.units, len(self._catalog.leaves)
+        size = _STREAM_BYTES if self._mingles else min(max(PART_BYTES, width * _COLUMN_BYTES), BLOCK_BYTES)
+        size = max(size, width << 14)
 
         def parts(row: int, stop: int) -> Iterator[Block]:
+            footer, chosen = self._opened(file)
             for columns, bad in footer.read(chosen, self._fills, first + row, first + stop, size):
                 origin = origins(file, np.arange(first + row, first + row + len(columns[0])))
                 for at, reason in bad.items():
@@ -231,15 +234,20 @@ class ReadGroups(Step):
                 yield Block(columns, origin, row)
                 row += len(origin)
 
-        yield from pieces.within(parts(ranges[0][0], ranges[-1][1]), ranges)
+        blocks = parts(ranges[0][0], ranges[-1][1])
+        if self._mingles and units.nbytes[unit] <= 2 * units.open_bytes[unit]:
+            # While it is open, a small unit holds its file's footer, which may be far larger. So read it at once.
+            blocks = chain(list(islice(blocks, int(units.nbytes[unit]) // size + _SPARE_PARTS)), blocks)
+        yield from pieces.within(blocks, ranges)
 
     def _opened(self, file: int) -> tuple[Footer, list[Leaf]]:
         if file not in self._footers:
             footer = _footer(self._catalog.files[file])
             if digest(footer.firsts) != self._catalog.layouts[file]:
                 raise self._catalog.changed(file)
-            if len(self._footers) == _KEPT_FOOTERS:
-                del self._footers[next(iter(self._footers))]
+            kept = sum(each.nbytes for each, _ in self._footers.values())
+            while kept > _KEPT_FOOTER_BYTES:
+                kept -= self._footers.pop(next(iter(self._footers)))[0].nbytes
             self._footers[file] = footer, self._catalog.chosen(footer)
         return self._footers[file]
 

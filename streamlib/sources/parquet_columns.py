@@ -114,7 +114,8 @@ def filler(leaf: Leaf, value: Any) -> Any:
                 return cast
         except (ArithmeticError, ValueError):
             pass
-    raise ValueError(f"fill_nulls: {value!r} does not fit column {leaf.name!r}, whose type is {leaf.kind}.")
+    hint = " Give one value, for null items. A null list then needs none of its own." * bool(leaf.shape)
+    raise ValueError(f"fill_nulls: {value!r} does not fit column {leaf.name!r}, whose type is {leaf.kind}.{hint}")
 
 
 def convert(leaf: Leaf, array: Any, fill: Any, faults: Faults) -> Column:

@@ -51,6 +51,11 @@ class Footer(NamedTuple):
             raise PipelineError(f"Failed to read file {path!r} as Parquet: its counts of rows disagree. It is damaged.")
         return cls(path, metadata, found, [0, *accumulate(rows)])
 
+    @property
+    def nbytes(self) -> int:
+        """About what it takes in memory: 1 KiB for each column of each row group. None counts as less than 256 KiB."""
+        return max(len(self.leaves) * len(self.firsts), 256) << 10
+
     def units(self, chosen: list[Leaf]) -> Iterator[tuple[int, int, int, int]]:
         """For each run of row groups: its first row, its rows, their bytes, and the bytes of a page of each column."""
         first = 0

@@ -1,10 +1,13 @@
 """JSONLinesDataset. The `json` module is the oracle."""
 
 import json
+import lzma
 import math
 import random
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import support
 from resuming import EPOCHS, check_resume
@@ -230,3 +233,24 @@ def test_resume(tmp_path, monkeypatch):
         return data.create_tuple_iterator(num_epochs=EPOCHS, output_numpy=True)
 
     check_resume(make, every_step=True)
+
+
+def test_half_a_surrogate_pair_is_named(tmp_path):
+    for row in ({"text": "cut \ud83d"}, {"text": "b", "other": ["\ud83d and on"]}):
+        got, error = support.until_fault(dataset(tmp_path, [{"text": "\U0001f600"}, row], ["text"]))
+        assert got == ["\U0001f600"] and 'line 2: failed to parse JSON: "\\ud83d" is half of a surrogate' in str(error)
+
+
+@pytest.mark.parametrize("fills", [None, {"chat.role": ""}])
+def test_a_dotted_key_inside_what_is_no_object_is_named(tmp_path, fills):
+    objects = [{"chat": {"role": "a"}}, {"chat": [{"role": "b"}]}]
+    got, error = support.until_fault(dataset(tmp_path, objects, ["chat.role"], fill_nulls=fills))
+    assert got == ["a"] and "line 2: key 'chat' holds [" in str(error) and "not an object" in str(error)
+
+
+def test_xz_and_parquet_are_not_taken_for_another_encoding(tmp_path):
+    pq.write_table(pa.table({"a": [1]}), table := tmp_path / "a.parquet")
+    for path, words in [(write(tmp_path, lzma.compress(b"{}"), "a.jsonl.xz"), "with xz"), (table, "ParquetDataset")]:
+        for encoding in ("utf-8", "latin-1"):
+            with pytest.raises(ds.PipelineError, match=words):
+                plain(ds.JSONLinesDataset(path, encoding=encoding))

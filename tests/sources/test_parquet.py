@@ -3,6 +3,7 @@
 import datetime
 import os
 import warnings
+import weakref
 from decimal import Decimal
 
 import numpy as np
@@ -394,3 +395,43 @@ def test_small_batches_of_numbers_need_no_second_ring(tmp_path):
 
     assert not has_producer(["x"], 256)
     assert has_producer(["x"], 100_000) and has_producer(["x", "note"], 256)
+
+
+def test_a_shuffle_of_many_files_does_not_hold_all_their_footers(write, monkeypatch):
+    monkeypatch.setattr(parquet_file, "UNIT_BYTES", 1)
+    monkeypatch.setattr(parquet_file, "PART_ROWS", 4)
+    monkeypatch.setattr(mingle, "WINDOW_BYTES", 600)
+    monkeypatch.setattr(parquet, "_KEPT_FOOTER_BYTES", 0)
+    monkeypatch.setattr(mingle, "bundles", lambda units, *_: [parquet.pieces.whole(units.rows)])
+    alive, counts = weakref.WeakSet(), []
+
+    class Watched(parquet_file.Footer):
+        pass
+
+    class Tag:
+        pass
+
+    def read(path, of=parquet_file.Footer.of):
+        footer = Watched(*of(path))
+        footer.tag = Tag()
+        alive.add(footer.tag)
+        counts.append(len(alive))
+        return footer
+
+    monkeypatch.setattr(parquet, "_footer", read)
+    paths = [write({"x": range(12 * file, 12 * file + 12)}, str(file)) for file in range(20)]
+    assert sorted(x for (x,) in listed(ds.ParquetDataset(paths, shuffle=ds.Shuffle.BLOCKS))) == list(range(240))
+    assert len(counts) >= 40 and max(counts) <= 3
+
+
+def test_a_list_as_a_fill_value_is_refused_with_the_way_out(write):
+    with pytest.raises(ValueError, match=r"\[\] does not fit column 'x'.*Give one value"):
+        plain(write({"x": [[1], None]}), fill_nulls={"x": []})
+
+
+def test_a_partitioned_table_is_named_by_the_pattern_that_the_error_suggests(tmp_path):
+    pq.write_to_dataset(pa.table({"x": [0, 1, 2], "year": [1, 1, 2]}), tmp_path, partition_cols=["year"])
+    for name in (tmp_path, tmp_path / "*"):
+        with pytest.raises(ValueError, match=r"'/\*\*/\*\.parquet' goes into subfolders"):
+            plain(name)
+    assert listed(plain(tmp_path / "**/*.parquet")) == [[0], [1], [2]]
