@@ -9,7 +9,7 @@ WARNED_PER_EPOCH = 100
 
 
 class Notices:
-    """Takes a warning as text, or a bad sample as [epoch, what identifies it, message]."""
+    """Takes a warning as text, or a bad sample as [epoch or None for the present one, what identifies it, message]."""
 
     def __init__(self, epoch: int) -> None:
         self.bad_samples = 0
@@ -22,6 +22,7 @@ class Notices:
             warnings.warn(notice, PipelineWarning, stacklevel=1)
             return
         epoch, identity, message = notice
+        epoch = self._epoch if epoch is None else epoch
         if epoch > self._epoch:
             self._early.append(notice)
         elif epoch == self._epoch and tuple(identity) not in self._seen:

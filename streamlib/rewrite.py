@@ -93,18 +93,19 @@ def mended(node: Node, mode: ErrorSamplesMode) -> Node:
         return node
     serial = count()
 
-    def chain(node: Node, zipped: bool) -> tuple[Node, bool]:
+    def chain(node: Node, zipped: bool, cached: bool) -> tuple[Node, bool]:
         if isinstance(node.op, Step | Zip):
-            below = [chain(each, zipped or isinstance(node.op, Zip)) for each in node.inputs]
+            below = [chain(each, zipped or isinstance(node.op, Zip), cached) for each in node.inputs]
             can_fail = isinstance(node.op, Step) and not node.op.free
             return node.over(*[each for each, _ in below]), can_fail or any(holes for _, holes in below)
-        return node.over(*[closed(each, zipped) for each in node.inputs]), False
+        return node.over(*[closed(each, zipped, cached or isinstance(node.op, Cache)) for each in node.inputs]), False
 
-    def closed(node: Node, zipped: bool) -> Node:
-        node, can_fail = chain(node, zipped)
-        return Node(Mend(next(serial), mode is ErrorSamplesMode.REPLACE, zipped), (node,)) if can_fail else node
+    def closed(node: Node, zipped: bool, cached: bool) -> Node:
+        node, can_fail = chain(node, zipped, cached)
+        replace = mode is ErrorSamplesMode.REPLACE
+        return Node(Mend(next(serial), replace, zipped, cached), (node,)) if can_fail else node
 
-    return closed(node, False)
+    return closed(node, False, False)
 
 
 def prepared(node: Node, zipped: bool = False) -> Node:

@@ -16,7 +16,8 @@ class Mend(Flow):
     Its seek is [input position, output position, input's seek] at the last block of good rows.
     """
 
-    def __init__(self, number: int, replace: bool, zipped: bool) -> None:
+    def __init__(self, number: int, replace: bool, zipped: bool, cached: bool) -> None:
+        self._cached = cached  # if so, its pass is always that of epoch 0, in whichever epoch the cache is filled
         self._zipped = zipped  # whether its rows are paired later on, by position
         self._number = number  # among the plan's Mends
         self._replace = replace
@@ -38,7 +39,7 @@ class Mend(Flow):
                 if position + owed >= cursor.position:
                     epoch, *rounds = context.turn.path
                     message = f"{'replaced' if self._replace else 'skipped'} a bad sample. {fault}"
-                    context.notify([epoch, [self._number, *rounds, block.start], message])
+                    context.notify([None if self._cached else epoch, [self._number, *rounds, block.start], message])
                 owed += self._replace
             elif self._replace and stand_in is None:
                 stand_in = deepcopy(block[:1])

@@ -316,6 +316,14 @@ def test_a_later_zip_makes_a_bad_row_an_error_even_once_it_is_whole(tmp_path, pa
         assert [len(rows(each)) for each in (good, good.zip(others)) * 2] == [4] * 4 and len(calls) == 8
 
 
+def test_bad_rows_are_reported_when_it_is_filled_in_a_later_epoch(path):
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    with numbers(4).map(lambda x: x if x != 2 else 1 / 0).cache(path).create_tuple_iterator(epoch=2) as iterator:
+        with pytest.warns(ds.PipelineWarning, match="Epoch 2: skipped"):
+            assert len(list(iterator)) == 3
+        assert (len(list(iterator)), iterator.bad_samples) == (3, 1)
+
+
 def test_a_later_fault_still_names_the_source(path):
     cached = numbers(4).skip(1).cache(path)
     for _ in range(2):
