@@ -19,7 +19,7 @@ import streamlib as ds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEED_EXTRAS = {"pytorch.md", "clusters.md"}  # `make test-all` runs these
+NEED_EXTRAS = {"README.md", "pytorch.md", "clusters.md"}  # `make test-all` runs these
 
 
 def code(page):
@@ -32,14 +32,18 @@ def run(*arguments, folder=None):
     return done.stdout
 
 
+def run_page(page, folder):
+    shutil.copytree(ROOT / "testdata", folder / "testdata")
+    (folder / "workers.py").write_text("raise ImportError('the user has a module of this name')")
+    (folder / "page.py").write_text(code(page))
+    return run("page.py", folder=folder)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if code(page) and page.name not in NEED_EXTRAS], ids=lambda page: page.name
 )
 def test_a_pages_code_runs_beside_a_users_own_workers_module(page, tmp_path):
-    shutil.copytree(ROOT / "testdata", tmp_path / "testdata")
-    (tmp_path / "workers.py").write_text("raise ImportError('the user has a module of this name')")
-    (tmp_path / "page.py").write_text(code(page))
-    run("page.py", folder=tmp_path)
+    run_page(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

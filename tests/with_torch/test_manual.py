@@ -10,13 +10,17 @@ import sys
 import psutil
 import torch
 from support import eventually, gone
-from test_docs import ROOT, code
+from test_docs import ROOT, code, run_page
 
 
 def test_the_pages_code_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "page.py").write_text(code(ROOT / "docs" / "pytorch.md"))
     assert runpy.run_path("page.py")["resumed"].epoch == 4
+
+
+def test_the_readmes_code_runs(tmp_path):
+    assert "pool of" in run_page(ROOT / "README.md", tmp_path)
 
 
 @contextlib.contextmanager
