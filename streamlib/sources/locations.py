@@ -5,11 +5,12 @@ import glob
 import os
 import re
 import zlib
+from collections.abc import Callable, Iterator
 from io import BufferedReader
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from ..errors import PipelineError
 from .urls import Url, is_url
@@ -18,6 +19,8 @@ FILE_BITS = 21
 MOST_FILES = 1 << FILE_BITS
 
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*,[^{}]*)\}")
+
+T = TypeVar("T")
 
 
 def find_files(dataset_files: Any) -> list[str]:
@@ -90,6 +93,15 @@ def open_file(path: str) -> BufferedReader:
     from . import remote
 
     return cast(BufferedReader, remote.RemoteFile(path))
+
+
+def map_files(function: Callable[[str], T], files: list[str]) -> Iterator[T]:
+    """For a short read of each file. A server is asked for several at once, as the wait is most of the cost."""
+    if not all(isinstance(path, Url) for path in files):
+        return map(function, files)
+    from . import remote
+
+    return remote.side_by_side(function, cast(list[Url], files))
 
 
 def seeks_quickly(path: str) -> bool:

@@ -20,7 +20,7 @@ from ..ops.slice import Take
 from ..progress import bar
 from . import mingle, pieces
 from .listing import Listing, Shuffle, origins, own_shard, place, shuffle_mode, with_buffer
-from .locations import find_files, stamp
+from .locations import find_files, map_files, stamp
 
 if TYPE_CHECKING:
     from ..work import StepContext
@@ -82,12 +82,11 @@ class Catalog:
         self.layouts: list[str] = []  # of each file's row groups
         found: list[tuple[int, ...]] = []
         with bar("Reading Parquet footers", len(files), " files") as progress:
-            for file, path in enumerate(files):
-                footer = _footer(path)
+            for file, footer in enumerate(map_files(_footer, files)):
                 self.layouts.append(digest(footer.firsts))
                 if footer.firsts[-1]:  # the schema of a file without rows is often a guess
                     if not self.leaves:
-                        self.leaves, self._model = _choose(footer, wanted), path
+                        self.leaves, self._model = _choose(footer, wanted), footer.path
                     found += [(file, *unit) for unit in footer.units(self.chosen(footer))]
                 progress.update()
         self.leaves = self.leaves or _choose(_footer(files[0]), wanted)

@@ -10,11 +10,11 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from ..errors import PipelineError
 from .records import CHUNK_BYTES
@@ -38,7 +38,7 @@ SILENCE = 30.0
 
 _LEAST_REQUEST = 64 << 10
 _MOST_HELD = 8 << 20  # of one answer, in memory
-_AT_ONCE = 16  # files that are looked up
+_AT_ONCE = 16  # files that are looked up, or whose footers are read
 
 T = TypeVar("T")
 
@@ -61,14 +61,21 @@ def _final(reason: str, number: int = errno.EIO) -> RemoteError:
 
 def find(patterns: list[str]) -> list[list[Url]]:
     """The files that each URL names, with their versions."""
-    urls = list(map(Url, patterns))
-    matches = list(map(_matches, urls))
-    pool = ThreadPoolExecutor(_AT_ONCE if all(_file_system(url).async_impl for url in urls) else 1)
-    try:
-        found = pool.map(_look_up, [url for match in matches for url in match])
-        return [[url for url in match if next(found)] for match in matches]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    matches = [_matches(Url(pattern)) for pattern in patterns]
+    found = side_by_side(_look_up, [url for match in matches for url in match])
+    return [[url for url in match if next(found)] for match in matches]
+
+
+def side_by_side(function: Callable[[Url], T], urls: list[Url]) -> Iterator[T]:
+    """`map`, with several requests under way at once. No thread is left while the caller has a result."""
+    for first in range(0, len(urls), _AT_ONCE):
+        some = urls[first : first + _AT_ONCE]
+        if all(_file_system(url).async_impl for url in some):
+            with ThreadPoolExecutor(_AT_ONCE) as pool:
+                results = list(pool.map(function, some))
+            yield from results
+        else:
+            yield from map(function, some)
 
 
 def _matches(url: Url) -> list[Url]:
@@ -77,7 +84,7 @@ def _matches(url: Url) -> list[Url]:
     if "?" in url.whole or not re.search(r"://[^/]*/.*[*\[]", url):
         return [url]
     try:
-        return list(map(Url, sorted(_persist(url, _link(url).glob))))
+        return list(map(Url, _persist(url, _link(url).glob)))
     except RemoteError as error:
         raise PipelineError(f"Failed to list {url!r}: {error}.") from None
 
@@ -202,7 +209,7 @@ class Link(ABC):
 
     @abstractmethod
     def glob(self) -> list[str]:
-        """The URLs that match this one."""
+        """The URLs that match this one, in the order of the files' names."""
 
     @abstractmethod
     def version(self) -> Version: ...
@@ -246,7 +253,7 @@ class Store(Link):
         self.system.invalidate_cache()
         pattern = self._path.lstrip("/")  # whether the host is a part of it depends on the file system
         root = self.url.whole.removesuffix(pattern) if self.url.whole.endswith(pattern) else None
-        paths = self.system.glob(self._path)
+        paths = sorted(self.system.glob(self._path))
         return [self.system.unstrip_protocol(path) if root is None else root + path.lstrip("/") for path in paths]
 
     def version(self) -> Version:
@@ -292,7 +299,7 @@ class Http(Link):
         )
 
     def glob(self) -> list[str]:
-        return self.system.glob(self.url.whole)
+        return sorted(self.system.glob(self.url.whole), key=unquote)
 
     def version(self) -> Version:
         """By GET, since a URL that is signed for GET refuses HEAD."""

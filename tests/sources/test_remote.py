@@ -344,3 +344,24 @@ def test_fsspec_is_needed_only_for_urls(tmp_path):
             print(error)
     """
     assert re.match(r'True\n.*pip install "\.\[remote\]"', output_of(tmp_path, program))
+
+
+def test_a_pattern_is_sorted_by_names_as_on_disk_and_not_by_their_escapes(server):
+    for name in ("%C3%A9", "z", "a"):
+        server.put(f"{name}.txt", name.encode())
+    assert rows(text(f"{server.url}/*.txt")) == [["a"], ["z"], ["%C3%A9"]]
+
+
+def test_parquet_footers_are_fetched_side_by_side_and_keep_their_order(server, monkeypatch):
+    monkeypatch.setattr(remote, "_AT_ONCE", 3)
+    for number in range(6):
+        pq.write_table(pa.table({"n": [number] * (number + 1)}), file := io.BytesIO())
+        server.put(f"{number}.parquet", file.getvalue())
+    three = threading.Barrier(3, timeout=60)
+    server.cut = lambda start: (three.wait(), 1 << 60)[1]  # each answer waits for two other requests
+    dataset = ds.ParquetDataset(f"{server.url}/{{0..5}}.parquet", shuffle=False)
+    server.cut = lambda start: 1 << 60
+    assert not three.broken and rows(dataset) == [[number] for number in range(6) for _ in range(number + 1)]
+    server.put("4.parquet", b"something else")
+    with pytest.raises(ds.PipelineError, match=r"4\.parquet' as Parquet"):
+        ds.ParquetDataset(f"{server.url}/{{0..5}}.parquet")
