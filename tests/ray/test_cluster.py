@@ -1,6 +1,7 @@
 """Pools on a cluster of two nodes."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import random
@@ -14,6 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import pipelines
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import ray
 from resuming import EPOCHS, check_resume
@@ -276,6 +279,14 @@ def test_a_file_that_only_this_machine_has_is_never_skipped(tmp_path, mode):
     ds.config.set_error_samples_mode(mode)
     with pytest.raises(ds.PipelineError, match=r"1\.png' is on this machine, .* at the same path on every node"):
         rows(ds.ImageFolderDataset(tmp_path))
+
+
+def test_a_parquet_file_that_only_this_machine_has_is_named(tmp_path):
+    pq.write_table(pa.table({"x": [1, 2]}), tmp_path / "real")
+    with open(tmp_path / "real", "rb") as file, open(fcntl.fcntl(file, fcntl.F_DUPFD, 900), "rb") as held:
+        (tmp_path / "a.parquet").symlink_to(f"/proc/self/fd/{held.fileno()}")  # only this process and its forks find it
+        with pytest.raises(ds.PipelineError, match=r"a\.parquet' is on this machine, .* on every node"):
+            rows(ds.ParquetDataset(tmp_path / "a.parquet"))
 
 
 def test_a_killed_worker_changes_nothing(tmp_path):
