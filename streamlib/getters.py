@@ -29,6 +29,15 @@ def known_size(node: Node) -> int | None:
     return None if size is None else int(size)
 
 
+def check_even(node: Node) -> None:
+    """For `len`: a trainer that stops at a length which holds for one epoch only would lose rows in the others."""
+    if uneven := [op for op in node.ops() if op.uneven]:
+        raise TypeError(
+            f"There is no length, as {uneven[0].label} gets other files in each epoch. For shards of one length, "
+            "call shard() or pass shard_equal_rows=True."
+        )
+
+
 def counted_size(node: Node) -> int:
     return _count(_as_cached(rewrite.moved(_finite(node), ErrorSamplesMode.RETURN)))
 

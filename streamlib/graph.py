@@ -32,6 +32,7 @@ class Op:
     seed: int | None = None  # replaces the user's, for everything upstream
     batch_size: int | None = None  # if its rows are batches; -1 if their sizes vary
     classes: dict[str, int] | None = None  # a source's labels, by name
+    uneven = False  # its `size` holds for the first pass only
     user_code = False
     local = False  # must run on the calling thread
     stands_alone = False  # it already has all that its inputs would give, so they are not run

@@ -74,6 +74,7 @@ class RowIterator(Unhinted, Generic[Row]):
         self._refuse_hint()
         if self._spent():
             return 0
+        getters.check_even(self._node)
         size = getters._arithmetic(self._node if self._place.progress.dealt else self._written)
         if size is None and not self._place.progress.dealt and not getters.endless(self._written):
             size = self._counted

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from . import checks, state
+from . import checks, getters, state
 from .errors import PipelineError, PipelineWarning
 from .graph import Node
 from .hints import Unhinted
@@ -68,6 +68,7 @@ class TorchLoader(Unhinted):
     def __len__(self) -> int:
         """The batches of a whole epoch."""
         self._refuse_hint()
+        getters.check_even(self._dataset._node)
         if self._dataset._counted is None and _may_not_end(self._dataset._node):
             raise TypeError(
                 "This loader has no length, as its source has none. If it ends, call dataset.get_dataset_size() first."

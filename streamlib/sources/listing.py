@@ -84,6 +84,7 @@ class Listing(Flow):
     def _divide(self, shard: Shard, by_file: bool) -> None:
         count, self._share, self.shard = len(self._files), shard, (shard.shards, shard.number)
         self._by_row = self.sharded and not (by_file and count >= shard.shards)
+        self.uneven = self.sharded and not self._by_row and self._mode is not Shuffle.FALSE
         words = [f"{count} file{'s' * (count > 1)}"]
         if self._mode is not Shuffle.FALSE:
             words.append("shuffled in blocks" if self._mode is Shuffle.BLOCKS else "shuffled")

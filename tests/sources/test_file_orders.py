@@ -335,3 +335,16 @@ def test_counting_moves_a_bar_to_the_files_size_and_is_done_once(source, tmp_pat
     assert [len(dataset), len(dataset.shard(2, 0))] == [5000, 2500]
     ((total, *steps),) = bars
     assert sum(steps) == total == sum(path.stat().st_size for path in tmp_path.iterdir())
+
+
+def test_an_iterator_over_shuffled_whole_files_claims_no_length(tmp_path):
+    for number, count in enumerate([1, 5, 20, 2]):
+        (tmp_path / f"{number}.tar").write_bytes(as_tar(range(count)))
+
+    def iterator(**arguments):
+        return ds.WebDataset(tmp_path / "*.tar", num_shards=2, shard_id=0, **arguments).create_tuple_iterator()
+
+    with iterator() as uneven, pytest.raises(TypeError, match="other files in each epoch"):
+        len(uneven)
+    with iterator(shuffle=False) as fixed, iterator(shard_equal_rows=True) as equal:
+        assert (len(fixed), len(equal)) == (21, 14)
