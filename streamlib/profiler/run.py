@@ -10,11 +10,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from .. import checks, getters
 from ..explain import CALLER
 from ..notices import Notices
+from ..progress import forkable_tqdm
 from ..readable import Readable
 from .meter import Instruments, Span
 from .report import Report
@@ -47,7 +46,7 @@ def profile(dataset: Readable, *, seconds: float = 10, step_seconds: float = 0, 
     instruments = Instruments(CALLER)
     report = Report(_parts=instruments.parts)
     form = "{l_bar}{bar}| {n:.1f}/{total:g} s{postfix}" if math.isfinite(seconds) else "{n:.1f} s{postfix}"
-    bar = _Bar(total=seconds, bar_format=form, leave=False, disable=not checks.flag("progress", progress))
+    bar = forkable_tqdm()(total=seconds, bar_format=form, leave=False, disable=not checks.flag("progress", progress))
     with bar, closing(getters.peek(dataset._node, _Recorder(report), instruments)) as blocks:
         began = asked = time.monotonic()
         sample_at = 0.0
@@ -68,10 +67,6 @@ def profile(dataset: Readable, *, seconds: float = 10, step_seconds: float = 0, 
                 break
         report.seconds = asked - began if report.rows else time.monotonic() - began
     return report
-
-
-class _Bar(tqdm):  # type: ignore[misc]
-    monitor_interval = 0  # no thread, as workers are about to be forked
 
 
 def _memory(processes: Iterable[int]) -> int:
