@@ -7,11 +7,11 @@ demo: .venv/installed
 	$(BIN)/python tools/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q --ignore tests/with_torch --ignore tests/ray
+	$(BIN)/python -m pytest -q --ignore tests/with_torch --ignore tests/with_ray
 
 # torch and Ray get an environment of their own, so that `make test` shows that nothing else needs them.
 test-all: test .venv-all/installed
-	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch tests/ray
+	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch tests/with_ray
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

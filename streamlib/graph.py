@@ -35,6 +35,7 @@ class Op:
     uneven = False  # its `size` holds for the first pass only
     user_code = False
     local = False  # must run on the calling thread
+    holds_memory = False  # it reads this machine's memory, so it cannot run on a cluster
     stands_alone = False  # it already has all that its inputs would give, so they are not run
     keeps_state = False  # what it gives may depend on all that it has seen
     # Turns a row's origin into words. Sources set it; it holds until rows are batched or zipped.

@@ -124,16 +124,11 @@ def _stage(work: Work, source: Stream, settings: Settings) -> Stage:
 
 def _travels(ops: list[Step | Batch]) -> bool:
     """Whether a pool may run on Ray. What was given one process has it here, where no lost node takes its state."""
-    from .workers.cluster import reachable
+    from .workers.session import reachable
 
     homes = set(map(_home, ops))
     wide = "one process" not in homes and ("pool" in homes or any((op.workers or 1) > 1 for op in ops))
-    return wide and reachable() and not any(map(_holds_memory, ops))
-
-
-def _holds_memory(op: Op) -> bool:
-    """Whether it reads the store of a loaded slot dataset, which is this machine's memory."""
-    return type(op).__module__ == f"{__package__}.slots.loading"
+    return wide and reachable() and not any(op.holds_memory for op in ops)
 
 
 def _workers(ops: list[Step | Batch], settings: Settings) -> int:

@@ -27,10 +27,10 @@ class RayStage(Stage):
         self.asked = asked
 
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
-        from .workers import cluster, parcel
+        from .workers import cluster, parcel, session
 
         ranks = max(int(os.environ.get("LOCAL_WORLD_SIZE") or 1), 1)
-        cpus, shared = cluster.connect(max(cpu_count() // ranks, 1))
+        cpus, shared = session.connect(max(cpu_count() // ranks, 1))
         if not self.asked:
             workers = cpus // (max(int(os.environ.get("WORLD_SIZE") or 1), 1) if shared else 1)
         elif not any(op.user_code for op in ops):

@@ -12,13 +12,10 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import logging
 import os
 import secrets
-import signal
 import socket
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
@@ -34,12 +31,12 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-from . import parcel, remote, serve
+from . import parcel, remote, session
 from .ordered import Options, OrderedPool, Worker, WorkerError
 from .serve import CANCEL, END, ERROR, RESULT, Service
+from .session import PATIENCE_SECONDS, crowd
 
 POOL_BYTES = 1 << 30  # shared out as the lanes' room, where there are many
-PATIENCE_SECONDS = 5  # how long a task waits for a CPU, when none is free, before it runs without one
 GRACE_SECONDS = 1  # how long an unwanted task may go on. Stopping it costs a worker, and the next one's imports
 
 _DIED = -2
@@ -55,60 +52,6 @@ _DEATHS = (
 _owner = secrets.token_hex(8)
 _numbers = count()
 _pools: dict[int, ClusterPool] = {}
-_connecting = threading.Lock()
-_started: tuple[str, str] | None = None  # the session, if the cluster is our own
-_inherited = False
-
-
-def reachable() -> bool:
-    """A process that was forked cannot use its parent's connection, and a local worker must not start a cluster."""
-    return not _inherited and serve.parent() is None
-
-
-def connect(cpus: int) -> tuple[int, bool]:
-    """Join a cluster, or start one with that many CPUs. Returns its CPUs, and whether others may share it."""
-    global _started
-    with _connecting:
-        if not ray.is_initialized():
-            handler = signal.getsignal(signal.SIGTERM)
-            if os.environ.get("RAY_ADDRESS"):
-                ray.init(logging_level=logging.WARNING)
-            else:
-                os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-                ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.WARNING)
-                _started = _session()
-            if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
-                signal.signal(signal.SIGTERM, handler)  # the trainer's, which Ray replaces
-    if ray.util.client.ray.is_connected():
-        raise WorkerError(
-            "Ray Client (a ray:// address) cannot stream results. Run this program on a node of the cluster, "
-            "as `ray job submit` does."
-        )
-    return int(ray.cluster_resources().get("CPU", 0)), _session() != _started
-
-
-def _session() -> tuple[str, str] | None:
-    if not ray.is_initialized():
-        return None
-    context = ray.get_runtime_context()
-    return context.get_node_id(), context.get_job_id()
-
-
-class _Crowd:
-    """Whether others hold all the CPUs. They may be trainers that wait for us, so our tasks then ask for none."""
-
-    _full, _until = False, 0.0
-
-    def holds_all(self, cpus: float) -> bool:
-        if time.monotonic() >= self._until:
-            self.saw(ray.available_resources().get("CPU", 0) < cpus)
-        return self._full
-
-    def saw(self, full: bool) -> None:
-        self._full, self._until = full, time.monotonic() + PATIENCE_SECONDS
-
-
-_crowd = _Crowd()
 
 
 @cache
@@ -229,7 +172,7 @@ class _Lane(Worker):
             self._ticket, self._place, cpus = (
                 pool.ticket(),
                 None,
-                0 if paced or _crowd.holds_all(pool.cpus) else pool.cpus,
+                0 if paced or crowd.holds_all(pool.cpus) else pool.cpus,
             )
             arguments = tuple(pool.order), list(_pools), self._ticket, request, checkpoint, tries, paced
             stream = _task(cpus, paced).remote(*arguments)
@@ -237,12 +180,12 @@ class _Lane(Worker):
             try:
                 while not (await asyncio.wait([first], timeout=PATIENCE_SECONDS))[0]:
                     pool.check_connection()
-                    if cpus and _crowd.holds_all(cpus):
+                    if cpus and crowd.holds_all(cpus):
                         break
                 else:
                     self._place = first.result()
                     if cpus:
-                        _crowd.saw(False)
+                        crowd.saw(False)
                     return stream
             finally:
                 if not self._place:
@@ -290,7 +233,7 @@ async def _ended(stream: Any, seconds: float) -> bool:
 
 
 class ClusterPool(OrderedPool[_Lane]):
-    """Call `connect` first. The service must keep no state, as any Ray worker may get any job."""
+    """Call `session.connect` first. The service must keep no state, as any Ray worker may get any job."""
 
     def __init__(self, name: str, service: Service, size: int, options: Options) -> None:
         self.room = min(max(POOL_BYTES // size, remote.BUNDLE_BYTES), remote.LANE_BYTES)
@@ -301,7 +244,7 @@ class ClusterPool(OrderedPool[_Lane]):
             name, _owner, next(_numbers), ray.put(data), advice, remote.version(),
             None if own_folder else os.getcwd(), options.stall_seconds,
         )  # fmt: skip
-        self._session, self._process = _session(), os.getpid()
+        self._session, self._process = session.identity(), os.getpid()
         self._prefix, self._tickets = f"streamlib/{_owner}/{self.order.number}/", count()
         # Where the user asks for more workers than there are CPUs, they share them.
         self.cpus = min(max(ray.cluster_resources().get("CPU", 0) * 100 // size, 1) / 100, 1)
@@ -376,7 +319,7 @@ class ClusterPool(OrderedPool[_Lane]):
         return f"{self._prefix}{next(self._tickets)}"
 
     def connected(self) -> bool:
-        return _session() == self._session
+        return session.identity() == self._session
 
     def check_connection(self) -> None:
         """Any call of Ray's would otherwise start another cluster."""
@@ -418,8 +361,8 @@ def _close_all() -> None:
 
 
 def _in_child() -> None:
-    global _inherited, _connecting, _owner
-    _inherited, _connecting, _owner = ray.is_initialized(), threading.Lock(), secrets.token_hex(8)
+    global _owner
+    _owner = secrets.token_hex(8)
 
 
 os.register_at_fork(after_in_child=_in_child)

@@ -113,6 +113,7 @@ class Locate(Read):
 
     label = "InMemoryDataset"
     names = ("instance",)
+    holds_memory = True
 
     def __init__(self, store: Store, workers: int | None) -> None:
         self._rows, self._checksum = len(store), store.checksum
@@ -138,6 +139,8 @@ class Swap(NamedTuple):
 
 class Fetch(Unpack):
     """Follows a `Batch` of instances' numbers."""
+
+    holds_memory = True
 
     def __init__(self, store: Store, swap: Swap | None, workers: int | None) -> None:
         super().__init__(store.layout, workers)

@@ -13,6 +13,9 @@ def test_the_manuals_code_runs_on_a_cluster_that_ends_with_the_program(tmp_path)
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE))
     program = f"""
 signal.signal(signal.SIGTERM, handler := lambda *_: None)
+del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+from ray._private import services
+services.node_ip_address_from_perspective = lambda *_: sys.exit("Ray looked for this machine's network address")
 {code}
 import ray
 assert signal.getsignal(signal.SIGTERM) is handler
@@ -27,8 +30,30 @@ input()
         assert "ready\n" in iter(process.stdout.readline, ""), process.stderr.read()
         family = psutil.Process(process.pid).children(recursive=True)
         assert "raylet" in [each.name() for each in family]
+        sockets = [each for member in family if not gone(member) for each in member.net_connections()]
+        hosts = {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN}
+        assert hosts == {"127.0.0.1"}
         _, errors = process.communicate("\n", timeout=100)
     assert process.returncode == 0 and "Traceback" not in errors, errors
+    eventually(lambda: all(map(gone, family)))
+
+
+def test_the_cluster_outlives_the_thread_that_started_it_but_not_the_program(tmp_path):
+    program = """
+        from concurrent.futures import ThreadPoolExecutor
+        ds.config.set_backend("ray")
+        dataset = ds.NumpySlicesDataset(np.arange(10)).map(lambda x: x + 1)
+        with ThreadPoolExecutor() as threads:
+            threads.submit(list, dataset).result()
+        print("ended")
+        input()
+        print(sum(int(x) for (x,) in dataset))
+    """
+    with started(tmp_path, program) as process:
+        assert "ended\n" in iter(process.stdout.readline, ""), process.stderr.read()
+        family = psutil.Process(process.pid).children(recursive=True)
+        said, errors = process.communicate("\n", timeout=60)
+    assert (process.returncode, said.split()[-1:]) == (0, ["55"]), errors
     eventually(lambda: all(map(gone, family)))
 
 

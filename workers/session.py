@@ -1,0 +1,106 @@
+"""This process's connection to Ray: joining a cluster or starting one, and whether that has CPUs to spare."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from concurrent.futures import Future
+
+import ray
+from ray._private import ray_constants
+
+from . import serve
+from .ordered import WorkerError
+
+PATIENCE_SECONDS = 5  # how long a task waits for a CPU, when none is free, before it runs without one
+
+_connecting = threading.Lock()
+_started: tuple[str, str] | None = None  # its identity, if the cluster is our own
+_inherited = False
+
+
+def reachable() -> bool:
+    """A process that was forked cannot use its parent's connection, and a local worker must not start a cluster."""
+    return not _inherited and serve.parent() is None
+
+
+def connect(cpus: int) -> tuple[int, bool]:
+    """Join a cluster, or start one with that many CPUs. Returns its CPUs, and whether others may share it."""
+    global _started
+    with _connecting:
+        if not ray.is_initialized():
+            handler = signal.getsignal(signal.SIGTERM)
+            if os.environ.get("RAY_ADDRESS"):
+                ray.init(logging_level=logging.WARNING)
+            else:
+                (_start if threading.current_thread() is threading.main_thread() else _start_apart)(cpus)
+                _started = identity()
+            if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
+                signal.signal(signal.SIGTERM, handler)  # the trainer's, which Ray replaces
+    if ray.util.client.ray.is_connected():
+        raise WorkerError(
+            "Ray Client (a ray:// address) cannot stream results. Run this program on a node of the cluster, "
+            "as `ray job submit` does."
+        )
+    return int(ray.cluster_resources().get("CPU", 0)), identity() != _started
+
+
+def _start(cpus: int) -> None:
+    """On loopback, as a cluster runs code for whoever reaches its ports. `ray.init` has no argument for that."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.WARNING)
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def _start_apart(cpus: int) -> None:
+    """Linux kills Ray's processes when the thread that started them ends, so this one never does."""
+    outcome: Future[None] = Future()
+
+    def start_and_stay() -> None:
+        try:
+            _start(cpus)
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+            threading.Event().wait()
+
+    threading.Thread(target=start_and_stay, name="streamlib cluster", daemon=True).start()
+    outcome.result()
+
+
+def identity() -> tuple[str, str] | None:
+    """It changes when Ray is shut down or joined anew."""
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+class _Crowd:
+    """Whether others hold all the CPUs. They may be trainers that wait for us, so our tasks then ask for none."""
+
+    _full, _until = False, 0.0
+
+    def holds_all(self, cpus: float) -> bool:
+        if time.monotonic() >= self._until:
+            self.saw(ray.available_resources().get("CPU", 0) < cpus)
+        return self._full
+
+    def saw(self, full: bool) -> None:
+        self._full, self._until = full, time.monotonic() + PATIENCE_SECONDS
+
+
+crowd = _Crowd()
+
+
+def _in_child() -> None:
+    global _inherited, _connecting
+    _inherited, _connecting = ray.is_initialized(), threading.Lock()
+
+
+os.register_at_fork(after_in_child=_in_child)
