@@ -9,6 +9,8 @@ from collections import deque
 
 import numpy as np
 
+HUGE_PAGE = 2 << 20
+
 # Python's mmap keeps a descriptor open for every mapping, so arrays that the user keeps would use them up.
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -16,7 +18,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MAP_NORESERVE, _MREMAP_ONTO = 0x4000, 3  # Linux's
+_MAP_NORESERVE, _MREMAP_ONTO, _MADV_COLLAPSE = 0x4000, 3, 25  # Linux's
 if hasattr(_libc, "mremap"):
     _libc.mremap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
 
@@ -55,21 +57,43 @@ def keep_heap() -> None:
         _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
+def use_huge_pages(descriptor: int, start: int, stop: int) -> None:
+    """Fill a range of a nameless file with as many huge pages as fit, which Linux can from 6.1 on.
+
+    They are several times cheaper to get, to map and to give back than small ones, which stay where this fails.
+    """
+    start, stop = start + -start % HUGE_PAGE, stop - stop % HUGE_PAGE
+    if start < stop and hasattr(os, "memfd_create"):
+        segment = Segment(descriptor, stop)
+        np.asarray(segment)[start::HUGE_PAGE].any()  # the kernel passes over a stretch that has no page at all
+        _libc.madvise(segment.address + start, stop - start, _MADV_COLLAPSE)
+
+
+def _on_huge_edge(size: int) -> int | None:
+    """An address that is free, to suggest for a mapping. Only there can it map huge pages as such."""
+    if size < HUGE_PAGE:
+        return None
+    room = _libc.mmap(None, size + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    _libc.munmap(room, size + HUGE_PAGE)
+    return room + -room % HUGE_PAGE
+
+
 class Segment:
     """A file's mapping, which lasts as long as this object and needs no descriptor."""
 
     address = _twin = -1
     _unmap = _libc.munmap
 
-    def __init__(self, descriptor: int, size: int, *, for_users: bool = False) -> None:
-        self.size = size
-        self.address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
+    def __init__(self, descriptor: int, size: int, *, writable: bool = True, for_users: bool = False) -> None:
+        self.size, access = size, mmap.PROT_READ | mmap.PROT_WRITE * writable
+        self.address = _libc.mmap(_on_huge_edge(size), size, access, mmap.MAP_SHARED, descriptor, 0)
         if self.address == -1:
             raise MemoryError(f"Cannot map {size:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
-        self.__array_interface__ = {"version": 3, "data": (self.address, False), "shape": (size,), "typestr": "|u1"}
+        data = self.address, not writable
+        self.__array_interface__ = {"version": 3, "data": data, "shape": (size,), "typestr": "|u1"}
 
         if for_users and hasattr(_libc, "mremap"):
-            access, private = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE
+            private = mmap.MAP_PRIVATE | _MAP_NORESERVE
             self._twin = _libc.mmap(None, size, access, private, descriptor, 0)  # costs nothing until it is used
             _twinned.add(self)
 

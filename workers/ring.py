@@ -28,7 +28,7 @@ from typing import Any
 import numpy as np
 
 from . import wire
-from .memory import Lease, Segment, forked_since, lease_of, nameless_file
+from .memory import HUGE_PAGE, Lease, Segment, forked_since, lease_of, nameless_file, use_huge_pages
 
 ALIGNMENT = 64
 SMALLEST_SLOT = 64 << 10
@@ -52,7 +52,10 @@ class Closed(BaseException):
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Like `np.empty`. In a worker a large array lies in the ring already, so what is written to it is not copied."""
+    """Like `np.empty`. In a worker a large array lies in the ring already, so what is written to it is not copied.
+
+    Its memory is taken at once, so ask for no more than will be filled.
+    """
     writer: Writer | None = getattr(_local, "writer", None)
     if writer is not None:
         dtype = np.dtype(dtype)
@@ -195,9 +198,11 @@ class Writer:
             return fitting
         if outgrown is not None:
             self._drop(outgrown)
-        size += size // 8  # pages that are never written cost nothing
+        filled = size + min(-size % HUGE_PAGE, size // 3)  # a last huge page may waste a little
+        size = max(size + size // 8, filled)  # other pages cost nothing until they are written
         descriptor = nameless_file(size)
         try:
+            use_huge_pages(descriptor, 0, filled)
             segment = Segment(descriptor, size)
             self._opened += 1
             self._signal(_OPEN, self._opened, size, descriptor=descriptor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import weakref
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ import google_crc32c
 import numpy as np
 
 from ..columns import Bytes
-from ..workers.memory import nameless_file
+from ..workers.memory import HUGE_PAGE, Segment, nameless_file, use_huge_pages
 from .layout import Layout
 
 
@@ -22,22 +21,25 @@ class Store:
     def __init__(self, layout: Layout, descriptor: int, rows: int, checksum: int) -> None:
         weakref.finalize(self, os.close, descriptor)
         self.layout, self.checksum, self._descriptor = layout, checksum, descriptor
-        self._memory = np.frombuffer(mmap.mmap(descriptor, 0, prot=mmap.PROT_READ), np.uint8)
+        self._memory = np.asarray(Segment(descriptor, os.fstat(descriptor).st_size, writable=False))
         self.edges = self._memory[-8 * (rows + 1) :].view(np.int64)
         self.words = self._memory[: 4 * self.edges[-1]].view(np.uint32)
 
     @classmethod
     def of(cls, layout: Layout, parts: Iterable[Any]) -> Store:
         """From columns of records."""
-        edges, checksum = [np.zeros(1, np.int64)], 0
+        edges, checksum, room = [np.zeros(1, np.int64)], 0, 0
         with open(nameless_file(), "wb") as file:
             for records in filter(len, parts):
                 edges.append((records.offsets[1:] + file.tell()) // 4)
                 checksum = google_crc32c.extend(checksum, records.values)
+                if (end := file.tell() + len(records.values)) > max(room, HUGE_PAGE):
+                    file.truncate(room := end + -end % HUGE_PAGE)
+                    use_huge_pages(file.fileno(), file.tell(), room)
                 file.write(records.values)
             file.write(bytes(-file.tell() % 8))
             file.writelines(each.data for each in edges)
-            file.flush()
+            file.truncate()
             return cls(layout, os.dup(file.fileno()), sum(map(len, edges)) - 1, checksum)
 
     def __len__(self) -> int:

@@ -11,7 +11,6 @@ from ..errors import BadRow, BadValue
 from ..sources.compression import load_codecs
 from ..sources.lines import LF, EmptyRecords, split_lines
 from ..sources.records import Chunk, Format
-from ..workers import empty
 from . import compiled
 from .layout import Layout
 from .parser import parse_line
@@ -59,7 +58,8 @@ class SlotFormat(Format):
     def parse(self, records: Bytes) -> Iterator[list[Column]]:
         layout, kernels = self._layout, compiled.kernels_for(len(records.values))
         text, lines = np.ascontiguousarray(records.values), np.ascontiguousarray(records.offsets)
-        words = empty((len(text) + 2,), np.uint32)  # no token makes more words than it has bytes, with its space
+        # No token makes more words than it has bytes, with its space. Most make far fewer, so this is not in the ring.
+        words = np.empty(len(text) + 2, np.uint32)
         edges, row, fault = np.zeros(len(lines), np.int64), 0, None
         while True:
             if kernels:

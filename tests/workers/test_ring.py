@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 from support import exact
 
 from streamlib.workers import ring
-from streamlib.workers.memory import lease_of
+from streamlib.workers.memory import HUGE_PAGE, Segment, lease_of, nameless_file, use_huge_pages
 from streamlib.workers.ring import Closed, Reader, Writer
 
 
@@ -104,3 +104,13 @@ def test_a_view_that_a_forked_child_inherited_is_never_overwritten(ends):
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
     os.close(wait)
     os.close(go)
+
+
+@pytest.mark.parametrize("size", [100, HUGE_PAGE - 1, HUGE_PAGE, 3 * HUGE_PAGE + 5])
+def test_huge_pages_change_neither_a_files_bytes_nor_its_size(size):
+    written = np.random.default_rng(0).bytes(size // 2)
+    with open(nameless_file(size), "r+b", buffering=0) as file:
+        file.write(written)
+        use_huge_pages(file.fileno(), 0, size)
+        assert np.asarray(Segment(file.fileno(), size)).tobytes() == written.ljust(size, b"\0")
+        assert os.fstat(file.fileno()).st_size == size
