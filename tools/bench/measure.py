@@ -44,6 +44,8 @@ def first_batch(make, job: Job, name: str, limit: float) -> dict:
 
 def epoch(make, job: Job, name: str, limit: float) -> dict:
     figures = first_batch(make, job, name, limit)
+    if name == "ray_map":  # Ray starts workers as it needs them, and an epoch that is left keeps some of them busy
+        consume(make(job), job, np.inf)
     if name == "second_epoch":
         loader = make(job)
         consume(loader, job, np.inf)

@@ -3,12 +3,13 @@
 from .workloads import WORKLOADS
 
 _COLUMNS = {"cpu s": ".2f", "MB": ".0f", "first ms": ".0f", "start ms": ".0f", "caller us": ".0f"}
+_IN_PROCESS = ("PyTorch, 0 workers", "MindSpore, 1 workers")
 
 
 def best_peer(name: str, figures: dict) -> str | None:
     """big measures the transport, so a loader that crosses no process is shown there, but is not the peer."""
     peers = [each for each in figures if each != "streamlib" and figures[each]]
-    peers = [each for each in peers if name != "big" or not each.endswith(", 0 workers")]
+    peers = [each for each in peers if name != "big" or each not in _IN_PROCESS]
     return max(peers, key=lambda each: figures[each]["rows/s"], default=None)
 
 
