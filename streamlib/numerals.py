@@ -83,9 +83,9 @@ def _float(token: str) -> float:
 
 
 def to_array(values: list[float] | np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Values that are in range, as a new array. Those too small for `dtype` become zero."""
+    """Values that are in range, as an array of `dtype`. Those too small for it become zero."""
     with np.errstate(under="ignore"):
-        return np.array(values, dtype)
+        return np.asarray(values, dtype)
 
 
 def arrow_dtype(dtype: np.dtype) -> np.dtype:

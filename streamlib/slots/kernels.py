@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 
+from .. import vectors
 from ..compiling import helper, kernel
-from . import transpose, vectors
+from . import transpose
 from .layout import FLOAT, ID, SPARSE, ZERO
 
 DOUBT = -1
@@ -26,7 +26,6 @@ _MARGIN = 2.0**-49  # more than three roundings of a float64 can be off by
 
 _helper = helper(forceinline=True)
 _INLINE: Any = {"_nrt": False, "forceinline": True}
-_trailing_zeros: Any = trailing_zeros
 
 
 def _kernel(result: str, *arguments: str) -> Callable[[Any], Any]:
@@ -101,7 +100,7 @@ def _digits(data: Any, at: Any, value: Any) -> Any:
         digits = _eight(data, at) ^ _U(0x3030303030303030)
         others = ((digits + _U(0x7676767676767676)) | digits) & _U(0x8080808080808080)  # bytes above 9
         if others:
-            count = np.int64(_trailing_zeros(others) >> _U(3))
+            count = vectors.lowest(others) >> 3
             return at + count, value * _TENS[_U(count)] + _decimal((digits << _U(8)) << _U(56 - 8 * count))
         at, value = at + 8, value * _U(10**8) + _decimal(digits)
 

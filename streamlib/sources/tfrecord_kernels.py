@@ -2,7 +2,8 @@
 
 The kernels explain nothing. They stop at the first record that is faulty or unusual, and leave it to the plain code in
 `tfrecord_frames` and `example`. numba checks no bounds, so every read here is behind a comparison with the end of its
-message. `locate` checks and measures whole records; `copy_bytes` and `decode_ints` then read only what it has passed.
+message or, if it is wide, of the data. `locate` checks and measures whole records; `copy_bytes` and `decode_ints` then
+take only what it has passed.
 
 They share one file because numba renews its cache only when a kernel's own file changes.
 """
@@ -14,6 +15,7 @@ from llvmlite import ir
 from numba import int64
 from numba.extending import intrinsic
 
+from .. import vectors
 from ..compiling import helper, kernel
 from .example import (
     BYTES,
@@ -33,6 +35,7 @@ from .example import (
 from .tfrecord_frames import FOOTER, HEADER
 
 DOUBT = -1
+LONGEST_VARINT = 10
 
 # What `locate` notes of each wanted feature of each record: its list's place, its values, and their bytes.
 START, STOP, COUNT, SIZE = range(4)
@@ -42,7 +45,8 @@ _INDICES = "Array(int64, 1, 'C', readonly=True)"
 _SPANS = "Array(int64, 2, 'A', readonly=True)"
 
 # Nothing here allocates, so reference counting (`_nrt`) is off. Helpers are called only by kernels.
-_helper = helper()
+_helper = helper(forceinline=True)
+_U = np.uint64
 _intrinsic: Any = intrinsic
 
 
@@ -139,7 +143,7 @@ def _field(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int]:
     if wire == SIZED:
         size, start = _short_varint(data, start, stop)
     elif wire == VARINT:
-        for last in range(start, min(start + 10, stop)):
+        for last in range(start, min(start + LONGEST_VARINT, stop)):
             if _byte(data, last) < 128:
                 size = last + 1 - start
                 break
@@ -158,16 +162,38 @@ def _holds_values(tag: int, kind: int) -> bool:
 
 
 @_helper
+def _continued(data: np.ndarray, at: int, stop: int) -> Any:
+    """A bit for each of the next 64 bytes before `stop`, which is set where a varint goes on."""
+    size = min(stop - at, vectors.BYTES)
+    if at + vectors.BYTES <= len(data):
+        return vectors.high_bits(data, at) & _first_bits(size)
+    bits = _U(0)
+    for place in range(size):
+        bits |= _U(_byte(data, at + place) >> 7) << _U(place)
+    return bits
+
+
+@_helper
+def _first_bits(count: int) -> Any:
+    return ~_U(0) >> _U(64 - count)
+
+
+@_helper
+def _runs_of_eight(bits: Any) -> Any:
+    """Where eight set bits in a row begin."""
+    bits &= bits >> _U(1)
+    bits &= bits >> _U(2)
+    return bits & bits >> _U(4)
+
+
+@_helper
 def _count_ints(data: np.ndarray, start: int, stop: int) -> int:
-    """Both loops are free of branches, so that they compile to vector instructions."""
-    count, overlong = stop - start, np.uint8(0)
-    for at in range(start, stop):
-        count -= _byte(data, at) >> 7
-    for at in range(start, stop - 9):
-        continued = np.uint8(128)
-        for step in range(10):
-            continued = np.uint8(continued & data[np.uint64(at + step)])
-        overlong = np.uint8(overlong | continued)
+    count, overlong = stop - start, _U(0)
+    step = vectors.BYTES - LONGEST_VARINT  # so that every run of that many is seen whole
+    for at in range(start, stop, step):
+        bits = _continued(data, at, stop)
+        count -= vectors.ones(bits & _first_bits(step))
+        overlong |= _runs_of_eight(bits) & _runs_of_eight(bits) >> _U(LONGEST_VARINT - 8)
     return DOUBT if overlong or (start < stop and _byte(data, stop - 1) > 127) else count
 
 
@@ -318,19 +344,53 @@ def copy_bytes(data: np.ndarray, spans: np.ndarray, kind: int, out: np.ndarray, 
                     edges[strings] = filled
 
 
+@_helper
+def _any_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled: int) -> int:
+    """Decode varints to `out` from `filled` on, and return how far it is filled then."""
+    value = shift = 0
+    for at in range(start, stop):  # without a branch, as numbers' lengths cannot be predicted
+        byte = _byte(data, at)
+        more = byte >> 7
+        value |= (byte & 127) << shift
+        out[_U(filled)] = value
+        filled += 1 - more
+        shift = (shift + 7) & -more
+        value &= -more
+    return filled
+
+
+@_helper
+def _short_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled: int) -> int:
+    """The same, or `DOUBT` if one has over eight bytes. Each is laid in its place, and then all are decoded at once."""
+    begin = filled
+    while start < stop:
+        bits = _continued(data, start, stop)
+        if _runs_of_eight(bits):
+            return DOUBT
+        first, ends = start + 1, bits ^ _first_bits(min(stop - start, vectors.BYTES))
+        while ends:
+            out[_U(filled)] = vectors.eight(data, start)
+            filled, start = filled + 1, first + vectors.lowest(ends)
+            ends &= ends - _U(1)
+    for at in range(begin, filled):
+        value = _U(out[_U(at)])
+        last = ~value & _U(0x8080_8080_8080_8080)
+        value &= last ^ (last - _U(1))
+        # Close the gaps between neighbours, then between pairs and fours.
+        value = value & _U(0x007F_007F_007F_007F) | (value & _U(0x7F00_7F00_7F00_7F00)) >> _U(1)
+        value = value & _U(0x0000_3FFF_0000_3FFF) | (value & _U(0x3FFF_0000_3FFF_0000)) >> _U(2)
+        out[_U(at)] = value & _U(0x0FFF_FFFF) | value >> _U(32) << _U(28)
+    return filled
+
+
 @kernel(f"void({_DATA}, {_SPANS}, int64[::1])")
 def decode_ints(data: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
-    filled = value = shift = 0
+    filled = 0
     for row in range(len(spans)):
         at, stop = spans[row, START], spans[row, STOP]
         while at < stop:
             tag, start, at = _field(data, at, stop)
             if _holds_values(tag, INTS):
-                for place in range(start, at):  # without a branch, as numbers' lengths cannot be predicted
-                    byte = _byte(data, place)
-                    more = byte >> 7
-                    value |= (byte & 127) << shift
-                    out[np.uint64(filled)] = value
-                    filled += 1 - more
-                    shift = (shift + 7) & -more
-                    value &= -more
+                wide = start + 16 < at <= len(data) - 8
+                done = _short_ints(data, start, at, out, filled) if wide else DOUBT
+                filled = _any_ints(data, start, at, out, filled) if done == DOUBT else done

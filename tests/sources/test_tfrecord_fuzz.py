@@ -28,7 +28,8 @@ def random_list(draw, kind):
     if kind == 1:
         fields = [sized(1, draw.randbytes(draw.choice([0, 1, 3, 130]))) for _ in range(min(count, 3))]
     else:
-        numbers = [draw.getrandbits(draw.choice([1, 7, 8, 21, 63, 64])) for _ in range(count)]
+        widths = [1, 7, 8, 21, 35, 49, 56, 57, 63, 64][: draw.randint(1, 10)]
+        numbers = [draw.getrandbits(draw.choice(widths)) for _ in range(count)]
         values = [varint(n) if kind == 3 else struct.pack("<f", n / 7) for n in numbers]
         cut = draw.choice([0, count, draw.randint(0, count)])
         fields = [sized(1, *values[:cut])] + [(b"\x08" if kind == 3 else b"\x0d") + value for value in values[cut:]]
@@ -108,6 +109,20 @@ def test_valid_examples_are_read_as_protobuf_reads_them(tmp_path):
     rows = list(map(expected, payloads))
     for format in formats(tmp_path):
         assert outcomes(format, payloads) == rows
+
+
+def test_a_long_number_is_read_and_an_overlong_one_refused_wherever_it_lies_in_a_list(tmp_path):
+    others = [entry(name, sized(kind)) for name, kind in KINDS.items() if name != "ids"]
+    lists = [
+        b"\1" * before + b"\x81" * continued + b"\1" * (1 + after)
+        for continued in (7, 8, 9, 10)
+        for before in range(130)
+        for after in (0, 70)
+    ]
+    payloads = [sized(1, *others, entry("ids", sized(3, sized(1, each)))) for each in lists]
+    found = [outcome if isinstance(outcome, dict) else None for outcome in outcomes(formats(tmp_path)[1], payloads)]
+    assert found == list(map(expected, payloads))
+    assert found.count(None) == len(lists) // 4
 
 
 def test_the_kernels_take_ragged_reordered_and_unpacked_features_themselves(tmp_path):

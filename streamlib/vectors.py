@@ -10,7 +10,7 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-BYTES = 64  # that `before` reads
+BYTES = 64  # that `before` and `high_bits` read
 WORDS = 16  # that `move` copies
 DIGITS = 32  # the bytes that `digits` and `number` read
 
@@ -79,6 +79,28 @@ def before(typing: Any, data: Any, at: Any, byte: Any) -> Any:
         return _first(builder, builder.icmp_unsigned("==", found, _spread(builder, byte, BYTES)))
 
     return _emitted(numba.int64, (data, at, byte), body)
+
+
+@_intrinsic
+def high_bits(typing: Any, data: Any, at: Any) -> Any:
+    """The highest bit of each byte from `at`, with the first one lowest."""
+
+    def body(builder: Any, data: Any, at: Any) -> Any:
+        found = _read(builder, data, at, _lanes(BYTES, 8))
+        return builder.bitcast(builder.icmp_signed("<", found, _all(found.type, 0)), ir.IntType(BYTES))
+
+    return _emitted(numba.uint64, (data, at), body)
+
+
+@_intrinsic
+def ones(typing: Any, bits: Any) -> Any:
+    return _emitted(numba.int64, (bits,), lambda builder, bits: builder.ctpop(bits))
+
+
+@_intrinsic
+def lowest(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return _emitted(numba.int64, (bits,), lambda builder, bits: builder.cttz(bits, ir.IntType(1)(0)))
 
 
 @_intrinsic
