@@ -16,8 +16,8 @@ from .workloads import LOADERS, WORKLOADS, Job, expected_rows
 PART_SECONDS = 3  # some epochs of MindSpore's, and of peers in the ordinary cases, take minutes
 
 
-def consume(batches, job: Job, deadline: float) -> tuple[int, float]:
-    """Reads from every page. Returns the rows, and when the first came."""
+def consume(batches, job: Job, limit: float) -> tuple[int, float]:
+    """Reads from every page, for up to `limit` seconds after the first batch. Returns the rows, and when that came."""
     rows, first = 0, 0.0
     for batch in batches:
         now = time.perf_counter()
@@ -26,7 +26,7 @@ def consume(batches, job: Job, deadline: float) -> tuple[int, float]:
             array = np.asarray(column)
             if array.dtype != object:
                 memoryview(array.ravel().view(np.uint8))[::4096].tobytes()
-        if now > deadline:
+        if now > first + limit:
             break
     return rows, first
 
@@ -51,13 +51,15 @@ def epoch(make, job: Job, name: str, limit: float) -> dict:
         consume(loader, job, np.inf)
         time.sleep(0.1)  # the trainer's last step
     cpu, began = cpu_seconds(), time.perf_counter()
-    rows, first = consume(loader if name == "second_epoch" else make(job), job, began + limit)
-    seconds = time.perf_counter() - began
-    if rows != expected_rows(name, job.rows) and seconds < limit:
+    rows, first = consume(loader if name == "second_epoch" else make(job), job, limit)
+    ended, expected = time.perf_counter(), expected_rows(name, job.rows)
+    if rows != expected and ended < first + limit:
         sys.exit(f"{name} gave {rows} rows.")
+    # An epoch that was cut short is taken to go on at the rate that it had after its first batch.
+    seconds = first - began + (ended - first) * (expected - job.batch) / (rows - job.batch)
     return figures | {
-        "rows/s": rows / seconds,
-        "cpu s": (cpu_seconds() - cpu) * expected_rows(name, job.rows) / rows,
+        "rows/s": expected / seconds,
+        "cpu s": (cpu_seconds() - cpu) * seconds / (ended - began),
         "first ms": (first - began) * 1000,
     }
 
