@@ -25,7 +25,7 @@ from support import debug_mode, exact, output_of
 from textfiles import COMPRESSORS, rows, rows_and_fault
 
 import streamlib as ds
-from streamlib.sources import lines, locations, remote
+from streamlib.sources import lines, locations, remote, remote_links
 
 LINES = [[f"line {number}"] for number in range(2000)]
 TEXT = "".join(f"{line}\n" for (line,) in LINES).encode()
@@ -193,7 +193,7 @@ def test_a_file_that_changes_between_tries(server):
 
 
 def test_a_stalled_server(server, monkeypatch):
-    monkeypatch.setattr(remote, "SILENCE", 0.5)
+    monkeypatch.setattr(remote_links, "SILENCE", 0.5)
     dataset, over = text(server.put("a", TEXT)), threading.Event()
     server.cut, server.after_cut = lambda start: TEXT.index(b"line 700\n"), over.wait
     try:
@@ -298,7 +298,7 @@ def test_the_parent_and_its_children_read_in_turn(server, method):
 
 def test_many_files_can_be_open_at_once(server, monkeypatch):
     (url,), over = locations.find_files(server.put("a", TEXT)), threading.Event()
-    monkeypatch.setattr(remote, "CHUNK_BYTES", 10)
+    monkeypatch.setattr(remote_links, "CHUNK_BYTES", 10)
     server.cut, server.after_cut = lambda start: 100, over.wait  # so that no answer ends
     with contextlib.ExitStack() as stack:
         stack.callback(over.set)
