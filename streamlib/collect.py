@@ -22,6 +22,8 @@ LARGE_BYTES = 8 << 10  # an array from this size is copied straight to its place
 _NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _NUMBERS |= {np.dtype(code).type: code for code in "?bBhHiIlLqQefdFD"}
 
+_LIST_HINT = " A list holds one value for each column. To give it as one value, return numpy.array(row) or (row,)."
+
 
 class RowForm(NamedTuple):
     """What user code must return for a row."""
@@ -99,7 +101,8 @@ class Collector:
             if not isinstance(row, several):
                 row = self._form.by_name(row) if width > 1 and keys and isinstance(row, Mapping) else (row,)
             if len(row) != width:
-                raise BadValue(f"{mismatch}: expected {width}, got {len(row)}.")
+                hint = _LIST_HINT if width == 1 and isinstance(row, list) else ""
+                raise BadValue(f"{mismatch}: expected {width}, got {len(row)}.{hint}")
             for value in row:
                 kind = type(value)
                 if kind is ndarray and (nbytes := value.nbytes) < LARGE_BYTES and not value.dtype.hasobject:

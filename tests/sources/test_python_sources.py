@@ -171,3 +171,9 @@ def test_a_getter_does_not_change_the_draws_of_a_generator_object():
     peeked, untouched = (ds.GeneratorDataset((np.random.random() for _ in range(4)), "x") for _ in range(2))
     peeked.output_shapes()
     assert values(peeked) == values(untouched)
+
+
+@pytest.mark.parametrize("source", [[[7], [8, 9]], lambda: [[7], [8, 9]]])
+def test_a_list_meant_as_one_value_is_told_the_way_out(source):
+    got, error = until_fault(ds.GeneratorDataset(source, "ids", shuffle=False))
+    assert got == [7] and "expected 1, got 2. A list holds one value for each column" in str(error)
