@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import pty
 import signal
 import subprocess
 import sys
+import termios
 import textwrap
 import time
 
@@ -116,3 +118,16 @@ def output_of(folder, program, *arguments):
         out, err = process.communicate(timeout=100)
     assert (process.returncode, err) == (0, ""), err
     return out.strip()
+
+
+def on_a_terminal(command):
+    """What a command shows when its stderr is a terminal."""
+    terminal, its_end = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    subprocess.run(command, stderr=its_end, check=True)
+    os.close(its_end)
+    shown = b""
+    with contextlib.suppress(OSError), open(terminal, "rb", 0) as screen:
+        while piece := screen.read(4096):
+            shown += piece
+    return shown

@@ -1,20 +1,17 @@
-import contextlib
 import datetime
 import gc
 import itertools
 import os
-import pty
 import random
 import subprocess
 import sys
-import termios
 from pathlib import Path
 
 import numpy as np
 import pipelines
 import pyarrow as pa
 import pytest
-from support import children, debug_mode, exact, numbers, output_of, rows, started, until_fault, values
+from support import children, debug_mode, exact, numbers, on_a_terminal, output_of, rows, started, until_fault, values
 
 import streamlib as ds
 from streamlib.block import Block
@@ -417,7 +414,8 @@ def test_the_temporary_file_goes_with_its_dataset():
     gc.collect()
 
     def descriptors():
-        return len(os.listdir("/proc/self/fd"))
+        """Of files only: the idle connections of earlier tests close at any time."""
+        return sum(map(os.path.isfile, [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]))
 
     with debug_mode():
         values(numbers(5).cache())
@@ -470,14 +468,7 @@ def test_counting_and_a_fill_that_the_trainer_waits_for_show_a_bar_on_a_terminal
             print("|", file=sys.stderr)
     """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b"|\n" * 3
-    terminal, its_end = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
-    subprocess.run([sys.executable, "-c", program], stderr=its_end, check=True)
-    os.close(its_end)
-    shown = b""
-    with contextlib.suppress(OSError), open(terminal, "rb", 0) as screen:
-        while piece := screen.read(4096):
-            shown += piece
+    shown = on_a_terminal([sys.executable, "-c", program])
     counting, waiting, streaming, _ = shown.split(b"|\r\n")
     assert b"Counting rows" in counting and b"Filling the cache" in waiting and streaming == b""
 

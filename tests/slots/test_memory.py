@@ -1,14 +1,10 @@
-import contextlib
-import os
 import pickle
-import pty
 import subprocess
 import sys
-import termios
 from types import SimpleNamespace
 
 import pytest
-from support import output_of
+from support import on_a_terminal, output_of
 
 import streamlib as ds
 from streamlib.slots import InMemoryDataset, Slot
@@ -112,15 +108,7 @@ def test_a_long_load_shows_a_bar_on_a_terminal_only_and_a_preload_never(slots):
     """
     command = [sys.executable, "-c", program, *slots.files("1 5\n")]
     assert subprocess.run(command, capture_output=True, check=True).stderr == b"|\n"
-    terminal, its_end = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
-    subprocess.run(command, stderr=its_end, check=True)
-    os.close(its_end)
-    shown = b""
-    with contextlib.suppress(OSError), open(terminal, "rb", 0) as screen:
-        while piece := screen.read(4096):
-            shown += piece
-    loading, preloading = shown.split(b"|\r\n")
+    loading, preloading = on_a_terminal(command).split(b"|\r\n")
     assert b"Loading slots: 1.00 instances" in loading and preloading == b""
 
 
