@@ -3,6 +3,7 @@
     python docs/examples/criteo.py FOLDER
 
 A raw line has a label, 13 counts and 26 categories, separated by tabs. Any but the label may be empty.
+The program makes such lines up, and writes them to day_0.txt and day_1.txt in FOLDER.
 """
 
 import math

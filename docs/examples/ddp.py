@@ -1,6 +1,8 @@
 """Trains a small network with DistributedDataParallel on CPU ranks. Kill it and run it again, and it goes on.
 
 torchrun --nproc-per-node 2 docs/examples/ddp.py checkpoint.pt
+
+Delete checkpoint.pt to train from the start.
 """
 
 import os
