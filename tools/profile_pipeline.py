@@ -24,6 +24,7 @@ def main() -> None:
     if not Path(script).is_file():
         parser.error(f"{arguments.pipeline!r} must be a file, a colon and the name of a function in it")
     sys.path.insert(0, str(Path(script).parent))
+    sys.argv = [script]  # it may parse arguments of its own
     if not callable(function := runpy.run_path(script).get(name)):
         parser.error(f"{script} has no function {name!r}")
 

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import os
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from copy import copy
 from time import monotonic
 from typing import Any, NamedTuple
 
 from ..block import Block, Cursor
-from ..graph import Pass, name_of
+from ..graph import Flow, Pass, name_of
 from ..ops.map import Map
 from ..stage import Numbered, Stage
 from ..streams import Producer, Runtime, Stream
-from ..transforms.base import built_in
+from ..transforms.base import Operation, built_in
+from ..transforms.containers import _Container
+from ..transforms.fusion import fusable
 from ..work import Work
 from ..workers import Pending, report
+from . import advice
+
+SEND_SECONDS = 0.2  # spans wait no longer than this for an outer one to end
 
 
 class Span(NamedTuple):
@@ -32,15 +39,17 @@ class Part(NamedTuple):
     name: str
     host: str  # the process or pool that it runs in
     workers: int
-    kind: str  # "step", "user" for the user's code, "serial" if that cannot be divided, "relay", or "empty"
-    after: int | None = None  # of a ring's "empty" part: that of the ring that feeds its writer
+    advice: str = ""
+    # Only a ring's "empty" part has this: the parts during which its writer lacks input.
+    after: list[int] | None = None
 
 
 class _Meter:
-    """One process's spans, until they are sent."""
+    """One thread's spans, until they are sent."""
 
     def __init__(self) -> None:
         self.process = os.getpid()
+        self.sent = monotonic()
         self.spans: list[list[Any]] = []
         self.inner: list[float] = []  # for each open span, the time of the spans inside it
         self.calls: dict[int, list[float]] = {}  # the seconds and rows of functions that are timed row by row
@@ -48,22 +57,21 @@ class _Meter:
     def flush(self, notify: Callable[[Any], None]) -> None:
         calls = [[part, 0.0, 0.0, seconds, int(rows)] for part, (seconds, rows) in self.calls.items()]
         if spans := self.spans + calls:
-            self.spans, self.calls = [], {}
+            self.spans, self.calls, self.sent = [], {}, monotonic()
             notify({"process": self.process, "spans": spans})
 
 
-_meter = _Meter()
+_local = threading.local()
 
 
 def meter() -> _Meter:
-    global _meter
-    if _meter.process != os.getpid():
-        _meter = _Meter()
-    return _meter
+    if not hasattr(_local, "meter") or _local.meter.process != os.getpid():
+        _local.meter = _Meter()
+    return _local.meter
 
 
 def _timed(part: int, items: Iterator[Any], notify: Callable[[Any], None] | None) -> Iterator[Any]:
-    """With `notify`, spans are sent whenever no outer one is open."""
+    """With `notify`, spans are sent whenever no outer one is open, and now and then while one is."""
     clock, item = meter(), None
     while True:
         clock.inner.append(0.0)
@@ -75,7 +83,7 @@ def _timed(part: int, items: Iterator[Any], notify: Callable[[Any], None] | None
             if clock.inner:
                 clock.inner[-1] += seconds
         clock.spans.append([part, began, seconds, seconds - inner, len(item) if isinstance(item, Block) else 0])
-        if notify and not clock.inner:
+        if notify and (not clock.inner or began + seconds > clock.sent + SEND_SECONDS):
             clock.flush(notify)
         if item is None:
             return
@@ -84,10 +92,10 @@ def _timed(part: int, items: Iterator[Any], notify: Callable[[Any], None] | None
 
 
 class _TimedCall:
-    """One of the user's functions in a map that has several operations."""
+    """One of the operations of a map that has several. With `column`, it stands for a transform's `_column`."""
 
-    def __init__(self, part: int, function: Callable[..., Any]) -> None:
-        self._part, self._function = part, function
+    def __init__(self, part: int, function: Callable[..., Any], *, column: bool = False) -> None:
+        self._part, self._function, self._column = part, function, column
 
     def __call__(self, *values: Any) -> Any:
         began = monotonic()
@@ -95,7 +103,7 @@ class _TimedCall:
         seconds, clock = monotonic() - began, meter()
         total = clock.calls.setdefault(self._part, [0.0, 0.0])
         total[0] += seconds
-        total[1] += 1
+        total[1] += 1 if not self._column else 0 if result is None else len(result)
         clock.inner[-1] += seconds
         return result
 
@@ -141,6 +149,7 @@ class Instruments:
         self.parts: list[Part] = []
         self._caller = caller
         self._pools = self._producers = 0
+        self._names = Counter[str]()
 
     def __call__(self, root: Stream) -> Stream:
         if root.uses_ray:
@@ -150,48 +159,64 @@ class Instruments:
             )
         return self._wrap(root, self._caller)[0]
 
-    def _add(self, *part: Any) -> int:
-        self.parts.append(Part(*part))
+    def _add(self, name: str, *part: Any) -> int:
+        """Namesakes, such as two lambdas, are numbered."""
+        self._names[name] += 1
+        self.parts.append(Part(name if self._names[name] == 1 else f"{name} #{self._names[name]}", *part))
         return len(self.parts) - 1
 
-    def _wrap(self, stream: Stream, reader: str) -> tuple[Stream, int | None]:
-        """Also returns the "empty" part of the nearest ring upstream."""
-        host, workers, after = reader, 1, None
+    def _wrap(self, stream: Stream, reader: str) -> tuple[Stream, list[int]]:
+        """Also returns the parts on which `reader` spends its time while it reads this stream."""
+        host, workers, first = reader, 1, len(self.parts)
         if isinstance(stream, Producer):
             self._producers += 1
             host = f"producer {self._producers}"
+        upstream: list[int] = []
         for place, each in enumerate(stream.inputs):
-            stream.inputs[place], after = self._wrap(each, host)
+            stream.inputs[place], parts = self._wrap(each, host)
+            upstream += parts
         if isinstance(stream, Stage):
             if stream.workers:
                 self._pools += 1
                 host, workers = f"pool {self._pools}", stream.workers
-            stream.work = self._work(stream.work, host, workers)
+            stream.work = self._work(stream.work, host, stream.workers)
+        part, empty = WAITING, None
         if host != reader:
-            relay, empty = (
-                self._add(f"ring from {host}", reader, 1, "relay"),
-                self._add("", host, workers, "empty", after),
-            )
-            return _TimedStream(stream, relay, empty), empty
-        if isinstance(stream, Stage | Numbered):
-            return _TimedStream(stream, WAITING, None), after
-        (op,) = stream.ops
-        return _TimedStream(stream, self._add(op.label, host, 1, "serial" if op.user_code else "step"), None), after
+            part = self._add(f"ring from {host}", reader, 1, advice.RING)
+            after = [at for at in upstream if self.parts[at].host != host]
+            empty = self._add(f"waiting for {host}", host, workers, "", after)
+        elif not isinstance(stream, Stage | Numbered):
+            (op,) = stream.ops
+            assert isinstance(op, Flow)
+            part = self._add(op.label, host, 1, advice.for_flow(op))
+        own = [at for at in range(first, len(self.parts)) if self.parts[at].host == reader]
+        waits = [at for at in upstream if self.parts[at].host != reader] if empty is None else [empty]
+        return _TimedStream(stream, part, empty), own + waits
 
-    def _work(self, work: Work, host: str, workers: int) -> Work:
+    def _work(self, work: Work, host: str, pool: int) -> Work:
         timed = _TimedWork([], holes=work.holes)
         timed.parts = []
         for placed in work.steps:
             op = placed.op
-            kind = "step" if not op.user_code else "serial" if op.keeps_state else "user"
-            if isinstance(op, Map) and op.user_code and len(op.operations) > 1:
+            if isinstance(op, Map) and (len(op.operations) > 1 or isinstance(op.operations[0], _Container)):
                 op = copy(op)
-                op.operations = [
-                    each
-                    if built_in(each)
-                    else _TimedCall(self._add(f"{name_of(each)} in {op.label}", host, workers, kind), each)
-                    for each in op.operations
-                ]
+                op.operations = [self._operation(each, op, host, pool) for each in op.operations]
             timed.steps.append(placed._replace(op=op))
-            timed.parts.append(self._add(op.label, host, workers, kind))
+            timed.parts.append(self._add(op.label, host, pool or 1, advice.for_step(op, pool, user_code=op.user_code)))
+        return timed
+
+    def _operation(self, operation: Operation, op: Map, host: str, pool: int) -> Operation:
+        """Transforms that fuse have no time of their own, so theirs stays with the map."""
+        if fusable(operation):
+            return operation
+        transform = built_in(operation)
+        timed: Any = copy(transform)
+        if isinstance(transform, _Container):
+            timed.transforms = [self._operation(each, op, host, pool) for each in transform.transforms]
+            return timed
+        remedy = advice.for_step(op, pool, user_code=transform is None or transform._user_code)
+        part = self._add(f"{name_of(operation)} in {op.label}", host, pool or 1, remedy)
+        if transform is None:
+            return _TimedCall(part, operation)
+        timed._row, timed._column = _TimedCall(part, transform._row), _TimedCall(part, transform._column, column=True)
         return timed

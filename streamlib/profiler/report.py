@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..settings import cpu_count
 from .meter import WAITING, Part, Span
 
 KEEPS_UP = 0.05  # the share of its time that a trainer may wait before the pipeline is called slow
@@ -34,6 +33,7 @@ class Report:
     seconds: float = 0
     wait_seconds: float = 0
     peak_memory: int = 0  # bytes of summed PSS, this process included; 0 where the system does not tell
+    _ended: float = field(default=0, repr=False)
     _parts: list[Part] = field(default_factory=list, repr=False)
     _spans: dict[int, list[Span]] = field(default_factory=lambda: defaultdict(list), repr=False)  # by process
 
@@ -47,12 +47,13 @@ class Report:
 
     @property
     def rings(self) -> list[RingTime]:
-        seconds, load = self._totals()[0], self._loads()
-        return [
-            RingTime(part.host, max(self.seconds - load[part.host] - seconds[part.after], 0), seconds[number])
-            for number, part in enumerate(self._parts)
-            if part.kind == "empty"
-        ]
+        seconds, load, started = self._totals()[0], self._loads(), self._starts()
+        rings = []
+        for number, part in enumerate(self._parts):
+            if part.after is not None:
+                idle = self._ended - started[part.host] - load[part.host]
+                rings.append(RingTime(part.host, max(idle - sum(seconds[at] for at in part.after), 0), seconds[number]))
+        return rings
 
     @property
     def bottleneck(self) -> str:
@@ -64,29 +65,21 @@ class Report:
         part, step = self._slowest()
         if self.wait_seconds < KEEPS_UP * self.seconds:
             return f"The pipeline keeps up: the trainer waits for {self.wait_seconds / self.seconds:.0%} of the time."
-        said = f"{step.name} takes {step.share:.0%} of the time"
-        if part.kind == "serial":
-            return f"{said}, in one process: give it num_parallel_workers=None, or move its work into a map that has."
-        if part.kind == "relay":
-            return f"{said}: make the rows that cross it smaller, or let the steps on both sides share one pool."
-        if part.host.startswith("pool") and part.workers < cpu_count():
-            return f"{said}, on {part.workers} of {cpu_count()} CPUs: raise num_parallel_workers."
-        if part.kind == "user":
-            return f"{said}: make it faster, or apply it after batch; if it waits for I/O, raise num_parallel_workers."
-        return f"{said}, and is built in: give it less to do, such as fewer columns or smaller files, or more CPUs."
+        said = f"{step.name} takes {step.share:.0%} of the time{part.advice}"
+        return said if self.rows else f"No row has come out. {said}"
 
     def write_timeline(self, path: str | os.PathLike[str]) -> None:
         """Every span in every process, as JSON in the trace event format that Perfetto opens."""
         events = []
         for process, spans in self._spans.items():
             shown = [(span, self._parts[span.part]) for span in spans if span.part != WAITING and span.seconds]
-            for _, part in [each for each in shown if each[1].kind != "empty"][:1]:
+            for _, part in [each for each in shown if each[1].after is None][:1]:
                 events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": part.host}})
             for span, part in shown:
-                name, lane = (f"waiting for {part.host}", span.part) if part.kind == "empty" else (part.name, process)
+                lane = process if part.after is None else span.part
                 times = {"ts": span.began * 1e6, "dur": span.seconds * 1e6}
                 events.append(
-                    {"ph": "X", "name": name, "pid": process, "tid": lane, "args": {"rows": span.rows}} | times
+                    {"ph": "X", "name": part.name, "pid": process, "tid": lane, "args": {"rows": span.rows}} | times
                 )
         Path(path).write_text(json.dumps({"traceEvents": events}))
 
@@ -108,8 +101,8 @@ class Report:
         ]
         return "\n".join(lines)
 
-    def _totals(self) -> tuple[defaultdict[int | None, float], Counter[int]]:
-        seconds, rows = defaultdict[int | None, float](float), Counter[int]()
+    def _totals(self) -> tuple[defaultdict[int, float], Counter[int]]:
+        seconds, rows = defaultdict[int, float](float), Counter[int]()
         for spans in self._spans.values():
             for span in spans:
                 seconds[span.part] += span.own
@@ -118,12 +111,21 @@ class Report:
 
     def _steps(self) -> list[tuple[Part, StepTime]]:
         seconds, rows = self._totals()
-        working = [(part, rows[at], seconds[at]) for at, part in enumerate(self._parts) if part.kind != "empty"]
+        working = [(part, rows[at], seconds[at]) for at, part in enumerate(self._parts) if part.after is None]
         total = sum(spent for _, _, spent in working) or 1
         return [
             (part, StepTime(part.name, part.host, count, spent, spent and count * part.workers / spent, spent / total))
             for part, count, spent in working
         ]
+
+    def _starts(self) -> defaultdict[str, float]:
+        """When each process or pool began its work."""
+        starts = defaultdict[str, float](lambda: self._ended)
+        for spans in self._spans.values():
+            for span in spans:
+                if span.part != WAITING and span.began and (part := self._parts[span.part]).after is None:
+                    starts[part.host] = min(starts[part.host], span.began)
+        return starts
 
     def _loads(self) -> defaultdict[str, float]:
         """How long each process, or a pool's average worker, was busy."""
