@@ -114,6 +114,8 @@ class Collector:
                     kept = value if kind is str else self._keep(value)
                     append(kept)
                     size += kept.nbytes if type(kept) is ndarray else len(kept[0] if type(kept) is tuple else kept)
+            if len(values) == width:
+                self._make_slabs()
             if size >= BLOCK_BYTES and len(self) % self._grain == 0:
                 self.full = True
                 break
@@ -131,14 +133,23 @@ class Collector:
             found.append(slab[:rows] if whole and slab is not None else column_of(values))
         return found
 
+    def _make_slabs(self) -> None:
+        """Move the first row's large arrays into room for one block of such rows. That memory is taken at once."""
+        large = {place: value for place, value in enumerate(self._values) if type(value) is np.ndarray}
+        row_bytes = sum([value.nbytes for value in large.values()]) or 1
+        rows = min(-(-BLOCK_BYTES // (row_bytes * self._grain)) * self._grain, self._capacity)
+        for place, value in large.items():
+            slab = self._slabs[place] = empty((rows, *value.shape), value.dtype)
+            slab[0] = value
+            self._values[place] = slab[0, ...]
+
     def _keep(self, value: Any) -> Any:
         value = _frozen(value)
         if type(value) is not np.ndarray:
             return value
         row, place = divmod(len(self._values), self._form.width)
         if row == 0:
-            rows = -(-BLOCK_BYTES // (value.nbytes * self._grain)) * self._grain
-            self._slabs[place] = empty((min(rows, self._capacity), *value.shape), value.dtype)
+            return value  # until `_make_slabs`
         slab = self._slabs.get(place)
         if slab is None or row >= len(slab) or value.shape != slab.shape[1:] or value.dtype != slab.dtype:
             return value.copy()

@@ -15,6 +15,7 @@ from PIL import Image
 from support import children, debug_mode, eventually, exact, numbers, output_of, ring_bytes, rows, values
 
 import streamlib as ds
+from streamlib import collect
 from streamlib.workers import ring
 
 
@@ -83,6 +84,14 @@ def test_large_rows_arrive_when_dev_shm_is_full():
         "print(sum(int(x[-1]) for x, in ds.NumpySlicesDataset([1, 2, 3]).map(lambda x: np.full(20 << 20, x, 'u1'))))"
     )
     assert subprocess.run([*private, sys.executable, "-c", program], capture_output=True).stdout == b"6\n"
+
+
+def test_a_block_of_many_large_columns_takes_room_for_one_block(monkeypatch):
+    asked = []
+    monkeypatch.setattr(collect, "empty", lambda *form: asked.append(np.empty(*form)) or asked[-1])
+    collector = collect.Collector(collect.RowForm(8, (tuple,), ""), 1000)
+    collector.fill(lambda: (np.ones(100_000, np.uint8),) * 8, [()] * 1000)
+    assert sum(each.nbytes for each in asked) == sum(each.nbytes for each in collector.columns())
 
 
 def test_rows_of_any_size_arrive_in_order_and_a_huge_slot_is_given_back():
