@@ -161,7 +161,15 @@ def _resized(image: np.ndarray, size: tuple[int, int], interpolation: Inter) -> 
             planes = [plane.resize(step, PILLOW_FILTERS[interpolation]) for plane in planes]
         return np.dstack(list(map(np.asarray, planes)))
     if image.dtype in INTERPOLATED:
-        return cv2.resize(image, (width, height), interpolation=OPENCV_FILTERS[interpolation]).reshape(*size, -1)
+        try:
+            return cv2.resize(image, (width, height), interpolation=OPENCV_FILTERS[interpolation]).reshape(*size, -1)
+        except cv2.error as error:
+            if image.shape[2] <= 4:
+                raise
+            raise RuntimeError(
+                f"Inter.{interpolation.name} cannot resize {image.shape[2]} channels: the image is {image.shape}, read "
+                "as (H, W, C). Resize before ToTensor or HWC2CHW, and use Inter.LINEAR for more than 4 channels."
+            ) from error
     if interpolation is Inter.NEAREST:  # which only moves bytes
         return _resized(np.ascontiguousarray(image).view(np.uint8), size, interpolation).view(image.dtype)
     raise RuntimeError(

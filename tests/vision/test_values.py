@@ -182,3 +182,9 @@ BAD_INPUTS = [
 def test_faults_are_explained(call, kind, words):
     with pytest.raises(kind, match=words):
         call()
+
+
+@pytest.mark.parametrize(("shape", "inter"), [((9, 9, 5), "AREA"), ((3, 9, 600), "LINEAR")])
+def test_more_channels_than_opencv_resizes_are_named_as_the_cause(shape, inter):
+    with pytest.raises(RuntimeError, match=f"cannot resize {shape[2]} channels.*before ToTensor"):
+        v.Resize((2, 4), Inter[inter])(np.zeros(shape, np.uint8))
