@@ -2,13 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+import traceback
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from . import settings
 from .block import Block, Cursor
+from .columns import Pickled
 from .errors import PipelineError
 from .graph import Op, Pass
-from .settings import cpu_count
 from .stage import Stage
 from .streams import Stream, check_pickles
 from .work import Work
@@ -30,13 +33,15 @@ class RayStage(Stage):
         from .workers import cluster, parcel, session
 
         ranks = max(int(os.environ.get("LOCAL_WORLD_SIZE") or 1), 1)
-        cpus, shared = session.connect(max(cpu_count() // ranks, 1))
+        cpus, shared = session.connect(max(settings.cpu_count() // ranks, 1))
         if not self.asked:
             workers = cpus // (max(int(os.environ.get("WORLD_SIZE") or 1), 1) if shared else 1)
         elif not any(op.user_code for op in ops):
             workers = min(workers, cpus)
+        name = " → ".join(op.label for op in ops)
+        service = _Visit(name, service, replace(settings.current, backend="local"))
         try:
-            self._pool = cluster.ClusterPool(" → ".join(op.label for op in ops), service, max(workers, 1), options)
+            self._pool = cluster.ClusterPool(name, service, max(workers, 1), options)
         except Exception:
             check_pickles(ops, lambda op: parcel.pack(op, by_value=False), "on Ray")
             raise
@@ -60,10 +65,44 @@ class RayStage(Stage):
         super()._measure(job)
 
 
+class _Visit(NamedTuple):
+    """Work in a process of Ray's, which has neither the trainer's settings nor its modules, and serves others too."""
+
+    name: str
+    work: Work
+    config: settings.Settings
+
+    def start(self) -> None:
+        self.work.start()
+
+    def close(self) -> None:
+        self.work.close()
+
+    def serve(self, request: Any, checkpoint: Any, tries: int) -> Generator[tuple[Any, Any], None, None]:
+        before = replace(settings.current)
+        vars(settings.current).update(vars(self.config))
+        try:
+            yield from self.work.serve(request, checkpoint, tries)
+        except (AttributeError, ImportError) as error:
+            if all(frame.f_code is not Pickled.cells.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+                raise
+            raise PipelineError(
+                f"{self.name} was given an object whose class its Ray node lacks: {error}. A class of your own "
+                "travels with a function that names it, as in `def step(row: Sample)`."
+            ) from error
+        finally:
+            vars(settings.current).update(vars(before))
+
+
 _ADVICE = "A file that a step reads must be at the same path on every node."
+_MISSING = (
+    r"No such file or directory: '(.+?)'",  # Python
+    r"local file '(.+?)'.*No such file",  # Arrow
+    r"FileNotFoundError: (.+) not found\.",  # NumPy's text readers
+)
 
 
 def _file_only_here(message: str) -> str | None:
     """The file that a message says is missing, if it is not missing here."""
-    found = re.search(r"No such file or directory: '(.+?)'|local file '(.+?)'.*No such file", message)
-    return path if found and os.path.exists(path := found[1] or found[2]) else None
+    paths = (found[1] for wording in _MISSING if (found := re.search(wording, message)))
+    return next(filter(os.path.exists, paths), None)

@@ -239,11 +239,9 @@ class ClusterPool(OrderedPool[_Lane]):
         self.room = min(max(POOL_BYTES // size, remote.BUNDLE_BYTES), remote.LANE_BYTES)
         super().__init__(name, options, self.room)
         data, advice = _parcel(service)
-        own_folder = "working_dir" in ray.get_runtime_context().runtime_env
         self.order = remote.Order(
-            name, _owner, next(_numbers), ray.put(data), advice, remote.version(),
-            None if own_folder else os.getcwd(), options.stall_seconds,
-        )  # fmt: skip
+            name, _owner, next(_numbers), ray.put(data), advice, remote.version(), _folder(), options.stall_seconds
+        )
         self._session, self._process = session.identity(), os.getpid()
         self._prefix, self._tickets = f"streamlib/{_owner}/{self.order.number}/", count()
         # Where the user asks for more workers than there are CPUs, they share them.
@@ -343,6 +341,14 @@ class ClusterPool(OrderedPool[_Lane]):
         await asyncio.gather(*self._stopping, return_exceptions=True)
         if self.connected():
             remote.forget_notes(self._prefix)
+
+
+def _folder() -> str | None:
+    """Where tasks should work, unless the job has a folder of its own or this one was deleted."""
+    try:
+        return None if "working_dir" in ray.get_runtime_context().runtime_env else os.getcwd()
+    except FileNotFoundError:
+        return None
 
 
 def _parcel(service: Service) -> tuple[bytes, str]:

@@ -8,9 +8,9 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ray import cloudpickle
@@ -18,6 +18,7 @@ from ray import cloudpickle
 PACKAGE = __name__.partition(".")[0]
 
 _CACHED = type(functools.cache(abs))
+_DISPATCHER = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 _registering = threading.Lock()
 
 
@@ -26,21 +27,39 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self._by_value = {"__main__", *by_value}
         self.classes: list[type] = []
+        self.names_torch = False
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type | _CACHED) and str(value.__module__).partition(".")[0] in self._by_value:
-            if isinstance(value, _CACHED):  # it would go by name
+        if isinstance(value, CodeType):
+            self.names_torch |= any(name.startswith("torch") for name in value.co_names)
+        elif type(value) is functools.cached_property:  # it holds a lock, before Python 3.12
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        elif isinstance(value, type | FunctionType | _CACHED) and self._is_own(value):
+            if isinstance(value, type):
+                self.classes.append(value)
+            elif isinstance(value, _CACHED):  # it would go by name
                 return _cached, (value.__wrapped__, value.cache_parameters())
-            self.classes.append(value)
+            elif value.__code__ is _DISPATCHER:  # it holds weak references
+                return _dispatcher, (dict(vars(value)["registry"]),)
         return super().reducer_override(value)
+
+    def _is_own(self, value: Any) -> bool:
+        return str(value.__module__).partition(".")[0] in self._by_value
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _dispatcher(registry: dict[type, Any]) -> Any:
+    function = functools.singledispatch(registry[object])
+    for kind, each in registry.items():
+        function.register(kind, each)
+    return function
+
+
 def pack(value: Any, *, by_value: bool = True) -> bytes:
-    """Two pickles that share a memo: the value, and the classes in it that went by value."""
+    """Three pickles that share a memo: the value, the outermost classes of those that went by value, and some facts."""
     own = _own_packages() if by_value else set()
     with _registering, ExitStack() as stack:
         for name in own - cloudpickle.list_registry_pickle_by_value():
@@ -48,8 +67,15 @@ def pack(value: Any, *, by_value: bool = True) -> bytes:
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         pickler = _Pickler(file := io.BytesIO(), own)
         pickler.dump(value)
-        pickler.dump([each for each in pickler.classes if each.__name__ == each.__qualname__])
+        pickler.dump([outer for each in pickler.classes if isinstance(outer := _outermost(each), type)])
+        names = [(each, each.__qualname__) for each in pickler.classes]  # cloudpickle drops them
+        pickler.dump((names, pickler.names_torch and "torch" in sys.modules))
     return file.getvalue()
+
+
+def _outermost(kind: type) -> Any:
+    """Where `pickle` starts its search for a class. It may be a namesake: `dataclass(slots=True)` leaves one behind."""
+    return getattr(sys.modules.get(kind.__module__), kind.__qualname__.partition(".")[0], None)
 
 
 def _own_packages() -> set[str]:
@@ -74,6 +100,12 @@ class Unpacked:
         unpickler = pickle.Unpickler(io.BytesIO(parcel))
         self.value = unpickler.load()
         self._classes: list[type] = unpickler.load()
+        names, needs_torch = unpickler.load()
+        for each, name in names:
+            each.__qualname__ = name
+        if needs_torch:  # a step that imported it only as it ran would draw from it unseeded
+            with suppress(ImportError):
+                importlib.import_module("torch")
         self._modules: dict[str, ModuleType] = {}
         for each in self._classes:
             for name in {each.__module__.partition(".")[0], each.__module__} - self._modules.keys():

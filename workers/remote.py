@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import chdir, closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -149,6 +149,16 @@ def _load(order: Order) -> parcel.Unpacked:
     return service
 
 
+@contextmanager
+def _inside(folder: str | None) -> Iterator[None]:
+    with ExitStack() as stack:
+        if folder and os.path.isdir(folder):
+            with suppress(FileNotFoundError):  # the folder in which Ray was started has been deleted
+                stack.callback(os.chdir, os.getcwd())
+            os.chdir(folder)
+        yield
+
+
 def run(
     fields: tuple[Any, ...], live: list[int], ticket: str, request: Packed, checkpoint: Any, tries: int, paced: bool
 ) -> Iterator[list[Packed]]:
@@ -160,7 +170,7 @@ def run(
     key = order.owner, order.number
     serve.listener = notes = _Notes(ticket, order.stall_seconds, tries > 0)
     try:
-        with chdir(order.folder) if order.folder and os.path.isdir(order.folder) else nullcontext():
+        with _inside(order.folder):
             service = known[0] if (known := _services.get(key)) else _load(order)
             _services[key] = service, time.monotonic()
             with service.named():

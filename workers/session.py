@@ -2,10 +2,13 @@
 
 import logging
 import os
+import random
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 
 import ray
 from ray._private import ray_constants
@@ -30,20 +33,31 @@ def connect(cpus: int) -> tuple[int, bool]:
     global _started
     with _connecting:
         if not ray.is_initialized():
-            handler = signal.getsignal(signal.SIGTERM)
-            if os.environ.get("RAY_ADDRESS"):
-                ray.init(logging_level=logging.WARNING)
-            else:
-                (_start if threading.current_thread() is threading.main_thread() else _start_apart)(cpus)
-                _started = identity()
-            if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
-                signal.signal(signal.SIGTERM, handler)  # the trainer's, which Ray replaces
+            with _unnoticed():
+                if os.environ.get("RAY_ADDRESS"):
+                    ray.init(logging_level=logging.WARNING)
+                else:
+                    (_start if threading.current_thread() is threading.main_thread() else _start_apart)(cpus)
+                    _started = identity()
     if ray.util.client.ray.is_connected():
         raise WorkerError(
             "Ray Client (a ray:// address) cannot stream results. Run this program on a node of the cluster, "
             "as `ray job submit` does."
         )
     return int(ray.cluster_resources().get("CPU", 0)), identity() != _started
+
+
+@contextmanager
+def _unnoticed() -> Iterator[None]:
+    """Ray replaces the trainer's SIGTERM handler, and draws its ports from the trainer's `random`."""
+    handler, state = signal.getsignal(signal.SIGTERM), random.getstate()
+    random.seed()  # ranks with one seed would ask for the same ports
+    try:
+        yield
+    finally:
+        random.setstate(state)
+        if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _start(cpus: int) -> None:

@@ -160,6 +160,12 @@ def test_workers_have_one_native_thread_and_work_in_the_callers_folder(tmp_path,
     assert {(a.item(), b.item()) for a, b in rows(numbers(4).map(look, "x", ["a", "b"]))} == {(1, str(tmp_path))}
 
 
+def test_the_callers_folder_may_have_been_deleted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert values(numbers(3).map(abs)) == [0, 1, 2]
+
+
 # Code
 
 
@@ -202,6 +208,106 @@ def test_code_from_modules_that_the_cluster_cannot_import(module):
     assert [row[0] for row in rows(boxes)] == [tools.Box(100 + 2 * x) for x in range(5)]
     got, error = until_fault(iterate(boxes.skip(1).map(steps.unbox)))
     assert (got, type(error.__cause__)) == ([102, 104], tools.Odd)
+
+
+def test_nested_classes_and_the_decorators_of_functools_travel(module):
+    own = module(
+        "decorated",
+        """
+        import dataclasses, functools
+
+        @functools.singledispatch
+        def total(value):
+            return int(value)
+
+        @total.register(list)
+        def _(values):
+            return sum(map(total, values))
+
+        class Tree:
+            @dataclasses.dataclass
+            class Leaf:
+                value: int
+
+            class Rotten(Exception):
+                pass
+
+        class Source:
+            @functools.cached_property
+            def table(self):
+                return [[x, [1]] for x in range(3)]
+
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, index):
+                if index == 3:
+                    raise Tree.Rotten("three")
+                return Tree.Leaf(total(self.table[index]))
+        """,
+    )
+    dataset = ds.GeneratorDataset(own.Source(), "x", shuffle=False, num_parallel_workers=None)
+    assert [row[0] for row in rows(dataset.take(3))] == [own.Tree.Leaf(x) for x in (1, 2, 3)]
+    with pytest.raises(ds.PipelineError, match=r"decorated\.Tree\.Rotten: three") as caught:
+        rows(dataset)
+    assert type(caught.value.__cause__) is own.Tree.Rotten
+
+
+def test_a_class_is_not_mistaken_for_its_namesake(module):
+    own = module(
+        "namesakes",
+        """
+        import collections, dataclasses
+
+        @dataclasses.dataclass(frozen=True, slots=True)
+        class Box:
+            value: int
+
+        class Span(collections.namedtuple("Span", "start stop")):
+            pass
+        """,
+    )
+    made = numbers(3).map(lambda x: {"box": own.Box(int(x)), "span": own.Span(0, 1)})
+    assert [row[0]["box"] for row in rows(made)] == [own.Box(x) for x in range(3)]
+    checked = made.shuffle(2).map(lambda row: [type(row["box"]) is own.Box, type(row["span"]) is own.Span])
+    assert values(checked) == [[True, True]] * 3
+
+
+def test_a_row_of_a_class_that_did_not_travel_is_refused_with_the_way_out(module):
+    own = module("samples", "class Sample:\n    value = 7\ndef named(row: Sample):\n    return row.value")
+    dataset = ds.GeneratorDataset([own.Sample()], "x")
+    with pytest.raises(ds.PipelineError, match=r"map\(<lambda>\) was given an object .*'samples'.*row: Sample"):
+        rows(dataset.map(lambda row: row.value))
+    assert values(dataset.map(own.named)) == [7]
+
+
+def test_steps_see_the_trainers_settings():
+    def inner(_):
+        return [ds.config.get_seed(), *(int(x) for (x,) in ds.NumpySlicesDataset(np.arange(9)))]
+
+    ds.config.set_seed(11)
+    with debug_mode():
+        expected = values(numbers(3).map(inner))
+    assert values(numbers(3).map(inner)) == expected
+
+
+def test_torch_is_seeded_for_a_step_that_imports_it_as_it_runs(cluster, tmp_path):
+    program = """
+        import ray, torch
+
+        def draw(_):
+            import torch
+            return torch.rand(1)
+
+        ray.init(sys.argv[1], logging_level="ERROR")  # a new job has new workers
+        ds.config.set_seed(1)
+        ds.config.set_num_parallel_workers(1)
+        for backend in ("local", "ray"):
+            ds.config.set_backend(backend)
+            print([x.item() for (x,) in ds.NumpySlicesDataset(np.arange(3)).map(draw)])
+    """
+    local, on_ray = output_of(tmp_path, program, cluster.address).splitlines()
+    assert on_ray == local
 
 
 def test_a_function_may_hold_a_reference_to_an_object_of_rays():
@@ -279,6 +385,13 @@ def test_a_file_that_only_this_machine_has_is_never_skipped(tmp_path, mode):
     ds.config.set_error_samples_mode(mode)
     with pytest.raises(ds.PipelineError, match=r"1\.png' is on this machine, .* at the same path on every node"):
         rows(ds.ImageFolderDataset(tmp_path))
+
+
+def test_a_file_that_numpy_does_not_find_is_never_skipped():
+    path = f"/proc/self/task/{os.getpid()}/comm"
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    with pytest.raises(ds.PipelineError, match="comm' is on this machine"):
+        rows(numbers(2).map(lambda _: np.loadtxt(path, str)))
 
 
 def test_a_parquet_file_that_only_this_machine_has_is_named(tmp_path):

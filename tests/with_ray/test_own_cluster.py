@@ -12,6 +12,7 @@ PAGE = Path(__file__).parents[2] / "docs/clusters.md"
 def test_the_manuals_code_runs_on_a_cluster_that_ends_with_the_program(tmp_path):
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE))
     program = f"""
+import random
 signal.signal(signal.SIGTERM, handler := lambda *_: None)
 del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
 from ray._private import services
@@ -19,6 +20,7 @@ services.node_ip_address_from_perspective = lambda *_: sys.exit("Ray looked for 
 {code}
 import ray
 assert signal.getsignal(signal.SIGTERM) is handler
+assert random.getstate() == random.Random(1).getstate()
 assert not ray.init(ignore_reinit_error=True).dashboard_url
 assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
 left_open = ds.NumpySlicesDataset(np.arange(10**5)).map(lambda x: time.sleep(0.01) or x).create_tuple_iterator()
@@ -40,11 +42,14 @@ input()
 
 def test_the_cluster_outlives_the_thread_that_started_it_but_not_the_program(tmp_path):
     program = """
+        import random
         from concurrent.futures import ThreadPoolExecutor
         ds.config.set_backend("ray")
         dataset = ds.NumpySlicesDataset(np.arange(10)).map(lambda x: x + 1)
+        state = random.getstate()
         with ThreadPoolExecutor() as threads:
             threads.submit(list, dataset).result()
+        assert random.getstate() == state
         print("ended")
         input()
         print(sum(int(x) for (x,) in dataset))
@@ -55,6 +60,22 @@ def test_the_cluster_outlives_the_thread_that_started_it_but_not_the_program(tmp
         said, errors = process.communicate("\n", timeout=60)
     assert (process.returncode, said.split()[-1:]) == (0, ["55"]), errors
     eventually(lambda: all(map(gone, family)))
+
+
+def test_the_folder_in_which_the_cluster_started_may_be_deleted(tmp_path):
+    program = """
+        ds.config.set_backend("ray")
+        dataset = ds.NumpySlicesDataset(np.arange(10)).map(lambda x: time.sleep(0.2) or x)
+        os.mkdir("first")
+        os.chdir("first")
+        list(dataset)
+        os.chdir("..")
+        os.rmdir("first")
+        print(sum(int(x) for (x,) in dataset))
+    """
+    with started(tmp_path, program) as process:
+        said, errors = process.communicate(timeout=100)
+    assert (process.returncode, said.split()[-1:]) == (0, ["45"]), errors
 
 
 def test_shutting_ray_down_under_an_iterator_is_an_error_and_starts_no_other(tmp_path):
