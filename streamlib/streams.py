@@ -6,14 +6,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
+from importlib import import_module
 from itertools import islice
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from . import settings
 from .block import Block, Cursor, after
 from .errors import PipelineError
 from .graph import Flow, FlowContext, Node, Op, Pass
@@ -122,6 +125,8 @@ class Pooled(Stream):
 
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
         name = " → ".join(op.label for op in ops)
+        if options.start_method != "fork":
+            service = _Unforked(service, settings.current, "torch" in sys.modules and any(op.user_code for op in ops))
         try:
             self._pool = Pool(name, service, workers, options, keeps_state=any(op.keeps_state for op in ops), **room)
         except Exception:
@@ -143,6 +148,26 @@ class Pooled(Stream):
         following = turn.following() if self._runs_ahead else None
         self._ahead = following and (following, pool.queue(self._jobs(following, Cursor())))
         return pool.results(self._current)
+
+
+class _Unforked(NamedTuple):
+    """A service, and what its worker would have inherited through a fork. torch is seeded only once it is imported."""
+
+    service: Any
+    config: settings.Settings
+    with_torch: bool
+
+    def start(self) -> None:
+        vars(settings.current).update(vars(self.config))
+        if self.with_torch:
+            import_module("torch")
+        self.service.start()
+
+    def close(self) -> None:
+        self.service.close()
+
+    def serve(self, request: Any, checkpoint: Any, tries: int) -> Any:
+        return self.service.serve(request, checkpoint, tries)
 
 
 def check_pickles(ops: list[Op], dumps: Callable[[Op], bytes], where: str) -> None:

@@ -135,3 +135,20 @@ def test_other_tensors_or_weights_make_a_cache_stale(tmp_path):
         cached = table.map(lambda x, model=model: model(torch.from_numpy(x))).cache(tmp_path)
         assert rows(cached)[0][0].tolist() == [value * weight]
     assert len(os.listdir(tmp_path)) == 3
+
+
+def test_workers_that_are_not_forked_have_the_settings_and_seed_a_torch_that_is_imported_late(tmp_path):
+    program = """
+        def draw(x):
+            import torch
+            return np.array([ds.config.get_seed(), torch.rand(1).item()])
+
+        if __name__ == "__main__":
+            import torch
+            ds.config.set_seed(3)
+            for method in ("fork", "spawn", "forkserver"):
+                ds.config.set_multiprocessing_start_method(method)
+                print([x.tolist() for (x,) in ds.NumpySlicesDataset([1, 2]).map(draw, num_parallel_workers=1)])
+    """
+    forked, *others = output_of(tmp_path, program).splitlines()
+    assert forked.startswith("[[3.0, ") and others == [forked, forked]
