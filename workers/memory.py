@@ -17,6 +17,8 @@ _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_libc.malloc.restype, _libc.malloc.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
+_libc.free.argtypes = [ctypes.c_void_p]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAP_NORESERVE, _MREMAP_ONTO, _MADV_COLLAPSE = 0x4000, 3, 25  # Linux's
 if hasattr(_libc, "mremap"):
@@ -55,6 +57,10 @@ def keep_heap() -> None:
     if hasattr(_libc, "mallopt") and not any(name.startswith("MALLOC_") for name in os.environ):
         _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        size = 30 << 20  # it grows the heap without touching it. Those pages, once needed, are then huge ones
+        for block in filter(None, [_libc.malloc(size) for _ in range(2)]):
+            _libc.madvise(block - block % mmap.PAGESIZE, size + mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+            _libc.free(block)
 
 
 def use_huge_pages(descriptor: int, start: int, stop: int) -> None:

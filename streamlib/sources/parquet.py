@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .parquet_file import Footer
 
 PART_BYTES = 2 << 20
-_COLUMN_BYTES = 128 << 10  # of a part, where there are many. Arrow decodes shorter stretches more slowly
+_COLUMN_BYTES = 256 << 10  # of a part, where there are many. Arrow decodes shorter stretches more slowly
 _STREAM_BYTES = 1 << 19  # of a part, where many row groups are read side by side
 _SPARE_PARTS = 6  # a stream's first parts are small, and its end shows only on asking for one more
 _KEPT_FOOTER_BYTES = 32 << 20  # in each worker, beside the last footer that it has read

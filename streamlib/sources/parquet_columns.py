@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import count
 from math import prod
 from numbers import Real
@@ -41,8 +42,12 @@ class Leaf(NamedTuple):
     @property
     def kind(self) -> str:
         """What all files must agree on. It is part of saved states."""
-        name = "string" if self.dtype == TEXT else "bytes" if self.dtype == BYTES else str(self.dtype)
-        return name + "".join(f"[{'' if size is None else size}]" for size in self.shape)
+        return _type_name(self.dtype) + "".join(f"[{'' if size is None else size}]" for size in self.shape)
+
+
+@cache  # NumPy is slow to name a type, and this is asked for each column of each file
+def _type_name(dtype: np.dtype | None) -> str:
+    return "string" if dtype == TEXT else "bytes" if dtype == BYTES else str(dtype)
 
 
 def leaves(schema: Any) -> list[Leaf]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from ..columns import Column
 from ..errors import PipelineError
 from .locations import open_file, seeks_quickly, stamp
 from .parquet_columns import BYTES, TEXT, Faults, Leaf, convert, leaves
+from .urls import Url
 
 UNIT_BYTES = 1 << 20  # smaller row groups are read together with their neighbours
 PART_ROWS = 1 << 16
@@ -131,9 +133,14 @@ def _fitting(rows: int) -> int:
     return max(min(rows, PART_ROWS), 1)
 
 
+def _native(path: str) -> Any:
+    """Arrow reads its own kind of file with one copy less."""
+    return pa.OSFile(os.fsencode(path), memory_pool=arrow.pool())
+
+
 @contextmanager
 def _reader(path: str, metadata: Any) -> Iterator[Any]:
-    with open_file(path) as file:
+    with open_file(path) as opened, _native(path) if not isinstance(path, Url) else opened as file:
         reader = pq.ParquetReader(arrow.pool())
         reader.open(
             file,

@@ -435,3 +435,9 @@ def test_a_partitioned_table_is_named_by_the_pattern_that_the_error_suggests(tmp
         with pytest.raises(ValueError, match=r"'/\*\*/\*\.parquet' goes into subfolders"):
             plain(name)
     assert listed(plain(tmp_path / "**/*.parquet")) == [[0], [1], [2]]
+
+
+def test_a_file_whose_name_is_not_utf8_is_read(tmp_path):
+    with open(path := tmp_path / os.fsdecode(b"caf\xe9.parquet"), "wb") as file:
+        pq.write_table(pa.table({"x": [1, 2]}), file)
+    assert [int(x) for (x,) in ds.ParquetDataset(path, shuffle=False)] == [1, 2]
