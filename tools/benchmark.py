@@ -95,7 +95,7 @@ def main() -> None:
     names = [*WORKLOADS, "ring"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(names)}; by default all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="leave out memory, the cold start and ten times the input")
     parser.add_argument("--without", action="append", default=[], choices=list(LOADERS)[1:], help="leave out a peer")
     parser.add_argument("--environments", type=Path, default=TOOLS.parent / ".venv-bench", help="as `make bench` makes")

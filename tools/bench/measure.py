@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import resource
+import shutil
 import sys
 import time
 import zlib
@@ -83,6 +84,9 @@ def check(make, job: Job, name: str, limit: float) -> dict:
 def main(action: str, loader: str, name: str, workers: str, scale: str, folder: str) -> None:
     workload, times = WORKLOADS[name], int(scale)
     files = workload.files(Path(folder), times) if workload.files else []
+    for path in {os.path.realpath(each) for each in files}:  # into the page cache, in case they have left it
+        with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere)
     job = Job(workload.rows * times, workload.batch, files, json.loads(workers))
     make = getattr(importlib.import_module(f"bench.{LOADERS[loader].module}"), name)
     limit = PART_SECONDS if loader == "MindSpore" or (loader != "streamlib" and not workload.target) else np.inf
