@@ -59,7 +59,8 @@ def draw(workloads: dict, path: str) -> None:
     bars = axes.barh(
         [f"{name}, over {peer.partition(',')[0]}" for name, peer in shown.items()], ratios, color="#2a6fb0"
     )
-    axes.bar_label(bars, [f"{each:.1f}×" for each in ratios], padding=3)
+    axes.bar_label(bars, [f"{each:.2f}×" for each in ratios], padding=6)
+    axes.margins(x=0.12)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.set_xlabel("streamlib's rows/s over the best peer's")
