@@ -5,7 +5,7 @@ from itertools import count
 
 from .ray_stage import RayStage
 from .stage import Numbered, Stage
-from .streams import Producer, Stream
+from .streams import Producer, Stream, chain_label
 
 CALLER = "calling thread"
 
@@ -22,7 +22,7 @@ def _describe(stream: Stream, reader: str, numbers: Iterator[int]) -> tuple[list
     if isinstance(stream, Numbered):
         return _describe(stream.inputs[0], reader, numbers)
     branches = [_describe(each, reader, numbers) for each in stream.inputs]
-    labels = " → ".join(op.label for op in stream.ops)
+    labels = chain_label(stream.ops)
     if len(branches) == 1:
         lines, host = branches[0]
     else:

@@ -13,7 +13,7 @@ from .columns import Pickled
 from .errors import PipelineError
 from .graph import Op, Pass
 from .stage import Stage
-from .streams import Stream, check_pickles
+from .streams import Stream, chain_label, check_pickles
 from .work import Work
 from .workers import Job, Options, Pending
 
@@ -32,13 +32,12 @@ class RayStage(Stage):
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
         from .workers import cluster, parcel, session
 
-        ranks = max(int(os.environ.get("LOCAL_WORLD_SIZE") or 1), 1)
-        cpus, shared = session.connect(max(settings.cpu_count() // ranks, 1))
+        cpus, shared = session.connect(settings.cpu_share())
         if not self.asked:
             workers = cpus // (max(int(os.environ.get("WORLD_SIZE") or 1), 1) if shared else 1)
         elif not any(op.user_code for op in ops):
             workers = min(workers, cpus)
-        name = " → ".join(op.label for op in ops)
+        name = chain_label(ops)
         service = _Visit(name, service, replace(settings.current, backend="local"))
         try:
             self._pool = cluster.ClusterPool(name, service, max(workers, 1), options)
@@ -80,7 +79,7 @@ class _Visit(NamedTuple):
 
     def serve(self, request: Any, checkpoint: Any, tries: int) -> Generator[tuple[Any, Any], None, None]:
         before = replace(settings.current)
-        vars(settings.current).update(vars(self.config))
+        settings.adopt(self.config)
         try:
             yield from self.work.serve(request, checkpoint, tries)
         except (AttributeError, ImportError) as error:
@@ -91,7 +90,7 @@ class _Visit(NamedTuple):
                 "travels with a function that names it, as in `def step(row: Sample)`."
             ) from error
         finally:
-            vars(settings.current).update(vars(before))
+            settings.adopt(before)
 
 
 _ADVICE = "A file that a step reads must be at the same path on every node."

@@ -31,11 +31,21 @@ class Settings:
     error_samples: ErrorSamplesMode = ErrorSamplesMode.RETURN
 
     def workers_or_default(self) -> int:
-        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)  # torchrun's trainers share this machine
-        return self.workers or max(1, min(cpu_count() // max(ranks, 1), MOST_DEFAULT_WORKERS))
+        return self.workers or min(cpu_share(), MOST_DEFAULT_WORKERS)
 
 
 current = Settings()
+
+
+def adopt(other: Settings) -> None:
+    """Make `current` equal to it, in place, as modules hold that object."""
+    vars(current).update(vars(other))
+
+
+def cpu_share() -> int:
+    """This trainer's part of the CPUs, as torchrun's trainers share a machine."""
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    return max(cpu_count() // max(ranks, 1), 1)
 
 
 def cpu_count(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:

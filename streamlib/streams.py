@@ -124,7 +124,7 @@ class Pooled(Stream):
         raise NotImplementedError
 
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
-        name = " → ".join(op.label for op in ops)
+        name = chain_label(ops)
         if options.start_method != "fork":
             service = _Unforked(service, settings.current, "torch" in sys.modules and any(op.user_code for op in ops))
         try:
@@ -158,7 +158,7 @@ class _Unforked(NamedTuple):
     with_torch: bool
 
     def start(self) -> None:
-        vars(settings.current).update(vars(self.config))
+        settings.adopt(self.config)
         if self.with_torch:
             import_module("torch")
         self.service.start()
@@ -168,6 +168,10 @@ class _Unforked(NamedTuple):
 
     def serve(self, request: Any, checkpoint: Any, tries: int) -> Any:
         return self.service.serve(request, checkpoint, tries)
+
+
+def chain_label(ops: list[Op]) -> str:
+    return " → ".join(op.label for op in ops)
 
 
 def check_pickles(ops: list[Op], dumps: Callable[[Op], bytes], where: str) -> None:
@@ -220,7 +224,7 @@ class _Production(NamedTuple):
     def serve(self, request: Any, checkpoint: Any, tries: int) -> Generator[tuple[Any, Any], None, None]:
         path, ends, start = request
         cursor = Cursor(*(checkpoint or start))
-        name = " → ".join(op.label for op in self.stream.all_ops())[-800:]
+        name = chain_label(self.stream.all_ops())[-800:]
         note(f"{name}, from row {cursor.position}")
         for block in self.stream.read(Pass(tuple(path), tuple(ends)), cursor):
             stop = block.stop
