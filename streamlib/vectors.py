@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 BYTES = 64  # that `before` and `high_bits` read
@@ -116,7 +117,7 @@ def digits(typing: Any, data: Any, at: Any) -> Any:
 
 @_intrinsic
 def number(typing: Any, data: Any, end: Any, count: Any) -> Any:
-    """The number, modulo 2**64, that the `count` digits before `end` spell, if they are at most 24."""
+    """What the `count` digits before `end` spell, if they are at most 24: its quotient by 10**16, and the rest."""
 
     def body(builder: Any, data: Any, end: Any, count: Any) -> Any:
         found = _as_digits(builder, data, builder.sub(end, end.type(DIGITS)))
@@ -124,18 +125,17 @@ def number(typing: Any, data: Any, end: Any, count: Any) -> Any:
         found = builder.select(
             builder.icmp_signed("<", from_end, _spread(builder, count, DIGITS)), found, _all(found.type, 0)
         )
-        for bits, scale in ((8, 10), (16, 100), (32, 10000)):  # neighbours are joined into pairs, fours and eights
+        for bits, scale in ((8, 10), (16, 100)):  # neighbours are joined into pairs, fours and eights
             kind = _lanes(DIGITS * 4 // bits, 2 * bits)
-            found = builder.bitcast(found, kind)
-            high = builder.mul(builder.and_(found, _all(kind, (1 << bits) - 1)), _all(kind, scale))
-            found = builder.add(high, builder.lshr(found, _all(kind, bits)))
-        value = end.type(0)
-        for lane in (1, 2, 3):
-            eight = builder.extract_element(found, ir.IntType(32)(lane))
-            value = builder.add(builder.mul(value, end.type(10**8)), eight)
-        return value
+            found = builder.mul(builder.bitcast(found, kind), _all(kind, scale << bits | 1))
+            found = builder.lshr(found, _all(kind, bits))
+        found = builder.bitcast(found, kind := _lanes(DIGITS // 8, 64))
+        first = builder.mul(builder.and_(found, _all(kind, 2**32 - 1)), _all(kind, 10000))
+        found = builder.add(first, builder.lshr(found, _all(kind, 32)))
+        high, middle, low = (builder.extract_element(found, ir.IntType(32)(lane)) for lane in (1, 2, 3))
+        return cgutils.pack_array(builder, [high, builder.add(builder.mul(middle, end.type(10**8)), low)])
 
-    return _emitted(numba.uint64, (data, end, count), body)
+    return _emitted(numba.types.UniTuple(numba.uint64, 2), (data, end, count), body)
 
 
 @_intrinsic

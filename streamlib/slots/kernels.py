@@ -1,8 +1,8 @@
 """The compiled parser for slot lines. Importing this loads numba and compiles it, and the loops of `transpose` too.
 
 The parser explains nothing. It stops at the first line that is faulty or unusual, and leaves that to `parser`. numba
-checks no bounds. So `parse` makes sure that each line has its end, no helper steps over one, every wider read is
-behind a check for the text's ends, and every write is behind a check for room.
+checks no bounds. So `parse` makes sure that each line has its end, no helper steps over one, every wider read
+stays within the padding around the line, and every write is behind a check for room.
 """
 
 from collections.abc import Callable
@@ -17,11 +17,13 @@ from . import transpose
 from .layout import FLOAT, ID, SPARSE, ZERO
 
 DOUBT = -1
+PADDING = vectors.DIGITS
 
 _SPACE, _TAB, _CR, _LF, _PLUS, _MINUS, _POINT, _DIGIT_0, _LETTER_E = b" \t\r\n+-.0e"
 _U = np.uint64
-_TENS = np.array([10**power for power in range(9)], np.uint64)
+_TENS = np.array([10**power for power in range(20)], np.uint64)
 _POWERS = np.array([float(10**power) for power in range(65)])
+_MOST_HIGH, _MOST_LOW = map(_U, divmod(2**64 - 1, 10**16))
 _MARGIN = 2.0**-49  # more than three roundings of a float64 can be off by
 
 _helper = helper(forceinline=True)
@@ -36,7 +38,7 @@ def _given(kind: str, rank: int = 1) -> str:
     return f"Array({kind}, {rank}, 'C', readonly=True)"
 
 
-_WORDS, _INTS, _STARTS = _given("uint32"), _given("int64"), _given("int64", 2)
+_BYTES, _WORDS, _INTS, _STARTS = _given("uint8"), _given("uint32"), _given("int64"), _given("int64", 2)
 
 
 @overload(transpose.copy, jit_options=_INLINE)
@@ -78,38 +80,16 @@ def _byte(data: Any, at: Any) -> Any:
 
 
 @_helper
-def _eight(data: Any, at: Any) -> Any:
-    """The next eight bytes, with the first one lowest and zeros past the end."""
-    if at + 8 <= len(data):
-        return vectors.eight(data, at)
-    return vectors.eight(data, len(data) - 8) >> _U(8 * (at + 8 - len(data)))
-
-
-@_helper
-def _decimal(digits: Any) -> Any:
-    """The number that eight bytes of 0 to 9 spell: neighbours are joined into pairs, fours and the whole."""
-    digits = (digits * _U(10 << 8 | 1) >> _U(8)) & _U(0x00FF00FF00FF00FF)
-    digits = (digits * _U(100 << 16 | 1) >> _U(16)) & _U(0x0000FFFF0000FFFF)
-    return digits * _U(10000 << 32 | 1) >> _U(32)
-
-
-@_helper
-def _digits(data: Any, at: Any, value: Any) -> Any:
-    """Append a run of digits to `value`. Returns where the run ends, and the value modulo 2**64."""
-    while True:
-        digits = _eight(data, at) ^ _U(0x3030303030303030)
-        others = ((digits + _U(0x7676767676767676)) | digits) & _U(0x8080808080808080)  # bytes above 9
-        if others:
-            count = vectors.lowest(others) >> 3
-            return at + count, value * _TENS[_U(count)] + _decimal((digits << _U(8)) << _U(56 - 8 * count))
-        at, value = at + 8, value * _U(10**8) + _decimal(digits)
+def _digits(data: Any, at: Any) -> Any:
+    """A run of digits: its length, its value, and whether that fits into 64 bits."""
+    count = vectors.digits(data, at)
+    high, low = vectors.number(data, at + count, count)
+    return count, high * _U(10**16) + low, count <= 24 and high + _U(low > _MOST_LOW) <= _MOST_HIGH
 
 
 @_helper
 def _next_token(data: Any, at: Any) -> Any:
     """From the end of a token to what follows its spaces, or `DOUBT` if the token does not end here."""
-    if at == DOUBT:
-        return DOUBT
     if _byte(data, at) == _SPACE and _byte(data, at + 1) > _SPACE:
         return at + 1
     start = at
@@ -120,29 +100,22 @@ def _next_token(data: Any, at: Any) -> Any:
 
 @_helper
 def _count(data: Any, at: Any) -> Any:
-    start, count = at, 0
-    while 0 <= _byte(data, at) - _DIGIT_0 < 10:
-        at, count = at + 1, count * 10 + _byte(data, at) - _DIGIT_0
-    return at if 0 < at - start < 9 else DOUBT, count
+    """Like `_id` and `_float`, it returns where the next token begins or `DOUBT`, and the value."""
+    if _U(_byte(data, at) - _DIGIT_0) < _U(10) and _byte(data, at + 1) == _SPACE:
+        return _next_token(data, at + 1), _byte(data, at) - _DIGIT_0
+    digits, value, _ = _digits(data, at)
+    return _next_token(data, at + digits) if 0 < digits < 9 else DOUBT, np.int64(value)
 
 
 @_helper
 def _id(data: Any, at: Any) -> Any:
-    """Its end, its value, and a number that is negative if it is in doubt.
-
-    That is plain arithmetic, because half of all hashes have 19 digits and half 20, and no branch could foresee which.
-    """
-    if vectors.DIGITS <= at < len(data) - vectors.DIGITS:
-        end = at + vectors.digits(data, at)
-        value = vectors.number(data, end, end - at)
-    else:
-        end, value = _digits(data, at, _U(0))
-    if end == at and _byte(data, at) == _MINUS:
-        end, value = _digits(data, at + 1, _U(0))
-        return end, _U(0) - value, 0 if 1 < end - at <= 20 and value <= _U(2**63) else DOUBT
-    # Twenty digits that begin with 1 are at least 10**19, and are less than that if they have wrapped round.
-    most = 19 + np.int64((_byte(data, at) == _DIGIT_0 + 1) & (value >= _U(10**19)))
-    return end, value, (most - (end - at)) | (end - at - 1)
+    digits, value, fits = _digits(data, at)
+    if digits and fits:
+        return _next_token(data, at + digits), value
+    if _byte(data, at) != _MINUS:
+        return DOUBT, value
+    digits, value, fits = _digits(data, at + 1)
+    return _next_token(data, at + 1 + digits) if digits and fits and value <= _U(2**63) else DOUBT, _U(0) - value
 
 
 @_helper
@@ -150,32 +123,28 @@ def _float(data: Any, at: Any) -> Any:
     """The float32 nearest to the float64 that is nearest to the text, as NumPy has it."""
     nothing = np.float32(0)
     negative = _byte(data, at) == _MINUS
-    start = at + 1 if negative else at
-    at, mantissa = _digits(data, start, _U(0))
-    digits, power = at - start, np.int64(0)
-    if _byte(data, at) == _POINT:
-        point = at + 1
-        at, mantissa = _digits(data, point, mantissa)
-        digits, power = digits + at - point, point - at
-    if digits == 0:
+    at += negative
+    digits, mantissa, fits = _digits(data, at)
+    at, power = at + digits, 0
+    if fits and _byte(data, at) == _POINT:
+        places, fraction, fits = _digits(data, at + 1)
+        at, digits, power = at + 1 + places, digits + places, -places
+        fits &= (digits < len(_TENS)) | (mantissa == 0)
+        mantissa = mantissa * _TENS[_U(min(places, len(_TENS) - 1))] + fraction
+    if not (digits and fits):
         return DOUBT, nothing
-    while digits > 19 and (_byte(data, start) == _DIGIT_0 or _byte(data, start) == _POINT):
-        digits -= _byte(data, start) == _DIGIT_0  # leading zeros take no room
-        start += 1
     if _byte(data, at) | 32 == _LETTER_E:
         sign = _byte(data, at + 1)
-        start = at + 2 if sign == _PLUS or sign == _MINUS else at + 1  # noqa: SIM109
-        at, exponent = _digits(data, start, _U(0))
-        if not 0 < at - start < 5:
+        at += 2 if sign == _PLUS or sign == _MINUS else 1  # noqa: SIM109
+        digits, exponent, _ = _digits(data, at)
+        at, power = at + digits, power + np.int64(exponent) * (-1 if sign == _MINUS else 1)
+        if not 0 < digits < 5 or abs(power) >= len(_POWERS):
             return DOUBT, nothing
-        power += np.int64(exponent) * (-1 if sign == _MINUS else 1)
-    if digits > 19 or abs(power) >= len(_POWERS):
-        return DOUBT, nothing
-    value = np.float64(mantissa) / _POWERS[-power] if power < 0 else np.float64(mantissa) * _POWERS[power]
+    value = np.float64(mantissa) / _POWERS[_U(-power)] if power <= 0 else np.float64(mantissa) * _POWERS[_U(power)]
     exact = mantissa <= _U(2**53) and abs(power) <= 22  # both factors are, so the result was rounded once
     if value > 3e38 or not (exact or np.float32(value * (1 - _MARGIN)) == np.float32(value * (1 + _MARGIN))):
         return DOUBT, nothing
-    return at, np.float32(-value if negative else value)
+    return _next_token(data, at), np.float32(-value if negative else value)
 
 
 @_helper
@@ -190,7 +159,7 @@ def _text(data: Any, at: Any, words: Any, used: Any) -> Any:
             at += inside
         words[used] = word
         used += 1
-    return at if at > start else DOUBT, used
+    return _next_token(data, at) if at > start else DOUBT, used
 
 
 @_helper
@@ -201,34 +170,27 @@ def _line(
     while _byte(data, at) == _SPACE or _byte(data, at) == _TAB:
         at += 1
     for field in range(len(kinds)):
-        end, count = _count(data, at)
-        at, first = _next_token(data, end), used
-        kind, sparse = kinds[field], widths[field] == SPARSE
+        at, count = _count(data, at)
+        first, kind, sparse = used, kinds[field], widths[field] == SPARSE
         if at == DOUBT or used + 2 * count > len(words) or not (sparse or count == widths[field]):
             return DOUBT
         dropping = drop_zeros and sparse
         if kind == ID:
-            doubts = 0
             for _ in range(count):
-                end, value, doubt = _id(data, at)
-                at, doubts = _next_token(data, end), doubts | doubt
+                at, value = _id(data, at)
                 if at == DOUBT:
                     return DOUBT
                 words[_U(used)], words[_U(used + 1)] = value, value >> _U(32)
-                used += 0 if dropping and value == 0 else 2
-            if doubts < 0:
-                return DOUBT
+                used += 2 * (value >= _U(dropping))
         elif kind == FLOAT:
             for _ in range(count):
-                end, real = _float(data, at)
-                at = _next_token(data, end)
+                at, real = _float(data, at)
                 if at == DOUBT:
                     return DOUBT
                 words[_U(used)] = _bits(real)
                 used += 0 if dropping and abs(real) < ZERO else 1
         else:
-            end, used = _text(data, at, words, used)
-            at = _next_token(data, end)
+            at, used = _text(data, at, words, used)
             if count != 1 or at == DOUBT:
                 return DOUBT
         if count and used == first:  # all were dropped, and one zero stands for them
@@ -242,17 +204,25 @@ def _line(
     return used if at == stop else DOUBT
 
 
-@_kernel("int64", _given("uint8"), _INTS, "int64", _INTS, _INTS, "boolean", "uint32[::1]", "int64[::1]")
-def parse(data: Any, lines: Any, row: Any, kinds: Any, widths: Any, drop_zeros: Any, words: Any, edges: Any) -> Any:
-    """Parse from line `row` on, and return the first line that is in doubt. Record i begins at `words[edges[i]]`."""
+@_kernel("int64", _BYTES, _INTS, "int64", _INTS, _INTS, "boolean", "uint8[::1]", "uint32[::1]", "int64[::1]")
+def parse(
+    data: Any, lines: Any, row: Any, kinds: Any, widths: Any, drop_zeros: Any, line: Any, words: Any, edges: Any
+) -> Any:
+    """Parse from line `row` on, and return the first line that is in doubt. Record i begins at `words[edges[i]]`.
+
+    Each is copied into `line`, which has room for `PADDING` on either side of the longest.
+    """
     counts = 0
     for width in widths:
         counts += width == SPARSE
-    while row < len(lines) - 1 and len(data) >= 8:
-        head, last = edges[row], _byte(data, lines[row + 1] - 1)
-        if not (last == _LF or last == _CR) or head + counts > len(words):  # noqa: SIM109
+    while row < len(lines) - 1:
+        start, size, head = lines[row], lines[row + 1] - lines[row], edges[row]
+        for at in range(size):
+            line[_U(PADDING + at)] = data[_U(start + at)]
+        last = _byte(line, PADDING + size - 1)
+        if not (size and (last == _LF or last == _CR)) or head + counts > len(words):  # noqa: SIM109
             break
-        end = _line(data, lines[row], lines[row + 1], kinds, widths, drop_zeros, words, head, head + counts)
+        end = _line(line, PADDING, PADDING + size, kinds, widths, drop_zeros, words, head, head + counts)
         if end == DOUBT:
             break
         row += 1
@@ -260,17 +230,16 @@ def parse(data: Any, lines: Any, row: Any, kinds: Any, widths: Any, drop_zeros: 
     return row
 
 
-@_kernel("int64", _given("uint8"), "int64", "int64[::1]")
+@_kernel("int64", _BYTES, "int64", "int64[::1]")
 def find_lines(data: Any, at: Any, ends: Any) -> Any:
     """Write the places after the LFs from `at` on, while there is room. Returns how many there are."""
     count = 0
     while at < len(data) and count < len(ends):
-        if at + vectors.BYTES <= len(data):
-            step = vectors.before(data, at, _LF)
-            at += step
-            if step == vectors.BYTES:
-                continue
-        at += 1
+        step = vectors.before(data, at, _LF) if at + vectors.BYTES <= len(data) else 0
+        if step == vectors.BYTES:
+            at += vectors.BYTES  # not `step`, which the next read would have to wait for
+            continue
+        at += step + 1
         ends[count] = at
         count += _byte(data, at - 1) == _LF
     return count

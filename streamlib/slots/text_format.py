@@ -61,9 +61,12 @@ class SlotFormat(Format):
         # No token makes more words than it has bytes, with its space. Most make far fewer, so this is not in the ring.
         words = np.empty(len(text) + 2, np.uint32)
         edges, row, fault = np.zeros(len(lines), np.int64), 0, None
+        line = kernels and np.empty(np.diff(lines).max(initial=0) + 2 * kernels.PADDING, np.uint8)
         while True:
             if kernels:
-                row = kernels.parse(text, lines, row, layout.kinds, layout.widths, layout.drop_zeros, words, edges)
+                row = kernels.parse(
+                    text, lines, row, layout.kinds, layout.widths, layout.drop_zeros, line, words, edges
+                )
             if row == len(records):
                 break
             try:
