@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 BYTES = 64  # that `before` and `high_bits` read
 WORDS = 16  # that `move` copies
-DIGITS = 32  # the bytes that `digits` and `number` read
+DIGITS = 32  # that `digits` reads, and one less than `number` does
 
 _intrinsic: Any = intrinsic
 
@@ -116,15 +116,19 @@ def digits(typing: Any, data: Any, at: Any) -> Any:
 
 
 @_intrinsic
-def number(typing: Any, data: Any, end: Any, count: Any) -> Any:
-    """What the `count` digits before `end` spell, if they are at most 24: its quotient by 10**16, and the rest."""
+def number(typing: Any, data: Any, end: Any, count: Any, places: Any) -> Any:
+    """What the `count` digits before `end` spell, if they are at most 24: its quotient by 10**16, and the rest.
 
-    def body(builder: Any, data: Any, end: Any, count: Any) -> Any:
-        found = _as_digits(builder, data, builder.sub(end, end.type(DIGITS)))
-        from_end = ir.Constant(found.type, list(reversed(range(DIGITS))))
-        found = builder.select(
-            builder.icmp_signed("<", from_end, _spread(builder, count, DIGITS)), found, _all(found.type, 0)
-        )
+    The byte before the last `places` of them is a point, and is passed over. With `DIGITS` places there is none.
+    """
+
+    def body(builder: Any, data: Any, end: Any, count: Any, places: Any) -> Any:
+        def last(count: Any, these: Any, others: Any) -> Any:
+            from_end = ir.Constant(these.type, list(reversed(range(DIGITS))))
+            return builder.select(builder.icmp_signed("<", from_end, _spread(builder, count, DIGITS)), these, others)
+
+        found, shifted = (_as_digits(builder, data, builder.sub(end, end.type(DIGITS + gap))) for gap in (0, 1))
+        found = last(count, last(places, found, shifted), _all(found.type, 0))
         for bits, scale in ((8, 10), (16, 100)):  # neighbours are joined into pairs, fours and eights
             kind = _lanes(DIGITS * 4 // bits, 2 * bits)
             found = builder.mul(builder.bitcast(found, kind), _all(kind, scale << bits | 1))
@@ -135,7 +139,7 @@ def number(typing: Any, data: Any, end: Any, count: Any) -> Any:
         high, middle, low = (builder.extract_element(found, ir.IntType(32)(lane)) for lane in (1, 2, 3))
         return cgutils.pack_array(builder, [high, builder.add(builder.mul(middle, end.type(10**8)), low)])
 
-    return _emitted(numba.types.UniTuple(numba.uint64, 2), (data, end, count), body)
+    return _emitted(numba.types.UniTuple(numba.uint64, 2), (data, end, count, places), body)
 
 
 @_intrinsic

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import columns
-from ..block import Block
+from ..block import BLOCK_BYTES, Block
 from ..columns import Cells, Column, Sparse, Text, offsets_of
 from ..graph import Step, digest
 from ..ops.stack import stack
@@ -18,8 +18,6 @@ from .layout import DTYPES, TEXT, Layout, strings
 
 if TYPE_CHECKING:
     from ..work import StepContext
-
-PART_BYTES = 2 << 20  # of the blocks that it makes: small enough to reach the ring from the cache
 
 _HEAD = len(Sparse.head(0, DTYPES[TEXT]))
 
@@ -83,7 +81,7 @@ class Unpack(Step):
         first = 0
         for _, alike in groupby(columns.cells(block.columns[0]), len):  # the last batch may be short
             batches = list(alike)
-            step = max(PART_BYTES // self._bytes(batches[0]), 1)
+            step = max(BLOCK_BYTES // self._bytes(batches[0]), 1)
             for start in range(0, len(batches), step):
                 yield block.holding(self._columns(batches[start : start + step]), first + start)
             first += len(batches)

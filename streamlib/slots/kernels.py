@@ -17,11 +17,10 @@ from . import transpose
 from .layout import FLOAT, ID, SPARSE, ZERO
 
 DOUBT = -1
-PADDING = vectors.DIGITS
+PADDING = 2 * vectors.DIGITS
 
 _SPACE, _TAB, _CR, _LF, _PLUS, _MINUS, _POINT, _DIGIT_0, _LETTER_E = b" \t\r\n+-.0e"
 _U = np.uint64
-_TENS = np.array([10**power for power in range(20)], np.uint64)
 _POWERS = np.array([float(10**power) for power in range(65)])
 _MOST_HIGH, _MOST_LOW = map(_U, divmod(2**64 - 1, 10**16))
 _MARGIN = 2.0**-49  # more than three roundings of a float64 can be off by
@@ -80,11 +79,18 @@ def _byte(data: Any, at: Any) -> Any:
 
 
 @_helper
+def _number(data: Any, end: Any, count: Any, places: Any) -> Any:
+    """The value of the digits before `end`, and whether there are any and it fits into 64 bits."""
+    high, low = vectors.number(data, end, count, places)
+    return high * _U(10**16) + low, _U(count - 1) < _U(24) and high + _U(low > _MOST_LOW) <= _MOST_HIGH
+
+
+@_helper
 def _digits(data: Any, at: Any) -> Any:
-    """A run of digits: its length, its value, and whether that fits into 64 bits."""
+    """The length of a run of digits, and its `_number`."""
     count = vectors.digits(data, at)
-    high, low = vectors.number(data, at + count, count)
-    return count, high * _U(10**16) + low, count <= 24 and high + _U(low > _MOST_LOW) <= _MOST_HIGH
+    value, fits = _number(data, at + count, count, vectors.DIGITS)
+    return count, value, fits
 
 
 @_helper
@@ -110,12 +116,12 @@ def _count(data: Any, at: Any) -> Any:
 @_helper
 def _id(data: Any, at: Any) -> Any:
     digits, value, fits = _digits(data, at)
-    if digits and fits:
+    if fits:
         return _next_token(data, at + digits), value
     if _byte(data, at) != _MINUS:
         return DOUBT, value
     digits, value, fits = _digits(data, at + 1)
-    return _next_token(data, at + 1 + digits) if digits and fits and value <= _U(2**63) else DOUBT, _U(0) - value
+    return _next_token(data, at + 1 + digits) if fits and value <= _U(2**63) else DOUBT, _U(0) - value
 
 
 @_helper
@@ -124,14 +130,13 @@ def _float(data: Any, at: Any) -> Any:
     nothing = np.float32(0)
     negative = _byte(data, at) == _MINUS
     at += negative
-    digits, mantissa, fits = _digits(data, at)
-    at, power = at + digits, 0
-    if fits and _byte(data, at) == _POINT:
-        places, fraction, fits = _digits(data, at + 1)
+    digits = vectors.digits(data, at)
+    at, places, power = at + digits, vectors.DIGITS, np.int64(0)
+    if _byte(data, at) == _POINT:
+        places = vectors.digits(data, at + 1)
         at, digits, power = at + 1 + places, digits + places, -places
-        fits &= (digits < len(_TENS)) | (mantissa == 0)
-        mantissa = mantissa * _TENS[_U(min(places, len(_TENS) - 1))] + fraction
-    if not (digits and fits):
+    mantissa, fits = _number(data, at, digits, places)
+    if not fits:
         return DOUBT, nothing
     if _byte(data, at) | 32 == _LETTER_E:
         sign = _byte(data, at + 1)
@@ -219,6 +224,8 @@ def parse(
         start, size, head = lines[row], lines[row + 1] - lines[row], edges[row]
         for at in range(size):
             line[_U(PADDING + at)] = data[_U(start + at)]
+        for at in range(start + size, start + 2 * size, vectors.BYTES):  # about the next line
+            vectors.prefetch(data, at)
         last = _byte(line, PADDING + size - 1)
         if not (size and (last == _LF or last == _CR)) or head + counts > len(words):  # noqa: SIM109
             break

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..columns import Bytes
 from ..errors import PipelineError
+from ..workers import empty
 from .compression import from_offset
 from .locations import open_file
 from .records import Chunk
@@ -92,7 +93,7 @@ class _Source:
 
     def extend(self, head: np.ndarray, size: int) -> np.ndarray:
         """`head` and the bytes that follow it: `size` in all, or as many as there are."""
-        data, filled = np.empty(size, np.uint8), len(head)
+        data, filled = empty((size,), np.uint8), len(head)
         data[:filled] = head
         try:
             while filled < size and not self.damage and (count := self._read_into(data.data[filled:])):
