@@ -200,16 +200,21 @@ def test_ids_and_content(slots, either_parser, kind):
         assert slots.instances(dataset) == [("a", "第一", *slots.instance(1)), ("abcdefgh", "x:y", *slots.instance(2))]
 
 
-def test_ids_far_from_the_ends_of_the_text_are_read_or_doubted_like_those_near_them():
-    layout, filler = Layout([Slot("x", "int64", lod_level=1)], [], False), " 7" * 20
+def test_runs_of_digits_of_every_length_are_read_whole_or_refused():
+    ids, floats = (Layout([Slot("x", dtype, lod_level=1)], [], False) for dtype in ("int64", "float32"))
     draw = random.Random(3)
-    tokens = ["".join(draw.choices("0123456789", k=digits)) for digits in range(1, 41) for _ in range(20)]
-    for token in [*tokens, str(2**64 - 1), str(2**64), str(10**19), str(2**64 + 10**19), "1x", "-", "--1"]:
-        (found,), _ = with_kernel(layout, [f"41{filler} {token}{filler}\n".encode()])
+    tokens = ["".join(draw.choices("0123456789", k=digits)) for digits in range(1, 41) for _ in range(10)]
+    tokens += [str(edge + step) for edge in (10**19, 1844 * 10**16, 2**64, 1845 * 10**16) for step in (-1, 0)]
+    for token in [*tokens, *("000" + each for each in tokens), "1x", "-", "--1"]:
+        (found,), _ = with_kernel(ids, [f"3 7 {token} 7\n".encode()])
         if token.isdigit() and int(token) < 2**64:
-            assert found == struct.pack("<I41Q", 41, *[7] * 20, int(token), *[7] * 20)
+            assert found == struct.pack("<I3Q", 3, 7, int(token), 7)
         else:
             assert found.startswith("slot 'x' holds")
+    for token in tokens:
+        point = draw.randint(0, min(len(token), 38))
+        text = f"{token[:point]}.{token[point:]}"
+        assert with_kernel(floats, [f"3 7 {text} 7\n".encode()])[0] == [struct.pack("<I3f", 3, 7, np.float32(text), 7)]
 
 
 def test_lines_of_every_length_are_found(slots):
