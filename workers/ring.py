@@ -2,14 +2,15 @@
 
     slot   | buffer | pad | buffer | pad | msgpack header |        buffers start on 64-byte edges
 
-    writer ── OPEN(slot, size) + descriptor ── FRAME(slot, offset, length) ── DROP(slot) ──▶ reader
-           ◀───────────────── READ ─────────── FREE(slot) ─────────── RETIRE(slot) ────────
+    writer ── OPEN(slot, size) + descriptor ── FRAME(slot, offset, length, bytes held) ── DROP(slot) ──▶ reader
+           ◀───────────────── READ ───────────────── FREE(slot) ───────────────── RETIRE(slot) ────────
 
     free ──writer fills it──▶ sent ──reader copies out──────────────────▶ FREE ──▶ free
                                    └─reader hands out views ─▶ leased ─▶ FREE, or RETIRE after a fork
 
 Those signals are all that crosses the socket. It is the memory barrier, it sleeps in the kernel, and it reports a
-dead peer as end-of-file. A large array made by `empty` has a slot of its own, and is sent without being copied.
+dead peer as end-of-file. A large array made by `empty` has a slot of its own, and its parts are sent without
+being copied.
 """
 
 import array
@@ -38,7 +39,7 @@ OWN_SLOTS = 16  # ...while fewer than this many are alive
 LEASES = 128  # when the user holds views of this many slots, the reader copies out
 HUGE_SLOT = 64 << 20  # given back soon after the frames that needed it
 
-_SIGNAL = struct.Struct("<qqqq")
+_SIGNAL = struct.Struct("<qqqqq")
 _OPEN, _FRAME, _DROP, _READ, _FREE, _RETIRE = range(6)
 _QUIET = getattr(socket, "MSG_NOSIGNAL", 0)
 _RECEIVE = int(socket.MSG_DONTWAIT | getattr(socket, "MSG_CMSG_CLOEXEC", 0))
@@ -78,7 +79,7 @@ class _Slot:
     memory: np.ndarray
     wanted: int  # the last frame that asked for a slot of about this size
     sent: bool = False  # until the reader frees it
-    lent: bool = False  # to an array from `empty`, until that dies
+    lent: int = 0  # bytes, to an array from `empty`, until that dies. A frame with any part of it holds them all
     lendable: bool = False  # whether that array may still be sent in place
 
 
@@ -101,7 +102,7 @@ class Writer:
         if self._lent >= OWN_SLOTS:
             return None
         number, slot = self._slot(size)
-        slot.lent = slot.lendable = True
+        slot.lent, slot.lendable = size, True
         self._lent += 1
         return np.asarray(Lease(slot.segment, number, self._returned))
 
@@ -109,13 +110,13 @@ class Writer:
         """Never waits: call `wait_for_room` first, or bound the frames in flight in another way."""
         self.settle()
         copies: list[tuple[np.ndarray, int]] = []
-        in_place: dict[int, int] = {}
+        in_place: dict[int, int] = {}  # by slot, where its last array ends. The reader's arrays must not overlap
         end = 0
 
         def place(value: np.ndarray) -> tuple[int, int]:
             nonlocal end
-            if value.nbytes >= OWN_SLOT_BYTES and (found := self._lying(value)) and found[0] not in in_place:
-                in_place[found[0]] = value.nbytes
+            if value.nbytes >= VIEW_BYTES and (found := self._lying(value)) and found[1] >= in_place.get(found[0], 0):
+                in_place[found[0]] = found[1] + value.nbytes
                 return found
             copies.append((value, end))
             offset, end = end, end + -(-value.nbytes // ALIGNMENT) * ALIGNMENT
@@ -129,8 +130,8 @@ class Writer:
         for used in (number, *in_place):
             self._slots[used].sent, self._slots[used].lendable = True, False
         self._frames += 1
-        self._unread.append(end + len(header) + sum(in_place.values()))
-        self._signal(_FRAME, number, end, len(header))
+        self._unread.append(end + len(header) + sum([self._slots[used].lent for used in in_place]))
+        self._signal(_FRAME, number, end, len(header), self._unread[-1])
 
     def wait_for_room(self, frames: int, size: int) -> None:
         """Sleep while that many frames, or at least two that hold that many bytes, are unread."""
@@ -155,7 +156,7 @@ class Writer:
         else:
             if not replies:
                 raise Closed
-        for kind, number, _, _ in _SIGNAL.iter_unpack(replies):
+        for kind, number, *_ in _SIGNAL.iter_unpack(replies):
             if kind == _READ:
                 self._unread.popleft()
             elif kind == _FREE:
@@ -165,7 +166,7 @@ class Writer:
         while self._returned:
             self._lent -= 1
             if slot := self._slots.get(self._returned.popleft()[0]):
-                slot.lent = False
+                slot.lent = 0
         if replies:
             self._trim(6, 64)
 
@@ -222,10 +223,10 @@ class Writer:
         self._slots.pop(number).segment.discard()
         self._signal(_DROP, number)
 
-    def _signal(self, kind: int, slot: int, a: int = 0, b: int = 0, descriptor: int | None = None) -> None:
+    def _signal(self, kind: int, slot: int, a: int = 0, b: int = 0, c: int = 0, descriptor: int | None = None) -> None:
         rights = [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))]
         try:
-            self.socket.sendmsg([_SIGNAL.pack(kind, slot, a, b)], rights, _QUIET)
+            self.socket.sendmsg([_SIGNAL.pack(kind, slot, a, b, c)], rights, _QUIET)
         except ConnectionError:
             raise Closed from None
 
@@ -239,7 +240,7 @@ class Reader:
         self._leases = 0
 
     def receive(self) -> tuple[Any, int] | None:
-        """The next message and its size in bytes, or None if there is none yet. It never waits."""
+        """The next message and the bytes that it holds, or None if there is none yet. It never waits."""
         while True:
             try:
                 signal, rights, _, _ = self.socket.recvmsg(_SIGNAL.size, _DESCRIPTOR_SPACE, _RECEIVE)
@@ -249,9 +250,9 @@ class Reader:
                 raise Closed from None
             if not signal:
                 raise Closed
-            kind, slot, a, b = _SIGNAL.unpack(signal)
+            kind, slot, a, b, c = _SIGNAL.unpack(signal)
             if kind == _FRAME:
-                return self._frame(slot, a, b)
+                return self._frame(slot, a, b), c
             if kind == _DROP:
                 del self._segments[slot]
             elif not rights or not rights[0][2]:
@@ -270,7 +271,7 @@ class Reader:
             self._leases -= 1
             if retire := forked_since(forks):
                 del self._segments[slot]
-            replies += _SIGNAL.pack(_RETIRE if retire else _FREE, slot, 0, 0)
+            replies += _SIGNAL.pack(_RETIRE if retire else _FREE, slot, 0, 0, 0)
         if replies:
             try:
                 self.socket.sendall(replies, _QUIET)
@@ -281,18 +282,15 @@ class Reader:
         self.socket.close()
         self._segments.clear()
 
-    def _frame(self, home: int, offset: int, length: int) -> tuple[Any, int]:
+    def _frame(self, home: int, offset: int, length: int) -> Any:
         memory = {home: np.asarray(self._segments[home])}
         leased: dict[int, np.ndarray] = {}
-        size = length
 
         def fetch(dtype: np.dtype, shape: list[int], slot: int, start: int) -> np.ndarray:
-            nonlocal size
             slot = home if slot < 0 else slot
             if slot not in memory:
                 memory[slot] = np.asarray(self._segments[slot])
             value = np.ndarray(shape, dtype, memory[slot], start)
-            size += value.nbytes
             if value.nbytes < VIEW_BYTES or (self._leases >= LEASES and slot not in leased):
                 return value.copy()
             if slot not in leased:
@@ -304,6 +302,6 @@ class Reader:
         if number != self._frames:
             raise RuntimeError(f"A ring delivered frame {number} in place of frame {self._frames}.")
         self._frames += 1
-        freed = [_SIGNAL.pack(_FREE, slot, 0, 0) for slot in memory if slot not in leased]
-        self.release(b"".join([_SIGNAL.pack(_READ, 0, 0, 0), *freed]))
-        return message, size
+        freed = [_SIGNAL.pack(_FREE, slot, 0, 0, 0) for slot in memory if slot not in leased]
+        self.release(b"".join([_SIGNAL.pack(_READ, 0, 0, 0, 0), *freed]))
+        return message

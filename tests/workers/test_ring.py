@@ -85,6 +85,22 @@ def test_an_array_made_in_the_ring_is_sent_in_place_but_only_once(ends):
     assert (shared[0], copied[0]) == (9, 1)
 
 
+def test_parts_of_such_an_array_are_sent_in_place_unless_they_overlap(ends):
+    ends[0].serve_empty()
+    made = ring.empty((4, ring.VIEW_BYTES), np.uint8)
+    made[:] = 1
+    parts = across(ends, [made[0], made[1:3], made[2], made[3]])
+    made[:] = 9
+    assert [part.max() for part in parts] == [9, 9, 1, 9]
+
+
+def test_a_part_that_is_sent_in_place_counts_as_the_whole_that_it_holds(ends):
+    ends[0].serve_empty()
+    made = ring.empty((64, ring.VIEW_BYTES), np.uint8)
+    ends[0].send(made[5])
+    assert made.nbytes < ends[1].receive()[1] < made.nbytes + 100
+
+
 def test_the_reader_copies_out_when_too_many_views_are_held(ends):
     held = [across(ends, large(number % 256)) for number in range(ring.LEASES + 3)]
     assert [each.flags.owndata for each in held] == [False] * ring.LEASES + [True] * 3
