@@ -13,6 +13,7 @@ from ..block import BLOCK_BYTES, Block
 from ..columns import Cells, Column, Sparse, Text, offsets_of
 from ..graph import Step, digest
 from ..ops.stack import stack
+from ..workers import empty
 from . import compiled, transpose
 from .layout import DTYPES, TEXT, Layout, strings
 
@@ -31,7 +32,7 @@ def to_columns(layout: Layout, words: np.ndarray, starts: np.ndarray, size: int)
     # One buffer holds the fields one after another, and each of them batch after batch. These sizes are in words.
     sizes = np.repeat((layout.widths * layout.units * rows)[:, None], batches, 1)
     sizes[sparse] = 2 * (_HEAD + rows + 1 + (totals.T * layout.units[sparse, None] + 1) // 2)
-    begins = offsets_of((sizes.sum(1) + 1) // 2 * 2)
+    begins = offsets_of((sizes.sum(1) + 15) // 16 * 16)  # on 64-byte edges
     edges = np.zeros((len(sizes), batches + 1), np.int64)
     np.cumsum(sizes, 1, out=edges[:, 1:])
     values_at = np.ascontiguousarray((begins[:-1, None] + edges[:, :-1]).T)
@@ -39,11 +40,12 @@ def to_columns(layout: Layout, words: np.ndarray, starts: np.ndarray, size: int)
     heads = np.ascontiguousarray(values_at[:, sparse] // 2)
     values_at[:, sparse] += 2 * (_HEAD + rows + 1)
 
-    wide = np.empty(begins[-1] // 2, np.int64)
+    wide = empty((int(begins[-1]) // 2,), np.int64)
     narrow = wide.view(np.uint32)
     by_kind = np.array([Sparse.head(rows, DTYPES[kind]) for kind in sorted(DTYPES)])
     wide[heads[:, :, None] + np.arange(_HEAD)] = by_kind[layout.kinds[sparse]]
-    loops.scatter(words, starts, layout.widths, layout.units, values_at, values_end, heads + _HEAD, narrow, wide)
+    places = starts + len(sparse), values_at, values_end, heads + _HEAD
+    loops.scatter(words, starts, layout.widths, layout.units, *places, narrow, wide)
 
     found: list[Column] = []
     for field, begin, length, own in zip(

@@ -38,6 +38,7 @@ def _given(kind: str, rank: int = 1) -> str:
 
 
 _BYTES, _WORDS, _INTS, _STARTS = _given("uint8"), _given("uint32"), _given("int64"), _given("int64", 2)
+_TABLE = "int64[:, ::1]"
 
 
 @overload(transpose.copy, jit_options=_INLINE)
@@ -62,10 +63,10 @@ def _foresee(words: Any, start: Any, size: Any) -> Any:
     return foresee
 
 
-measure = _kernel("void", _WORDS, _STARTS, "int64[:, ::1]")(transpose.measure)
-scatter = _kernel(
-    "void", _WORDS, _STARTS, _INTS, _INTS, "int64[:, ::1]", _STARTS, _STARTS, "uint32[::1]", "int64[::1]"
-)(transpose.scatter)
+measure = _kernel("void", _WORDS, _STARTS, _TABLE)(transpose.measure)
+scatter = _kernel("void", _WORDS, _STARTS, _INTS, _INTS, _TABLE, _TABLE, _STARTS, _STARTS, "uint32[::1]", "int64[::1]")(
+    transpose.scatter
+)
 
 
 @_helper
@@ -242,6 +243,7 @@ def find_lines(data: Any, at: Any, ends: Any) -> Any:
     """Write the places after the LFs from `at` on, while there is room. Returns how many there are."""
     count = 0
     while at < len(data) and count < len(ends):
+        vectors.prefetch(data, at + 4096)  # the processor's own guess ends at the edge of a page
         step = vectors.before(data, at, _LF) if at + vectors.BYTES <= len(data) else 0
         if step == vectors.BYTES:
             at += vectors.BYTES  # not `step`, which the next read would have to wait for

@@ -14,6 +14,8 @@ from ..columns import Bytes
 from ..workers.memory import HUGE_PAGE, Segment, nameless_file, use_huge_pages
 from .layout import Layout
 
+_GROWTH = 16 << 20  # each request for huge pages waits for every CPU, so several are asked for at once
+
 
 class Store:
     """It never changes. Its file holds the records, and then the word at which each begins and the last ends."""
@@ -34,6 +36,7 @@ class Store:
                 edges.append((records.offsets[1:] + file.tell()) // 4)
                 checksum = google_crc32c.extend(checksum, records.values)
                 if (end := file.tell() + len(records.values)) > max(room, HUGE_PAGE):
+                    end += min(end // 2, _GROWTH)
                     file.truncate(room := end + -end % HUGE_PAGE)
                     use_huge_pages(file.fileno(), file.tell(), room)
                 file.write(records.values)

@@ -136,9 +136,9 @@ class EmptyRecords:
         values, offsets = chunk.records.values, chunk.records.offsets
         rows = np.flatnonzero(self.allowed[values[offsets[:-1]]])
         for step in (1, 2, 4, 8, 16, 32):  # a look at a few bytes clears nearly every record
+            if not len(rows):
+                return chunk
             rows = rows[self.allowed[values[np.minimum(offsets[rows] + step, offsets[rows + 1] - 1)]]]
-        if not len(rows):
-            return chunk
         kept = np.ones(len(chunk.records), bool)
         for row, start, end in zip(rows.tolist(), offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True):
             if self.pattern.fullmatch(values.data, start, end):
