@@ -10,6 +10,7 @@ A run of records is read in the fastest of three ways that can be trusted with i
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ from .text_stream import decode
 
 # For fewer fields than this, a call into Arrow costs more than it saves.
 _MANY = 256
+# Arrow goes over its text once for each column. So it is given parts that stay in the cache, as long as they have
+# enough rows to be worth its price for each column.
+_PART_BYTES, _PART_ROWS = 768 << 10, 1024
 
 _INT64, _UINT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 
@@ -76,21 +80,24 @@ class RowReader:
 
     def _all_at_once(self, records: Bytes) -> list[Any] | None:
         data = records.values.tobytes()
-        # Arrow would drop a U+FEFF from the first record, and read "c"d as cd.
-        if data.startswith(codecs.BOM_UTF8) or not self.dialect.well_quoted(data):
+        parts = max(min(len(data) // _PART_BYTES + 1, len(records) // _PART_ROWS), 1)
+        rows = [len(records) * part // parts for part in range(parts + 1)]
+        edges = records.offsets[rows].tolist()
+        # Arrow would drop a U+FEFF from a part's first record, and read "c"d as cd.
+        if any(data.startswith(codecs.BOM_UTF8, edge) for edge in edges) or not self.dialect.well_quoted(data):
             return None
         plain = self.numeric and not numerals.misleads_arrow(data)
         for options in (self.as_numbers, self.as_text) if plain else (self.as_text,):
-            if (fields := _read_csv(data, options, len(records))) and (columns := self._columns(fields)):
+            if (fields := _read_csv(data, edges, rows, options)) and (columns := self._columns(fields)):
                 return columns
         return None
 
     def _columns(self, fields: list[Any]) -> list[Any] | None:
-        if any(len(arrow.to_text(unnamed).values) for unnamed in fields[len(self.names) :]):
+        if any(len(arrow.to_text(part).values) for unnamed in fields[len(self.names) :] for part in unnamed):
             return None
         columns: list[Any] = [None] * len(self.names)
         for dtype, indices in self.groups.items():
-            if (found := self._numbers([fields[index] for index in indices], dtype)) is None:
+            if (found := self._numbers([part for index in indices for part in fields[index]], dtype)) is None:
                 return None
             numbers, blank = (array.reshape(len(indices), -1) for array in found)
             if blank.any():
@@ -99,15 +106,14 @@ class RowReader:
                 columns[index] = column
         for index, default in enumerate(self.defaults):
             if default is None:
-                text = arrow.to_text(fields[index])
-                columns[index] = Text(text.values.copy(), text.offsets.copy())
+                columns[index] = arrow.to_text(_joined(fields[index]))
         return columns
 
     def _numbers(self, fields: list[Any], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray] | None:
         """These Arrow arrays end to end as numbers, and which are blank."""
         import pyarrow as pa
 
-        joined = pa.concat_arrays(fields, arrow.pool())
+        joined = _joined(fields)
         if joined.type == pa.large_string():
             return numerals.read_column(arrow.to_text(joined), dtype, self.point)
         values, blank = arrow.to_numbers(joined, numerals.arrow_dtype(dtype))
@@ -175,16 +181,30 @@ class RowReader:
         return "To read the column as text, pass '' for it in column_defaults."
 
 
-def _read_csv(data: bytes, options: tuple[Any, Any, Any], rows: int) -> list[Any] | None:
-    """Each column as an Arrow array. None if Arrow finds a fault, such as text that is not valid UTF-8."""
+def _read_csv(data: bytes, edges: list[int], rows: list[int], options: tuple[Any, Any, Any]) -> list[Any] | None:
+    """Each column as an Arrow array for each part. None if Arrow finds a fault, such as text that is not valid UTF-8.
+
+    The parts lie between those edges, at which those rows begin.
+    """
     import pyarrow as pa
     from pyarrow import csv
 
-    try:
-        batch = csv.read_csv(pa.BufferReader(data), *options, memory_pool=arrow.pool()).to_batches()[0]
-    except pa.ArrowInvalid:
-        return None
-    return batch.columns if batch.num_rows == rows else None
+    text, parts = pa.py_buffer(data), []
+    for (start, end), (first, stop) in zip(pairwise(edges), pairwise(rows), strict=True):
+        try:
+            batch = csv.read_csv(pa.BufferReader(text[start:end]), *options, memory_pool=arrow.pool()).to_batches()[0]
+        except pa.ArrowInvalid:
+            return None
+        if batch.num_rows != stop - first:
+            return None
+        parts.append(batch.columns)
+    return list(zip(*parts, strict=True))
+
+
+def _joined(arrays: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.concat_arrays(arrays, arrow.pool())
 
 
 def _reads_as(field: str, dtype: np.dtype, point: str) -> bool:

@@ -25,6 +25,12 @@ ENDS = ["\n", "\r\n", "\r", "\n\n", "\r\r\n"]
 SCRAPS = ["a", "bc", "7", " ", ",", '"', '""', "\n", "\r\n", "\r", "é", "語", "\0", "\ufeff", ";"]
 
 
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(csv_rows, "_PART_BYTES", 32)
+    monkeypatch.setattr(csv_rows, "_PART_ROWS", 1)
+
+
 def csv_format(path, width=3, defaults=None, quote='"', point="."):
     names = [f"c{index}" for index in range(width)] if width else None
     return CSVFormat([str(path)], Dialect(",", quote), defaults, names, "utf-8", 0, point)
