@@ -37,6 +37,7 @@ VIEW_BYTES = 64 << 10  # smaller buffers are copied out, so that keeping a label
 OWN_SLOT_BYTES = 256 << 10  # `empty` gives arrays from this size a slot of their own...
 OWN_SLOTS = 16  # ...while fewer than this many are alive
 LEASES = 128  # when the user holds views of this many slots, the reader copies out
+KEPT_BYTES = 64 << 20  # when they hold this much, it copies out the buffers that are a small part of their slot
 HUGE_SLOT = 64 << 20  # given back soon after the frames that needed it
 
 _SIGNAL = struct.Struct("<qqqqq")
@@ -237,7 +238,7 @@ class Reader:
         self._segments: dict[int, Segment] = {}
         self._frames = 0
         self._ended: deque[tuple[int, int]] = deque()
-        self._leases = 0
+        self._leases: dict[int, int] = {}  # the size of each slot that is leased
 
     def receive(self) -> tuple[Any, int] | None:
         """The next message and the bytes that it holds, or None if there is none yet. It never waits."""
@@ -268,7 +269,7 @@ class Reader:
         """Give back the slots whose last view has died."""
         while self._ended:
             slot, forks = self._ended.popleft()
-            self._leases -= 1
+            del self._leases[slot]
             if retire := forked_since(forks):
                 del self._segments[slot]
             replies += _SIGNAL.pack(_RETIRE if retire else _FREE, slot, 0, 0, 0)
@@ -282,6 +283,11 @@ class Reader:
         self.socket.close()
         self._segments.clear()
 
+    def _may_lease(self, slot: int, size: int) -> bool:
+        if len(self._leases) >= LEASES:
+            return False
+        return 8 * size >= self._segments[slot].size or sum(self._leases.values()) < KEPT_BYTES
+
     def _frame(self, home: int, offset: int, length: int) -> Any:
         memory = {home: np.asarray(self._segments[home])}
         leased: dict[int, np.ndarray] = {}
@@ -291,11 +297,11 @@ class Reader:
             if slot not in memory:
                 memory[slot] = np.asarray(self._segments[slot])
             value = np.ndarray(shape, dtype, memory[slot], start)
-            if value.nbytes < VIEW_BYTES or (self._leases >= LEASES and slot not in leased):
+            if value.nbytes < VIEW_BYTES or (slot not in leased and not self._may_lease(slot, value.nbytes)):
                 return value.copy()
             if slot not in leased:
                 leased[slot] = np.asarray(Lease(self._segments[slot], slot, self._ended))
-                self._leases += 1
+                self._leases[slot] = self._segments[slot].size
             return np.ndarray(shape, dtype, leased[slot], start)
 
         number, message = wire.decode(memory[home].data[offset : offset + length], fetch)

@@ -107,6 +107,14 @@ def test_the_reader_copies_out_when_too_many_views_are_held(ends):
     assert [each[-1] for each in held] == list(range(len(held)))
 
 
+def test_small_buffers_that_are_kept_hold_a_bounded_number_of_bytes(ends):
+    message = [np.arange(ring.VIEW_BYTES // 8), np.zeros(ring.KEPT_BYTES // 8, np.uint8)]
+    kept = [across(ends, message)[0] for _ in range(20)]
+    assert [each.flags.owndata for each in kept] == [False] * 7 + [True] * 13
+    assert all((each == message[0]).all() for each in kept)
+    assert not across(ends, message)[1].flags.owndata
+
+
 def test_a_view_that_a_forked_child_inherited_is_never_overwritten(ends):
     view = across(ends, large(1))
     wait, go = os.pipe()
