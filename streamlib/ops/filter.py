@@ -11,10 +11,11 @@ import numpy as np
 from .. import checks
 from ..block import Block
 from ..collect import RowForm
-from ..columns import cells
+from ..columns import Column, cells
 from ..errors import BadValue
 from ..graph import Size, Step, name_of
 from ..randomness import Draw
+from ..workers import dumps, loads
 
 if TYPE_CHECKING:
     from ..work import StepContext
@@ -42,7 +43,7 @@ class Filter(Step):
         return self._identity
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
-        arguments = zip(*[cells(block.columns[place]) for place in self._inputs], strict=True)
+        arguments = zip(*[cells(_copy(block.columns[place])) for place in self._inputs], strict=True)
         for first, (accepted,) in context.each_row(self._accepts, arguments, RowForm(1, (), ""), block):
             if len(rows := first + np.flatnonzero(np.asarray(accepted))):
                 yield replace(block, keys=block.all_keys()) if len(rows) == len(block) else block[rows]
@@ -52,3 +53,8 @@ class Filter(Step):
         if verdict is None:
             raise BadValue("the predicate returned None. Is a `return` missing? If not, return bool(...).")
         return bool(verdict)
+
+
+def _copy(column: Column) -> Column:
+    """The predicate may keep or change what it is given, while the rows go on to the trainer."""
+    return column.copy() if isinstance(column, np.ndarray) else loads(dumps(column))

@@ -59,6 +59,22 @@ def test_user_code_may_refill_one_array(where, size):
     assert np.concatenate([row[0][:, -1] for row in rows(dataset.batch(7))]).tolist() == list(range(150))
 
 
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_predicate_cannot_change_the_rows_that_it_keeps(uneven, workers):
+    given = []
+
+    def scribble(x):
+        given.append(x)
+        for each in given:
+            each[...] = -1
+        return True
+
+    dataset = numbers(40).map(lambda x: np.full((100_000 if x < 20 else 3) + x * uneven, x))
+    found = [x for (x,) in dataset.filter(scribble, num_parallel_workers=workers)]
+    assert [(x.min(), x.max()) for x in found] == [(n, n) for n in range(40)]
+
+
 def test_large_rows_need_nothing_from_dev_shm():
     dataset = numbers(6).map(lambda x: np.full(20 << 20, x, np.uint8))
     for number, (row,) in enumerate(dataset):
