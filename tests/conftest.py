@@ -1,10 +1,14 @@
 import dataclasses
 import gc
+import signal
 
 import pytest
 from support import children
 
 from streamlib import settings
+
+# A shell starts a background job with Ctrl-C ignored, and the tests' scripts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
