@@ -1,6 +1,7 @@
 """map, filter, project and rename."""
 
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -59,7 +60,8 @@ def test_a_fault_names_the_step_the_row_and_its_source_and_shows_the_users_trace
     got, error = until_fault(numbers(100).skip(40).map(fragile).batch(2))
     assert got == [[-1, -1], [-1, -1]]
     assert str(error).startswith("map(fragile) failed at row 5 (source index 45): ZeroDivisionError")
-    assert "return 1 // (int(x) - 45)" in str(error) and "streamlib" not in str(error).partition("Traceback")[2]
+    assert "return 1 // (int(x) - 45)" in str(error)
+    assert re.findall(r'File "(.+)", line', str(error)) == [__file__]  # no frame of the engine
     assert isinstance(error.__cause__, ZeroDivisionError)
 
 
