@@ -1,22 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint docs bench
 
 demo: .venv/installed
 	$(BIN)/python tools/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q --ignore tests/with_torch --ignore tests/with_ray
+	$(BIN)/python -m pytest -q -m "not slow" --ignore tests/with_torch --ignore tests/with_ray
 
 # torch and Ray get an environment of their own, so that `make test` shows that nothing else needs them.
 test-all: test .venv-all/installed
+	$(BIN)/python -m pytest -q -m slow --ignore tests/with_torch --ignore tests/with_ray
 	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch tests/with_ray
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict --site-dir build/site
 
 # Each peer that needs one gets an environment of its own. One that cannot be installed shows as such in the table.
 PEERS := main tensorflow mindspore paddle
@@ -33,8 +37,8 @@ bench: $(PEERS:%=.venv-bench/%/installed)
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/python -m pip install -q -e '.[dev]'
+.venv/installed-%: .venv/installed
+	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@
 
 .venv-all/installed: setup.cfg

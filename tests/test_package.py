@@ -1,6 +1,10 @@
-import configparser
+import shutil
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
+import pytest
 from support import output_of
 
 ROOT = Path(__file__).parents[1]
@@ -14,8 +18,18 @@ def test_a_pipeline_in_plain_python_loads_nothing_heavy(tmp_path):
     assert output_of(tmp_path, program) == "[]"
 
 
-def test_every_package_is_in_the_wheel():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    inner = [f"streamlib.{path.parent.name}" for path in (ROOT / "streamlib").glob("*/__init__.py")]
-    assert sorted(setup["options"]["packages"].split()) == sorted(["streamlib", *inner])
+@pytest.mark.slow
+def test_the_wheel_holds_every_module_and_nothing_else(tmp_path):
+    for folder in ("streamlib", "workers", "tests", "tools"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, tmp_path)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True)
+
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        held = {name for name in archive.namelist() if ".dist-info/" not in name}
+    expected = {str(path.relative_to(ROOT)) for path in (ROOT / "streamlib").rglob("*.py")}
+    expected |= {f"streamlib/{path.relative_to(ROOT)}" for path in (ROOT / "workers").rglob("*.py")}
+    assert held == expected | {"streamlib/py.typed"}
