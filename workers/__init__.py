@@ -3,6 +3,7 @@
 Nothing here knows what a row is, or imports from the rest of streamlib.
 """
 
+from .extras import needs_extra
 from .ordered import Job, Options, OrderedPool, Pending, Series, WorkerError, wait
 from .pool import Pool
 from .ring import empty
@@ -10,6 +11,6 @@ from .serve import note, report
 from .wire import dumps, loads
 
 __all__ = [
-    "Job", "Options", "OrderedPool", "Pending", "Pool", "Series", "WorkerError", "dumps", "empty", "loads", "note",
-    "report", "wait",
+    "Job", "Options", "OrderedPool", "Pending", "Pool", "Series", "WorkerError", "dumps", "empty", "loads",
+    "needs_extra", "note", "report", "wait",
 ]  # fmt: skip

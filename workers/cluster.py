@@ -23,13 +23,10 @@ from functools import cache
 from itertools import count
 from typing import Any
 
-try:
+from .extras import needs_extra
+
+with needs_extra("ray", 'The "ray" back end'):
     import ray
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f'The "ray" back end needs Ray ({error}). Install it with `pip install ".[ray]"` in your clone of streamlib.',
-        name=error.name,
-    ) from error
 
 from . import parcel, remote, session
 from .ordered import Options, OrderedPool, Worker, WorkerError
