@@ -105,7 +105,7 @@ def get_debug_mode() -> bool:
 def set_backend(backend: str) -> None:
     """Where pools run: "local", or "ray" for the cluster that this process has joined, or else a new local one."""
     if checks.choice("backend", backend, ("local", "ray")) == "ray":
-        from .workers import cluster  # noqa: F401  (says how to install Ray, if it is missing)
+        from .workers import ray  # noqa: F401  (says how to install Ray, if it is missing)
     _current.backend = backend
 
 

@@ -124,7 +124,7 @@ def _stage(work: Work, source: Stream, settings: Settings) -> Stage:
 
 def _travels(ops: list[Step | Batch]) -> bool:
     """Whether a pool may run on Ray. What was given one process has it here, where no lost node takes its state."""
-    from .workers.session import reachable
+    from .workers.ray import reachable
 
     homes = set(map(_home, ops))
     wide = "one process" not in homes and ("pool" in homes or any((op.workers or 1) > 1 for op in ops))

@@ -30,9 +30,9 @@ class RayStage(Stage):
         self.asked = asked
 
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
-        from .workers import cluster, parcel, session
+        from .workers.ray import RayPool, connect, pickle_code
 
-        cpus, shared = session.connect(settings.cpu_share())
+        cpus, shared = connect(settings.cpu_share())
         if not self.asked:
             workers = cpus // (max(int(os.environ.get("WORLD_SIZE") or 1), 1) if shared else 1)
         elif not any(op.user_code for op in ops):
@@ -40,9 +40,9 @@ class RayStage(Stage):
         name = chain_label(ops)
         service = _Visit(name, service, replace(settings.current, backend="local"))
         try:
-            self._pool = cluster.ClusterPool(name, service, max(workers, 1), options)
+            self._pool = RayPool(name, service, max(workers, 1), options)
         except Exception:
-            check_pickles(ops, lambda op: parcel.pack(op, by_value=False), "on Ray")
+            check_pickles(ops, lambda op: pickle_code(op, by_value=False), "on Ray")
             raise
 
     def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:

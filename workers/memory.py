@@ -24,7 +24,7 @@ _MAP_NORESERVE, _MREMAP_ONTO, _MADV_COLLAPSE = 0x4000, 3, 25  # Linux's
 if hasattr(_libc, "mremap"):
     _libc.mremap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
 
-_twinned: "weakref.WeakSet[Segment]" = weakref.WeakSet()
+_private_after_fork: "weakref.WeakSet[Segment]" = weakref.WeakSet()
 _forks = 0
 
 
@@ -34,7 +34,7 @@ def _count_fork() -> None:
 
 
 def _in_child() -> None:
-    for segment in list(_twinned):
+    for segment in list(_private_after_fork):
         segment.make_private()
 
 
@@ -75,7 +75,7 @@ def use_huge_pages(descriptor: int, start: int, stop: int) -> None:
         _libc.madvise(segment.address + start, stop - start, _MADV_COLLAPSE)
 
 
-def _on_huge_edge(size: int) -> int | None:
+def _huge_page_address(size: int) -> int | None:
     """An address that is free, to suggest for a mapping. Only there can it map huge pages as such."""
     if size < HUGE_PAGE:
         return None
@@ -87,12 +87,12 @@ def _on_huge_edge(size: int) -> int | None:
 class Segment:
     """A file's mapping, which lasts as long as this object and needs no descriptor."""
 
-    address = _twin = -1
+    address = _private_address = -1
     _unmap = _libc.munmap
 
     def __init__(self, descriptor: int, size: int, *, writable: bool = True, for_users: bool = False) -> None:
         self.size, access = size, mmap.PROT_READ | mmap.PROT_WRITE * writable
-        self.address = _libc.mmap(_on_huge_edge(size), size, access, mmap.MAP_SHARED, descriptor, 0)
+        self.address = _libc.mmap(_huge_page_address(size), size, access, mmap.MAP_SHARED, descriptor, 0)
         if self.address == -1:
             raise MemoryError(f"Cannot map {size:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
         data = self.address, not writable
@@ -100,14 +100,15 @@ class Segment:
 
         if for_users and hasattr(_libc, "mremap"):
             private = mmap.MAP_PRIVATE | _MAP_NORESERVE
-            self._twin = _libc.mmap(None, size, access, private, descriptor, 0)  # costs nothing until it is used
-            _twinned.add(self)
+            # It costs nothing until it is used.
+            self._private_address = _libc.mmap(None, size, access, private, descriptor, 0)
+            _private_after_fork.add(self)
 
     def make_private(self) -> None:
-        """In a forked child: put the copy-on-write twin in its place, so that writes here do not reach the parent."""
-        if self._twin != -1:
-            _libc.mremap(self._twin, self.size, self.size, _MREMAP_ONTO, self.address)
-            self._twin = -1
+        """In a forked child: put the copy-on-write mapping in its place, so that no write reaches the parent."""
+        if self._private_address != -1:
+            _libc.mremap(self._private_address, self.size, self.size, _MREMAP_ONTO, self.address)
+            self._private_address = -1
 
     def discard(self) -> None:
         """Free the pages now, without waiting for other processes to unmap them."""
@@ -115,7 +116,7 @@ class Segment:
             _libc.madvise(self.address, self.size, mmap.MADV_REMOVE)
 
     def __del__(self) -> None:
-        for address in (self.address, self._twin):
+        for address in (self.address, self._private_address):
             if address != -1:
                 self._unmap(address, self.size)
 

@@ -16,7 +16,8 @@ from . import serve, wire
 from .serve import CANCEL, END, ERROR, JOB, RESULT
 
 JOBS_PER_WORKER = 2  # one running and one ready; more would queue behind a slow row while other workers idle
-TRIES = 3
+TRIES = 3  # of a job whose workers die at the same row
+MOST_TRIES = 20  # of a job whose workers die anywhere
 
 
 class WorkerError(RuntimeError):
@@ -90,7 +91,7 @@ def wait(pending: Pending) -> None:
     seconds = pending.options.stall_seconds
     events = poll.poll(min(seconds * 1000, 2**31 - 1))
     if parent and any(descriptor == parent.fileno() for descriptor, _ in events):
-        serve.heed_parent()
+        serve.check_cancelled()
     for worker in [] if events else pending.workers:
         if found := worker.stalled():
             pending.options.notify(
@@ -124,7 +125,7 @@ class OrderedPool(Generic[W]):
                 elif self._broken:
                     raise self._broken
                 elif series.jobs or series.source:
-                    yield Pending([*self._expected(), *upstream], self._options)
+                    yield Pending([*self._awaited(), *upstream], self._options)
                 elif series.error:
                     raise series.error
                 else:
@@ -148,7 +149,7 @@ class OrderedPool(Generic[W]):
         raise NotImplementedError
 
     def _collect(self) -> None:
-        """`_file` what the expected workers have sent, while they have room. It never waits."""
+        """`_record` what the awaited workers have sent, while they have room. It never waits."""
         raise NotImplementedError
 
     def _submit(self, worker: Worker, job: Job) -> None:
@@ -159,7 +160,7 @@ class OrderedPool(Generic[W]):
     def _has_room(self, worker: Worker) -> bool:
         return worker.nbytes < self._room and worker.frames < 2 * self._options.prefetch  # a result and an end each
 
-    def _expected(self) -> list[W]:
+    def _awaited(self) -> list[W]:
         return [worker for worker in self._workers if worker.jobs and self._has_room(worker)]
 
     def _dispatch(self) -> list[Worker]:
@@ -185,7 +186,7 @@ class OrderedPool(Generic[W]):
                 break
         return []
 
-    def _file(self, worker: Worker, message: list[Any], size: int) -> None:
+    def _record(self, worker: Worker, message: list[Any], size: int) -> None:
         job = worker.jobs[0]
         if message[0] == RESULT:
             job.checkpoint = message[1]
@@ -219,18 +220,17 @@ class OrderedPool(Generic[W]):
         else:
             self._options.notify(body[0])
 
-    def _death(self, ending: str, doing: str) -> str:
+    def _describe_death(self, ending: str, doing: str) -> str:
         return f"A worker of {self._name} {ending}" + (f" at {doing}" if doing not in ("", serve.WAITING) else "")
 
     def _retry(self, worker: Worker, ending: str, doing: str) -> None:
         """Give a dead worker's unfinished jobs to the one that has taken its place."""
-        job, death = worker.jobs[0], self._death(ending, doing)
+        job, death = worker.jobs[0], self._describe_death(ending, doing)
         job.deaths.append(doing)
-        # Deaths at one place are the row's doing. Deaths all over a long job may be anyone's.
-        if (len(job.deaths) >= TRIES and doing == job.deaths[-2] and doing not in ("", serve.WAITING)) or len(
-            job.deaths
-        ) >= 20:
-            self._file(worker, [ERROR, WorkerError(f"{death}. It was tried {len(job.deaths)} times.")], 0)
+        # Deaths with the same note are the row's doing. Deaths all over a long job may be anyone's.
+        same_row = len(job.deaths) >= TRIES and doing == job.deaths[-2] and doing not in ("", serve.WAITING)
+        if same_row or len(job.deaths) >= MOST_TRIES:
+            self._record(worker, [ERROR, WorkerError(f"{death}. It was tried {len(job.deaths)} times.")], 0)
         else:
             self._options.notify(f"{death}. It was replaced, and its work is being done again.")
         jobs, worker.jobs = worker.jobs, deque()

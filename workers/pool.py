@@ -21,15 +21,15 @@ from .serve import JOB, Service
 RING_BYTES = 16 << 20  # a worker stops at this many unread bytes, and is given no work while as many wait their turn
 
 
-class _Local(Worker):
+class _ProcessWorker(Worker):
     def run_in(self, process: Process) -> None:
         self.process = process
-        self.descriptor = process.link.reader.socket.fileno()
+        self.descriptor = process.channel.reader.socket.fileno()
 
     def send(self, message: list[Any]) -> None:
-        if self.process.link.open:
+        if self.process.channel.open:
             with suppress(Closed):  # a death is dealt with when its last results have been read
-                self.process.link.writer.send(message)
+                self.process.channel.writer.send(message)
 
     def stalled(self) -> tuple[str, str] | None:
         if (doing := self.process.note()) == serve.WAITING:
@@ -37,7 +37,7 @@ class _Local(Worker):
         return f"worker {self.process.pid} is still at {doing or 'its start'}", self.process.stack()
 
 
-class Pool(OrderedPool[_Local]):
+class Pool(OrderedPool[_ProcessWorker]):
     def __init__(
         self,
         name: str,
@@ -54,7 +54,7 @@ class Pool(OrderedPool[_Local]):
         self._pickled = None if options.start_method == "fork" else np.frombuffer(cloudpickle.dumps(service), np.uint8)
         try:
             for _ in range(size):
-                self._start(worker := _Local())
+                self._start(worker := _ProcessWorker())
                 self._workers.append(worker)
         except BaseException:
             self.close()
@@ -74,7 +74,7 @@ class Pool(OrderedPool[_Local]):
             while self._series:
                 self.cancel(self._series[0])
 
-    def _start(self, worker: _Local) -> None:
+    def _start(self, worker: _ProcessWorker) -> None:
         inherited = self._service if self._pickled is None else None
         try:
             process = Process(self._options.start_method, serve.main, inherited, self._options.prefetch, self._room)
@@ -92,21 +92,21 @@ class Pool(OrderedPool[_Local]):
 
     def _collect(self) -> None:
         for worker in self._workers:
-            worker.process.link.reader.release()
-        expected = {worker.descriptor: worker for worker in self._expected()}
-        for descriptor in readable(list(expected), 0):
-            worker = expected[descriptor]
+            worker.process.channel.reader.release()
+        awaited = {worker.descriptor: worker for worker in self._awaited()}
+        for descriptor in readable(list(awaited), 0):
+            worker = awaited[descriptor]
             try:
-                while worker.jobs and self._has_room(worker) and (frame := worker.process.link.reader.receive()):
-                    self._file(worker, *frame)
+                while worker.jobs and self._has_room(worker) and (frame := worker.process.channel.reader.receive()):
+                    self._record(worker, *frame)
             except Closed:
                 self._replace(worker)
 
-    def _replace(self, worker: _Local) -> None:
+    def _replace(self, worker: _ProcessWorker) -> None:
         """Start another worker in a dead one's place, and give it the unfinished jobs."""
         doing = worker.process.note()
         code = worker.process.end()
-        death = self._death(_ending(code), doing)
+        death = self._describe_death(_describe_exit(code), doing)
         if not doing and code and code > 0 and self._pickled is not None:
             self._broken = self._failed_start(death)
         elif self._keeps_state:
@@ -115,10 +115,10 @@ class Pool(OrderedPool[_Local]):
             self._workers.remove(worker)
             return
         self._start(worker)
-        self._retry(worker, _ending(code), doing)
+        self._retry(worker, _describe_exit(code), doing)
 
 
-def _ending(code: int | None) -> str:
+def _describe_exit(code: int | None) -> str:
     if code is None or code >= 0:
         return f"exited with status {code}"
     hint = " (the kernel sends it when memory runs out)" if code == -signal.SIGKILL else ""

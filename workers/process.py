@@ -27,15 +27,15 @@ import multiprocess.reduction
 
 from . import threads
 from .memory import keep_heap, nameless_file
-from .ring import Reader, Writer
+from .ring import RingReader, RingWriter
 
 NOTE_BYTES = 1024  # the status file holds the worker's note, then its stack when that is asked for
 _STACK_SIGNAL = signal.SIGURG  # ignored by default, so harmless to a worker that is still starting
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
-class Link:
-    """One side's descriptors. A forked child closes every link that it inherits, but the one made for it."""
+class Channel:
+    """One side's descriptors. A forked child closes every channel that it inherits, but the one made for it."""
 
     def __init__(self, outgoing: socket.socket, incoming: socket.socket, lifeline: int, status: int) -> None:
         for each in (outgoing, incoming):
@@ -43,10 +43,10 @@ class Link:
             each.set_inheritable(False)
         for descriptor in (lifeline, status):
             os.set_inheritable(descriptor, False)
-        self.writer, self.reader = Writer(outgoing), Reader(incoming)
+        self.writer, self.reader = RingWriter(outgoing), RingReader(incoming)
         self.lifeline, self.status = lifeline, status
         self.open = True
-        _links.add(self)
+        _channels.add(self)
 
     def close(self) -> None:
         if self.open:
@@ -58,11 +58,11 @@ class Link:
 
     def __reduce__(self) -> tuple[Any, ...]:
         files = [multiprocess.reduction.DupFd(descriptor) for descriptor in (self.lifeline, self.status)]
-        return _relink, (self.writer.socket, self.reader.socket, *files)
+        return _rebuild_channel, (self.writer.socket, self.reader.socket, *files)
 
 
-def _relink(outgoing: socket.socket, incoming: socket.socket, lifeline: Any, status: Any) -> Link:
-    return Link(outgoing, incoming, lifeline.detach(), status.detach())
+def _rebuild_channel(outgoing: socket.socket, incoming: socket.socket, lifeline: Any, status: Any) -> Channel:
+    return Channel(outgoing, incoming, lifeline.detach(), status.detach())
 
 
 class _OpenFile(NamedTuple):
@@ -71,83 +71,84 @@ class _OpenFile(NamedTuple):
     offset: int
 
 
-_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
 _starting = threading.RLock()
-_fork = threading.local()  # .keep: the link for the child that this thread is forking; .mask: its blocked signals
+_fork = threading.local()  # .keep: the channel for the child that this thread is forking; .mask: its blocked signals
 _depth = 0  # how many workers stand between the user's process and this one
 
 
 class Process:
-    """The parent's handle on a worker that runs `main(link, *arguments)`."""
+    """The parent's handle on a worker that runs `main(channel, *arguments)`."""
 
     def __init__(self, method: str, main: Callable[..., None], *arguments: Any) -> None:
         with _starting:
             requests, results, (far_end, near_end) = socket.socketpair(), socket.socketpair(), os.pipe()
             status = nameless_file(NOTE_BYTES)
-            self.link = Link(requests[0], results[0], near_end, status)
-            theirs = Link(results[1], requests[1], far_end, os.dup(status))
+            self.channel = Channel(requests[0], results[0], near_end, status)
+            theirs = Channel(results[1], requests[1], far_end, os.dup(status))
             setup = (theirs, _open_files() if method == "fork" else [], threads.loaded(method), _depth + 1)
             self._process = multiprocess.get_context(method).Process(
-                target=_boot, args=(*setup, main, arguments), name="streamlib worker"
+                target=_bootstrap, args=(*setup, main, arguments), name="streamlib worker"
             )
             _fork.keep = theirs
             try:
                 with _not_daemonic():
                     self._process.start()
             except BaseException:
-                self.link.close()
+                self.channel.close()
                 raise
             finally:
                 _fork.keep = None
                 theirs.close()
         # multiprocess would wait for it at exit, before the iterator that ends it is finalised.
-        multiprocess.process._children.discard(self._process)
+        multiprocess.process._children.discard(self._process)  # noqa: SLF001
         self.pid: int = self._process.pid
 
     def note(self) -> str:
         """What the worker last said it was doing. It can be read after its death."""
-        return os.pread(self.link.status, NOTE_BYTES, 0).partition(b"\0")[0].decode(errors="replace")
+        return os.pread(self.channel.status, NOTE_BYTES, 0).partition(b"\0")[0].decode(errors="replace")
 
     def stack(self) -> str:
-        os.ftruncate(self.link.status, NOTE_BYTES)
-        os.lseek(self.link.status, NOTE_BYTES, os.SEEK_SET)
+        os.ftruncate(self.channel.status, NOTE_BYTES)
+        os.lseek(self.channel.status, NOTE_BYTES, os.SEEK_SET)
         with suppress(ProcessLookupError):
             os.kill(self.pid, _STACK_SIGNAL)
         time.sleep(0.2)
-        return os.pread(self.link.status, 1 << 16, NOTE_BYTES).decode(errors="replace").rstrip()
+        return os.pread(self.channel.status, 1 << 16, NOTE_BYTES).decode(errors="replace").rstrip()
 
     def ask_to_end(self) -> None:
         """Give the worker a moment to leave its `finally` blocks, and to reap workers of its own."""
-        if self.link.open:
-            self.link.writer.close()
+        if self.channel.open:
+            self.channel.writer.close()
             with suppress(OSError):
-                self.link.reader.socket.shutdown(socket.SHUT_WR)
+                self.channel.reader.socket.shutdown(socket.SHUT_WR)
             hangup = select.poll()
-            hangup.register(self.link.reader.socket, select.POLLHUP)
+            hangup.register(self.channel.reader.socket, select.POLLHUP)
             hangup.poll(400 / 2**_depth)  # less than the time that this process is given by its own parent
 
     def kill(self) -> None:
-        if self.link.open:  # in a forked child it is not, and the worker is not that child's to end
+        if self.channel.open:  # in a forked child it is not, and the worker is not that child's to end
             for kill in (os.kill, os.killpg):
                 with suppress(ProcessLookupError, PermissionError):
                     kill(self.pid, signal.SIGKILL)
 
     def end(self) -> int | None:
         """Kill and reap it. Returns its exit code, which is minus the signal if one ended it."""
-        if not self.link.open:
+        if not self.channel.open:
             return None
         self.kill()
-        self.link.close()
+        self.channel.close()
         self._process.join()
         code = self._process.exitcode
-        self._process._popen.close()  # Process.close() refuses if the user's SIGCHLD handler has reaped it
+        # Process.close() refuses if the user's SIGCHLD handler has reaped it.
+        self._process._popen.close()  # noqa: SLF001
         return code
 
 
 @contextmanager
 def _not_daemonic() -> Iterator[None]:
     """Daemonic processes may have no children, lest those be orphaned. Ours cannot be."""
-    settings = multiprocess.current_process()._config
+    settings = multiprocess.current_process()._config  # noqa: SLF001
     daemonic = settings.pop("daemon", False)
     try:
         yield
@@ -155,8 +156,13 @@ def _not_daemonic() -> Iterator[None]:
         settings["daemon"] = daemonic
 
 
-def _boot(
-    link: Link, files: list[_OpenFile], pools: Any, depth: int, main: Callable[..., None], arguments: tuple[Any, ...]
+def _bootstrap(
+    channel: Channel,
+    files: list[_OpenFile],
+    pools: Any,
+    depth: int,
+    main: Callable[..., None],
+    arguments: tuple[Any, ...],
 ) -> NoReturn:
     global _depth
     _depth = depth
@@ -164,14 +170,14 @@ def _boot(
     os.setpgid(0, 0)
     _unlock_output()
     _ignore_signals()
-    _die_with_parent(link.lifeline)
-    faulthandler.register(_STACK_SIGNAL, link.status, all_threads=False)
-    if standard := sys.modules.get("multiprocessing"):
-        standard.current_process()._config["daemon"] = False  # user code may start a pool
-    _own_offsets(files)
+    _die_with_parent(channel.lifeline)
+    faulthandler.register(_STACK_SIGNAL, channel.status, all_threads=False)
+    if standard := sys.modules.get("multiprocessing"):  # user code may start a pool
+        standard.current_process()._config["daemon"] = False  # noqa: SLF001
+    _unshare_offsets(files)
     threads.limit(pools)
     keep_heap()
-    main(link, *arguments)
+    main(channel, *arguments)
     flush()
     os._exit(0)  # without waiting for threads that user code has left
 
@@ -236,7 +242,7 @@ def _open_files() -> list[_OpenFile]:
     return found
 
 
-def _own_offsets(files: list[_OpenFile]) -> None:
+def _unshare_offsets(files: list[_OpenFile]) -> None:
     for descriptor, inode, offset in files:
         with suppress(OSError):
             if os.fstat(descriptor).st_ino == inode:
@@ -261,9 +267,9 @@ def _in_child() -> None:
     global _starting
     _starting = threading.RLock()
     keep, _fork.keep = getattr(_fork, "keep", None), None
-    for link in list(_links):
-        if link is not keep:
-            link.close()
+    for channel in list(_channels):
+        if channel is not keep:
+            channel.close()
     if keep:
         _ignore_signals()
     elif _depth:

@@ -42,7 +42,7 @@ HUGE_SLOT = 64 << 20  # given back soon after the frames that needed it
 
 _SIGNAL = struct.Struct("<qqqqq")
 _OPEN, _FRAME, _DROP, _READ, _FREE, _RETIRE = range(6)
-_QUIET = getattr(socket, "MSG_NOSIGNAL", 0)
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _RECEIVE = int(socket.MSG_DONTWAIT | getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4)
 
@@ -58,7 +58,7 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
     Its memory is taken at once, so ask for no more than will be filled.
     """
-    writer: Writer | None = getattr(_local, "writer", None)
+    writer: RingWriter | None = getattr(_local, "writer", None)
     if writer is not None:
         dtype = np.dtype(dtype)
         size = prod(shape) * dtype.itemsize
@@ -75,7 +75,7 @@ def readable(sockets: Sequence[socket.socket | int], seconds: float | None) -> l
 
 
 @dataclass(slots=True)
-class _Slot:
+class _RingSlot:
     segment: Segment
     memory: np.ndarray
     wanted: int  # the last frame that asked for a slot of about this size
@@ -84,22 +84,22 @@ class _Slot:
     lendable: bool = False  # whether that array may still be sent in place
 
 
-class Writer:
-    def __init__(self, link: socket.socket) -> None:
-        self.socket = link
-        self._slots: dict[int, _Slot] = {}
+class RingWriter:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._slots: dict[int, _RingSlot] = {}
         self._opened = 0
         self._frames = 0
         self._unread: deque[int] = deque()  # the size of each frame that the reader has yet to take
         self._returned: deque[tuple[int, int]] = deque()
         self._lent = 0
 
-    def serve_empty(self) -> None:
+    def become_allocator(self) -> None:
         """Make this ring the one in which `empty`, on this thread, puts its arrays."""
         _local.writer = self
 
     def allocate(self, size: int) -> np.ndarray | None:
-        self.settle()
+        self.reclaim()
         if self._lent >= OWN_SLOTS:
             return None
         number, slot = self._slot(size)
@@ -109,21 +109,25 @@ class Writer:
 
     def send(self, message: Any) -> None:
         """Never waits: call `wait_for_room` first, or bound the frames in flight in another way."""
-        self.settle()
+        self.reclaim()
         copies: list[tuple[np.ndarray, int]] = []
         in_place: dict[int, int] = {}  # by slot, where its last array ends. The reader's arrays must not overlap
         end = 0
 
-        def place(value: np.ndarray) -> tuple[int, int]:
+        def locate(value: np.ndarray) -> tuple[int, int]:
             nonlocal end
-            if value.nbytes >= VIEW_BYTES and (found := self._lying(value)) and found[1] >= in_place.get(found[0], 0):
+            if (
+                value.nbytes >= VIEW_BYTES
+                and (found := self._find_in_slot(value))
+                and found[1] >= in_place.get(found[0], 0)
+            ):
                 in_place[found[0]] = found[1] + value.nbytes
                 return found
             copies.append((value, end))
             offset, end = end, end + -(-value.nbytes // ALIGNMENT) * ALIGNMENT
             return -1, offset
 
-        header = wire.encode([self._frames, message], place)
+        header = wire.encode([self._frames, message], locate)
         number, slot = self._slot(end + len(header))
         for value, offset in copies:
             np.ndarray(value.shape, value.dtype, slot.memory, offset)[...] = value
@@ -144,9 +148,9 @@ class Writer:
         huge = any(not slot.sent and not slot.lent and slot.segment.size >= HUGE_SLOT for slot in self._slots.values())
         if not readable([self.socket, *others], 1 if huge else None):
             self._trim(0, None)
-        self.settle()
+        self.reclaim()
 
-    def settle(self) -> None:
+    def reclaim(self) -> None:
         """Take back the slots that the reader and the arrays from `empty` are done with."""
         try:
             replies = self.socket.recv(_SIGNAL.size * 1024, socket.MSG_DONTWAIT)
@@ -177,7 +181,7 @@ class Writer:
         if getattr(_local, "writer", None) is self:
             _local.writer = None
 
-    def _lying(self, value: np.ndarray) -> tuple[int, int] | None:
+    def _find_in_slot(self, value: np.ndarray) -> tuple[int, int] | None:
         """The slot and offset of an array that can be sent where it lies."""
         lease = lease_of(value)
         slot = self._slots.get(lease.slot) if lease else None
@@ -185,7 +189,7 @@ class Writer:
             return lease.slot, value.ctypes.data - slot.segment.address
         return None
 
-    def _slot(self, size: int) -> tuple[int, _Slot]:
+    def _slot(self, size: int) -> tuple[int, _RingSlot]:
         """A free slot that fits without much waste. Failing that, one that is a little too small grows."""
         size = max(size, SMALLEST_SLOT)
         fitting = outgrown = None
@@ -210,14 +214,19 @@ class Writer:
             self._signal(_OPEN, self._opened, size, descriptor=descriptor)
         finally:
             os.close(descriptor)
-        slot = self._slots[self._opened] = _Slot(segment, np.asarray(segment), self._frames)
+        slot = self._slots[self._opened] = _RingSlot(segment, np.asarray(segment), self._frames)
         return self._opened, slot
 
     def _trim(self, huge: int, other: int | None) -> None:
         """Drop the free slots whose size has not been asked for in that many frames."""
         for number, slot in list(self._slots.items()):
-            patience = huge if slot.segment.size >= HUGE_SLOT else other
-            if patience is not None and self._frames - slot.wanted >= patience and not slot.sent and not slot.lent:
+            idle_frames = huge if slot.segment.size >= HUGE_SLOT else other
+            if (
+                idle_frames is not None
+                and self._frames - slot.wanted >= idle_frames
+                and not slot.sent
+                and not slot.lent
+            ):
                 self._drop(number)
 
     def _drop(self, number: int) -> None:
@@ -227,14 +236,14 @@ class Writer:
     def _signal(self, kind: int, slot: int, a: int = 0, b: int = 0, c: int = 0, descriptor: int | None = None) -> None:
         rights = [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))]
         try:
-            self.socket.sendmsg([_SIGNAL.pack(kind, slot, a, b, c)], rights, _QUIET)
+            self.socket.sendmsg([_SIGNAL.pack(kind, slot, a, b, c)], rights, _NO_SIGPIPE)
         except ConnectionError:
             raise Closed from None
 
 
-class Reader:
-    def __init__(self, link: socket.socket) -> None:
-        self.socket = link
+class RingReader:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
         self._segments: dict[int, Segment] = {}
         self._frames = 0
         self._ended: deque[tuple[int, int]] = deque()
@@ -275,7 +284,7 @@ class Reader:
             replies += _SIGNAL.pack(_RETIRE if retire else _FREE, slot, 0, 0, 0)
         if replies:
             try:
-                self.socket.sendall(replies, _QUIET)
+                self.socket.sendall(replies, _NO_SIGPIPE)
             except ConnectionError:
                 pass  # a dead writer's last frames are still good, and `receive` reports the end after them
 

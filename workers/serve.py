@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from typing import Any, Protocol
 
 from . import wire
-from .process import NOTE_BYTES, Link, flush
+from .process import NOTE_BYTES, Channel, flush
 from .ring import Closed
 
 JOB, CANCEL, RESULT, NOTICE, END, ERROR = range(6)
@@ -35,41 +35,41 @@ class _Cancelled(BaseException):
     """Unwinds a job that is no longer wanted."""
 
 
-_link: Link | None = None
-_server: "_Server"
+_channel: Channel | None = None
+_loop: "_WorkerLoop"
 _doing = ""
-listener: Callable[[str], None] | None = None  # gets the notes in a worker that has no link
+listener: Callable[[str], None] | None = None  # gets the notes in a worker that has no channel
 
 
 def parent() -> socket.socket | None:
     """In a worker, the socket on which it is told that its job, or it itself, is no longer needed."""
-    return _link.reader.socket if _link and _link.open else None
+    return _channel.reader.socket if _channel and _channel.open else None
 
 
-def heed_parent() -> None:
-    """Raises if the parent has said so."""
-    _server.heed()
+def check_cancelled() -> None:
+    """In a worker, raise if the parent has cancelled its job or closed its channel."""
+    _loop.check_cancelled()
 
 
 def note(text: str) -> None:
     """Say what this worker is doing, for the message if it stalls or dies. Outside a worker it does nothing."""
     global _doing
     _doing = text
-    if _link and _link.open:
-        os.pwrite(_link.status, text.encode(errors="replace")[: NOTE_BYTES - 1] + b"\0", 0)
+    if _channel and _channel.open:
+        os.pwrite(_channel.status, text.encode(errors="replace")[: NOTE_BYTES - 1] + b"\0", 0)
     elif listener:
         listener(text)
 
 
 def report(notice: Any) -> None:
     """In a worker, send a notice, which the parent's `Options.notify` gets in its place among the results."""
-    assert _link is not None
-    _link.writer.send([NOTICE, notice])
+    assert _channel is not None
+    _channel.writer.send([NOTICE, notice])
 
 
-class _Server:
-    def __init__(self, link: Link, frames: int, size: int) -> None:
-        self._link = link
+class _WorkerLoop:
+    def __init__(self, channel: Channel, frames: int, size: int) -> None:
+        self._channel = channel
         self._room = frames, size
         self._jobs: deque[list[Any]] = deque()
         self._running = -1
@@ -77,14 +77,14 @@ class _Server:
 
     def receive(self) -> Any:
         while not self._jobs:
-            if not self._check_mail():
+            if not self._read_message():
                 note(WAITING)
-                self._link.reader.release()
-                self._link.writer.wait(self._link.reader.socket)
+                self._channel.reader.release()
+                self._channel.writer.wait(self._channel.reader.socket)
         return self._jobs.popleft()
 
-    def _check_mail(self) -> bool:
-        if frame := self._link.reader.receive():
+    def _read_message(self) -> bool:
+        if frame := self._channel.reader.receive():
             kind, *body = frame[0]
             if kind == CANCEL:
                 self._cancelled.add(body[0])
@@ -92,20 +92,20 @@ class _Server:
                 self._jobs.append(body)
         return frame is not None
 
-    def heed(self) -> None:
-        while self._check_mail():
+    def check_cancelled(self) -> None:
+        while self._read_message():
             pass
         if self._running in self._cancelled:
             raise _Cancelled
 
     def run(self, service: Service | BaseException, number: int, *job: Any) -> None:
-        writer, self._running = self._link.writer, number
+        writer, self._running = self._channel.writer, number
         seconds, began = 0.0, time.perf_counter()
         try:
             if isinstance(service, BaseException):
                 raise service
             with suppress(_Cancelled), closing(service.serve(*job)) as results:
-                self.heed()
+                self.check_cancelled()
                 for result in results:
                     seconds += time.perf_counter() - began
                     doing = _doing
@@ -114,7 +114,7 @@ class _Server:
                     writer.wait_for_room(*self._room)
                     writer.send([RESULT, *result])
                     del result  # frees its slots for the next one
-                    self.heed()
+                    self.check_cancelled()
                     note(doing)
                     began = time.perf_counter()
             ending: list[Any] = [END, seconds + time.perf_counter() - began]
@@ -128,23 +128,23 @@ class _Server:
         self._cancelled = {later for later in self._cancelled if later > number}
 
 
-def main(link: Link, inherited: Service | None, frames: int, size: int) -> None:
+def main(channel: Channel, inherited: Service | None, frames: int, size: int) -> None:
     """A worker that was not forked finds its service, pickled, in its first frame."""
-    global _link, _server
-    _link = link
+    global _channel, _loop
+    _channel = channel
     note(WAITING)
-    link.writer.serve_empty()
-    server = _server = _Server(link, frames, size)
+    channel.writer.become_allocator()
+    loop = _loop = _WorkerLoop(channel, frames, size)
     service: Service | BaseException
     with suppress(Closed):
         try:
-            service = inherited or wire.loads(server.receive()[0].data)
+            service = inherited or wire.loads(loop.receive()[0].data)
             service.start()
         except Exception as error:
             service = error  # the answer to every job
         try:
             while True:
-                server.run(service, *server.receive())
+                loop.run(service, *loop.receive())
         finally:
             if not isinstance(service, BaseException):
                 service.close()

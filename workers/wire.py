@@ -29,12 +29,12 @@ def dumps(value: Any) -> bytes:
         return cloudpickle.dumps(value, _PROTOCOL)
 
 
-def encode(message: Any, place: Callable[[np.ndarray], tuple[int, int]]) -> bytes:
-    """The header for a message. `place` gives each array its slot and offset."""
+def encode(message: Any, locate: Callable[[np.ndarray], tuple[int, int]]) -> bytes:
+    """The header for a message. `locate` gives each array its slot and offset."""
 
     def extension(value: Any) -> msgpack.ExtType:
         if type(value) is np.ndarray and (name := _name(value.dtype)):
-            return _new_tuple(msgpack.ExtType, (_ARRAY, pack((name, value.shape, *place(value)))))
+            return _new_tuple(msgpack.ExtType, (_ARRAY, pack((name, value.shape, *locate(value)))))
         return msgpack.ExtType(_PICKLE, dumps(value))
 
     pack = msgpack.Packer().pack

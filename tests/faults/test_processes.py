@@ -58,11 +58,11 @@ def test_a_killed_worker_is_replaced_with_one_warning_and_the_same_bytes():
 @pytest.mark.filterwarnings("ignore::streamlib.PipelineWarning")
 def test_a_worker_that_dies_in_the_middle_of_a_frame_loses_nothing(tmp_path):
     def die_while_sending(x):
-        from streamlib.workers.ring import Writer
+        from streamlib.workers.ring import RingWriter
 
         if x == 40 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
-            Writer._signal = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)  # written, but never published
+            RingWriter._signal = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)  # written, but never published
         return x
 
     assert values(numbers(500).map(die_while_sending)) == list(range(500))

@@ -10,13 +10,13 @@ from support import exact
 
 from streamlib.workers import ring
 from streamlib.workers.memory import HUGE_PAGE, Segment, lease_of, nameless_file, use_huge_pages
-from streamlib.workers.ring import Closed, Reader, Writer
+from streamlib.workers.ring import Closed, RingReader, RingWriter
 
 
 @pytest.fixture
 def ends():
     left, right = socket.socketpair()
-    writer, reader = Writer(left), Reader(right)
+    writer, reader = RingWriter(left), RingReader(right)
     yield writer, reader
     writer.close()
     reader.close()
@@ -45,7 +45,7 @@ leaves = (
 def test_any_message_arrives_as_it_was_sent(message):
     left, right = socket.socketpair()
     with left, right:
-        assert exact(across((Writer(left), Reader(right)), message)) == exact(message)
+        assert exact(across((RingWriter(left), RingReader(right)), message)) == exact(message)
 
 
 def test_frames_arrive_in_order_and_then_the_end(ends):
@@ -77,7 +77,7 @@ def test_a_slot_is_reused_only_once_its_last_view_has_died(ends):
 
 
 def test_an_array_made_in_the_ring_is_sent_in_place_but_only_once(ends):
-    ends[0].serve_empty()
+    ends[0].become_allocator()
     made = ring.empty((ring.OWN_SLOT_BYTES,), np.uint8)
     made[:] = 1
     shared, copied = across(ends, [made, made])
@@ -86,7 +86,7 @@ def test_an_array_made_in_the_ring_is_sent_in_place_but_only_once(ends):
 
 
 def test_parts_of_such_an_array_are_sent_in_place_unless_they_overlap(ends):
-    ends[0].serve_empty()
+    ends[0].become_allocator()
     made = ring.empty((4, ring.VIEW_BYTES), np.uint8)
     made[:] = 1
     parts = across(ends, [made[0], made[1:3], made[2], made[3]])
@@ -95,7 +95,7 @@ def test_parts_of_such_an_array_are_sent_in_place_unless_they_overlap(ends):
 
 
 def test_a_part_that_is_sent_in_place_counts_as_the_whole_that_it_holds(ends):
-    ends[0].serve_empty()
+    ends[0].become_allocator()
     made = ring.empty((64, ring.VIEW_BYTES), np.uint8)
     ends[0].send(made[5])
     assert made.nbytes < ends[1].receive()[1] < made.nbytes + 100

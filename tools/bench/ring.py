@@ -9,7 +9,7 @@ import multiprocess
 import numpy as np
 
 from streamlib.workers.pool import RING_BYTES
-from streamlib.workers.ring import Closed, Reader, Writer, readable
+from streamlib.workers.ring import Closed, RingReader, RingWriter, readable
 
 SIZES = [1 << 10, 64 << 10, 1 << 20, 16 << 20]
 SECONDS = 0.5
@@ -21,7 +21,7 @@ class Ring:
 
     def __init__(self) -> None:
         left, right = socket.socketpair()
-        self.writer, self.reader = Writer(left), Reader(right)
+        self.writer, self.reader = RingWriter(left), RingReader(right)
 
     def put(self, row) -> None:
         self.writer.wait_for_room(16, RING_BYTES)

@@ -58,7 +58,7 @@ def _dispatcher(registry: dict[type, Any]) -> Any:
     return function
 
 
-def pack(value: Any, *, by_value: bool = True) -> bytes:
+def pickle_code(value: Any, *, by_value: bool = True) -> bytes:
     """Three pickles that share a memo: the value, the outermost classes of those that went by value, and some facts."""
     own = _own_packages() if by_value else set()
     with _registering, ExitStack() as stack:
@@ -95,9 +95,11 @@ def _own_packages() -> set[str]:
     return own - others
 
 
-class Unpacked:
-    def __init__(self, parcel: bytes) -> None:
-        unpickler = pickle.Unpickler(io.BytesIO(parcel))
+class UnpickledCode:
+    """What `pickle_code` made, loaded on a node. `value` is the object."""
+
+    def __init__(self, data: bytes) -> None:
+        unpickler = pickle.Unpickler(io.BytesIO(data))
         self.value = unpickler.load()
         self._classes: list[type] = unpickler.load()
         names, needs_torch = unpickler.load()
@@ -115,7 +117,7 @@ class Unpacked:
                     self._modules[name] = ModuleType(name)
 
     @contextmanager
-    def named(self) -> Iterator[None]:
+    def importable(self) -> Iterator[None]:
         """Put its classes where `pickle` looks for them, so that objects and exceptions keep them as they travel.
 
         It is undone afterwards, as the process serves other programs too.

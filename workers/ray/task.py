@@ -1,7 +1,8 @@
 """What a Ray task does: it serves one job, and yields the messages of `serve.py` in bundles.
 
 A task that holds a CPU never waits for its reader, as the reader may be waiting for a task that needs that CPU. So
-one whose results pass `LANE_BYTES` ends with `[MORE]`, and the rest comes from a paced task, which holds none.
+one whose results pass `LANE_BYTES` ends with `[MORE]`, and the rest comes from a throttled task: one that waits for
+its reader, and holds no CPU.
 """
 
 import os
@@ -17,12 +18,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import ray
-from ray.experimental import internal_kv
 
-from . import parcel, serve, threads, wire
-from .ordered import WorkerError
-from .process import flush
-from .serve import END, ERROR, RESULT, WAITING
+from .. import serve, threads, wire
+from ..ordered import WorkerError
+from ..process import flush
+from ..serve import END, ERROR, RESULT, WAITING
+from . import internals
+from .pickling import PACKAGE, UnpickledCode
 
 MORE = -1
 LANE_BYTES = 32 << 20  # of results, that one worker of a pool may be ahead
@@ -32,13 +34,13 @@ IDLE_SECONDS = 60  # a worker forgets a service that it has not been asked for i
 Packed = tuple[bytes, list[np.ndarray]]
 
 
-class Order(NamedTuple):
+class PoolSpec(NamedTuple):
     """What every task of a pool is told. It travels as a plain tuple, which a node without streamlib can read."""
 
     name: str
     owner: str  # the process that has the pool
     number: int  # among that process's pools
-    service: Any  # a reference to its parcel
+    service: Any  # a reference to its pickled code
     advice: str  # in case that cannot be loaded
     version: str | None
     folder: str | None  # to work in
@@ -48,15 +50,15 @@ class Order(NamedTuple):
 def pack(message: Any) -> Packed:
     arrays: list[np.ndarray] = []
 
-    def place(array: np.ndarray) -> tuple[int, int]:
+    def locate(array: np.ndarray) -> tuple[int, int]:
         arrays.append(array)
         return len(arrays) - 1, 0
 
-    return wire.encode(message, place), arrays
+    return wire.encode(message, locate), arrays
 
 
 def unpack(packed: Packed) -> Any:
-    """The arrays are copied: Ray's own are read-only, and keep their place in the object store."""
+    """The arrays are copied: Ray's own are read-only, and keep their memory in the object store."""
     header, arrays = packed
     return wire.decode(header, lambda dtype, shape, slot, offset: np.array(arrays[slot], dtype, order="C"))
 
@@ -67,7 +69,7 @@ def size(packed: Packed) -> int:
 
 def version() -> str | None:
     try:
-        return metadata.version(parcel.PACKAGE)
+        return metadata.version(PACKAGE)
     except metadata.PackageNotFoundError:  # a checkout that is only on the path
         return None
 
@@ -75,82 +77,79 @@ def version() -> str | None:
 # A task's note lies in Ray's key-value store, where it can be read after the worker's death.
 
 
-def read_note(ticket: str) -> tuple[str, str]:
+def read_note(note_key: str) -> tuple[str, str]:
     """What a task last said it was doing, and its stack."""
-    doing, _, stack = (internal_kv._internal_kv_get(ticket) or b"").decode().partition("\0")
+    doing, _, stack = (internals.kv_get(note_key) or b"").decode().partition("\0")
     return doing, stack
 
 
-def forget_notes(prefix: str) -> None:
-    internal_kv._internal_kv_del(prefix, del_by_prefix=True)
-
-
-class _Notes:
+class _NotePoster:
     """Posting takes time, so only a job that has lost a worker posts each note. Others do once they are slow."""
 
-    def __init__(self, ticket: str, stall_seconds: float, suspect: bool) -> None:
-        self._ticket, self._suspect = ticket, suspect
+    def __init__(self, note_key: str, stall_seconds: float, retried: bool) -> None:
+        self._note_key, self._retried = note_key, retried
         self._slow_at = time.monotonic() + stall_seconds / 4
         self._thread = threading.get_ident()
         self.doing = ""
 
     def __call__(self, doing: str) -> None:
         self.doing = doing
-        if self._suspect:
+        if self._retried:
             self._post("")
 
     def post_if_slow(self) -> None:
         if time.monotonic() > self._slow_at and self.doing != WAITING:
-            self._post("".join(traceback.format_stack(sys._current_frames()[self._thread], 20)).rstrip())
+            frame = sys._current_frames()[self._thread]  # noqa: SLF001
+            self._post("".join(traceback.format_stack(frame, 20)).rstrip())
 
     def _post(self, stack: str) -> None:
-        internal_kv._internal_kv_put(self._ticket, f"{self.doing}\0{stack}".encode(errors="replace"))
+        internals.kv_put(self._note_key, f"{self.doing}\0{stack}".encode(errors="replace"))
 
 
-_services: dict[tuple[str, int], tuple[parcel.Unpacked, float]] = {}  # with when each was last used
+_services: dict[tuple[str, int], tuple[UnpickledCode, float]] = {}  # with when each was last used
 _watcher: threading.Thread | None = None
 # On a full node Ray ends a worker after one idle second, unless it owns an object. Two lanes would then take turns to
 # wait for a new worker's imports.
-_anchor: list[Any] = []
+_keepalive: list[Any] = []
 
 
 def _watch() -> None:
     while True:
         time.sleep(0.25)
-        if isinstance(notes := serve.listener, _Notes):
+        if isinstance(notes := serve.listener, _NotePoster):
             notes.post_if_slow()
             continue
         for key, (_, used) in _services.copy().items():
             if time.monotonic() > used + IDLE_SECONDS:
                 _services.pop(key, None)
         if not _services:
-            _anchor.clear()
+            _keepalive.clear()
 
 
-def _load(order: Order) -> parcel.Unpacked:
+def _load(spec: PoolSpec) -> UnpickledCode:
     global _watcher
     node = f"Ray node {socket.gethostname()}"
-    if order.version and (here := version()) not in (None, order.version):
+    if spec.version and (here := version()) not in (None, spec.version):
         raise WorkerError(
-            f"{node} has streamlib {here}, and this program has {order.version}. Install the same one on every node."
+            f"{node} has streamlib {here}, and this program has {spec.version}. Install the same one on every node."
         )
     if _watcher is None:
         (_watcher := threading.Thread(target=_watch, name="streamlib watcher", daemon=True)).start()
-    data = ray.get(order.service)
+    data = ray.get(spec.service)
     try:
-        service = parcel.Unpacked(data)
+        service = UnpickledCode(data)
     except Exception as error:
-        raise WorkerError(f"{node} cannot load the code of {order.name}: {error}. {order.advice}") from None
+        raise WorkerError(f"{node} cannot load the code of {spec.name}: {error}. {spec.advice}") from None
     if os.environ.get("OMP_NUM_THREADS") == "1":
         del os.environ["OMP_NUM_THREADS"]  # Ray's own setting, which comes too late for libraries that are loaded
     threads.limit(None)
     service.value.start()
-    _anchor[:] = [ray.put(None)]
+    _keepalive[:] = [ray.put(None)]
     return service
 
 
 @contextmanager
-def _inside(folder: str | None) -> Iterator[None]:
+def _working_directory(folder: str | None) -> Iterator[None]:
     with ExitStack() as stack:
         if folder and os.path.isdir(folder):
             with suppress(FileNotFoundError):  # the folder in which Ray was started has been deleted
@@ -160,21 +159,27 @@ def _inside(folder: str | None) -> Iterator[None]:
 
 
 def run(
-    fields: tuple[Any, ...], live: list[int], ticket: str, request: Packed, checkpoint: Any, tries: int, paced: bool
+    fields: tuple[Any, ...],
+    live: list[int],
+    note_key: str,
+    request: Packed,
+    checkpoint: Any,
+    tries: int,
+    throttled: bool,
 ) -> Iterator[list[Packed]]:
     """`live` has the numbers of the owner's open pools."""
-    order = Order(*fields)
+    spec = PoolSpec(*fields)
     for key in list(_services):
-        if key[0] == order.owner and key[1] not in live:
+        if key[0] == spec.owner and key[1] not in live:
             _services.pop(key, None)
-    key = order.owner, order.number
-    serve.listener = notes = _Notes(ticket, order.stall_seconds, tries > 0)
+    key = spec.owner, spec.number
+    serve.listener = notes = _NotePoster(note_key, spec.stall_seconds, tries > 0)
     try:
-        with _inside(order.folder):
-            service = known[0] if (known := _services.get(key)) else _load(order)
+        with _working_directory(spec.folder):
+            service = known[0] if (known := _services.get(key)) else _load(spec)
             _services[key] = service, time.monotonic()
-            with service.named():
-                yield from _bundles(service.value.serve(unpack(request), checkpoint, tries), notes, paced)
+            with service.importable():
+                yield from _bundles(service.value.serve(unpack(request), checkpoint, tries), notes, throttled)
             _services[key] = service, time.monotonic()
     except WorkerError as error:
         yield [pack([ERROR, wire.pack_error(error)])]
@@ -182,20 +187,20 @@ def run(
         serve.listener = None
 
 
-def _bundles(results: Any, notes: _Notes, paced: bool) -> Iterator[list[Packed]]:
+def _bundles(results: Any, notes: _NotePoster, throttled: bool) -> Iterator[list[Packed]]:
     bundle: list[Packed] = []
     sent = held = 0
     seconds, began = 0.0, time.perf_counter()
     try:
         with closing(results):
             for result in results:
-                if sent >= LANE_BYTES and not paced:
+                if sent >= LANE_BYTES and not throttled:
                     ending: list[Any] = [MORE]
                     break
                 bundle.append(pack([RESULT, *result]))
                 held += size(bundle[-1])
                 del result
-                if paced or held >= BUNDLE_BYTES:
+                if throttled or held >= BUNDLE_BYTES:
                     seconds += time.perf_counter() - began
                     doing = notes.doing
                     notes(WAITING)  # a death from here on is not the row's doing

@@ -11,12 +11,12 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 import ray
-from ray._private import ray_constants
 
-from . import serve
-from .ordered import WorkerError
+from .. import serve
+from ..ordered import WorkerError
+from . import internals
 
-PATIENCE_SECONDS = 5  # how long a task waits for a CPU, when none is free, before it runs without one
+CPU_WAIT_SECONDS = 5  # how long a task waits for a CPU, when none is free, before it runs without one
 
 _connecting = threading.Lock()
 _started: tuple[str, str] | None = None  # its identity, if the cluster is our own
@@ -33,13 +33,14 @@ def connect(cpus: int) -> tuple[int, bool]:
     global _started
     with _connecting:
         if not ray.is_initialized():
-            with _unnoticed():
+            with _keeping_sigterm_and_random():
                 if os.environ.get("RAY_ADDRESS"):
                     ray.init(logging_level=logging.WARNING)
                 else:
-                    (_start if threading.current_thread() is threading.main_thread() else _start_apart)(cpus)
+                    start = _start if threading.current_thread() is threading.main_thread() else _start_on_own_thread
+                    start(cpus)
                     _started = identity()
-    if ray.util.client.ray.is_connected():
+    if internals.is_client():
         raise WorkerError(
             "Ray Client (a ray:// address) cannot stream results. Run this program on a node of the cluster, "
             "as `ray job submit` does."
@@ -48,7 +49,7 @@ def connect(cpus: int) -> tuple[int, bool]:
 
 
 @contextmanager
-def _unnoticed() -> Iterator[None]:
+def _keeping_sigterm_and_random() -> Iterator[None]:
     """Ray replaces the trainer's SIGTERM handler, and draws its ports from the trainer's `random`."""
     handler, state = signal.getsignal(signal.SIGTERM), random.getstate()
     random.seed()  # ranks with one seed would ask for the same ports
@@ -61,16 +62,13 @@ def _unnoticed() -> Iterator[None]:
 
 
 def _start(cpus: int) -> None:
-    """On loopback, as a cluster runs code for whoever reaches its ports. `ray.init` has no argument for that."""
+    """On loopback, as a cluster runs code for whoever reaches its ports."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    try:
+    with internals.loopback_only():
         ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.WARNING)
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
-def _start_apart(cpus: int) -> None:
+def _start_on_own_thread(cpus: int) -> None:
     """Linux kills Ray's processes when the thread that started them ends, so this one never does."""
     outcome: Future[None] = Future()
 
@@ -95,21 +93,21 @@ def identity() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()
 
 
-class _Crowd:
+class _CpuAvailability:
     """Whether others hold all the CPUs. They may be trainers that wait for us, so our tasks then ask for none."""
 
     _full, _until = False, 0.0
 
-    def holds_all(self, cpus: float) -> bool:
+    def exhausted(self, cpus: float) -> bool:
         if time.monotonic() >= self._until:
-            self.saw(ray.available_resources().get("CPU", 0) < cpus)
+            self.update(ray.available_resources().get("CPU", 0) < cpus)
         return self._full
 
-    def saw(self, full: bool) -> None:
-        self._full, self._until = full, time.monotonic() + PATIENCE_SECONDS
+    def update(self, full: bool) -> None:
+        self._full, self._until = full, time.monotonic() + CPU_WAIT_SECONDS
 
 
-crowd = _Crowd()
+cpu_availability = _CpuAvailability()
 
 
 def _in_child() -> None:
