@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from .. import checks
+from ..workers import needs_extra
 from . import characters
 from .splitting import PatternTokenizer, Span, Tokenizer, byte_length
 from .strings import check_string
@@ -93,24 +94,22 @@ class WordpieceTokenizer(Tokenizer):
         self._unknown = check_string("unknown_token", unknown_token)
         known = ids_of(vocab)
         self._whole = frozenset(word for word in known if 0 < byte_length(word) <= self._most_bytes)
-        try:
-            from tokenizers import CompiledTokenizer, Tokenizer, models
-        except ImportError as error:
-            raise ImportError(
-                "WordpieceTokenizer and BertTokenizer need the tokenizers library, 1.0 or later. "
-                'In a clone of streamlib, run: pip install ".[tokenizers]"'
-            ) from error
+        with needs_extra("tokenizers", "WordPiece tokenization"):
+            from tokenizers import Tokenizer, models
         model = models.WordPiece(
-            {word: place for place, word in enumerate([*known, _NO_MATCH])},
+            {word: number for number, word in enumerate([*known, _NO_MATCH])},
             unk_token=_NO_MATCH,
             continuing_subword_prefix=self._mark,
             max_input_chars_per_word=self._most_bytes,
         )
         # It is given one word at a time: its batch calls start threads, which a forked worker would lack.
-        self._model: CompiledTokenizer = Tokenizer(model).compile()
+        # Before 1.0 a model tokenizes by itself. From 1.0 on, only a compiled tokenizer does.
+        self._model: Any = model if hasattr(model, "tokenize") else Tokenizer(model).compile()
 
     def _pieces(self, word: str) -> list[str] | None:
-        pieces = self._model.tokenize(word) if byte_length(word) <= self._most_bytes else [_NO_MATCH]
+        pieces: list[Any] = self._model.tokenize(word) if byte_length(word) <= self._most_bytes else [_NO_MATCH]
+        if pieces and not isinstance(pieces[0], str):  # `Token` objects, before 1.0
+            pieces = [piece.value for piece in pieces]
         return None if _NO_MATCH in pieces else pieces
 
     def _tokens(self, text: str) -> list[str]:

@@ -1,7 +1,10 @@
+import pickle
 import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import exact, output_of
 
 from streamlib import text
@@ -52,6 +55,40 @@ def test_offsets_and_empty_text(kind, arguments, given, starts, limits):
     expected = [kind(*arguments)(given), np.array(starts, np.uint32), np.array(limits, np.uint32)]
     assert exact(list(tokenizer(given))) == exact(expected)
     assert [each.tolist() for each in tokenizer("")] == [[""], [0], [0]]
+
+
+def longest_pieces(word, vocab, mark):
+    """WordPiece by its definition, as (piece, its text) pairs. None if the word cannot be cut."""
+    pieces = []
+    while word:
+        prefix = mark if pieces else ""
+        head = next((word[:end] for end in range(len(word), 0, -1) if prefix + word[:end] in vocab), None)
+        if head is None:
+            return None
+        pieces.append((prefix + head, head))
+        word = word[len(head) :]
+    return pieces
+
+
+LETTERS = "aé中😀# "
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(
+    stems=st.lists(st.tuples(st.booleans(), st.text(LETTERS, min_size=1, max_size=2)), min_size=8, max_size=40),
+    words=st.lists(st.text(LETTERS, min_size=1, max_size=4), min_size=1, max_size=8),
+    mark=st.sampled_from(["##", "#", "é", ""]),
+    most_bytes=st.sampled_from([0, 4, 100]),
+)
+def test_word_pieces_follow_the_definition_with_any_version_of_the_library(stems, words, mark, most_bytes):
+    vocab = sorted({mark * continues + stem for continues, stem in stems})
+    made = WordpieceTokenizer(text.Vocab.from_list(vocab), mark, most_bytes, with_offsets=True)
+    for tokenizer in (made, pickle.loads(pickle.dumps(made))):
+        for word in words:
+            pieces = len(word.encode()) <= most_bytes and longest_pieces(word, vocab, mark)
+            expected = [(piece, len(head.encode())) for piece, head in pieces or [("[UNK]", word)]]
+            tokens, starts, limits = tokenizer(word)
+            assert list(zip(tokens, limits - starts, strict=True)) == expected
 
 
 def test_bad_input():
