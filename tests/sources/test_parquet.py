@@ -21,7 +21,10 @@ from streamlib.sources import mingle, parquet, parquet_columns, parquet_file
 @pytest.fixture
 def write(tmp_path):
     def write(columns, name="t", **options):
-        pq.write_table(pa.table(columns), path := tmp_path / f"{name}.parquet", **options)
+        try:
+            pq.write_table(pa.table(columns), path := tmp_path / f"{name}.parquet", **options)
+        except pa.ArrowNotImplementedError as error:
+            pytest.skip(f"pyarrow {pa.__version__} cannot write this file: {error}")
         return path
 
     return write
@@ -115,11 +118,12 @@ def test_types_that_are_converted(write):
 
 
 def test_structs_have_dotted_names_and_only_chosen_columns_are_read(write):
+    objects = pa.list_(pa.struct([("id", pa.int64()), ("box", pa.list_(pa.float64()))]))  # an older pyarrow sorts keys
     path = write(
         {
             "tags": pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8())),
             "image": [{"bytes": b"\0", "path": None}, {"bytes": b"b", "path": "b.png"}],
-            "objects": [[{"id": 1, "box": [1.0, 2.0]}, {"id": 2, "box": [3.0, 4.0]}], []],
+            "objects": pa.array([[{"id": 1, "box": [1.0, 2.0]}, {"id": 2, "box": [3.0, 4.0]}], []], objects),
             "a.b": [5, 6],
         },
         compression="none",
