@@ -1,18 +1,32 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python$(shell sed -n 's/^python_requires = >=//p' setup.cfg)
+NEWEST_PYTHON ?= $(shell bash -c 'compgen -c python3.' | grep -x 'python3\.[0-9]*' | sort -V | tail -1)
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs bench
+.PHONY: demo test test-slow test-all test-oldest test-newest check-resolves lint docs bench
 
 demo: .venv/installed
 	$(BIN)/python tools/demo.py
 
-test: .venv/installed-dev
-	$(BIN)/python -m pytest -q -m "not slow" --ignore tests/with_torch --ignore tests/with_ray
+PYTEST := -m pytest -q --ignore tests/with_torch --ignore tests/with_ray
 
-# torch and Ray get an environment of their own, so that `make test` shows that nothing else needs them.
-test-all: test .venv-all/installed
-	$(BIN)/python -m pytest -q -m slow --ignore tests/with_torch --ignore tests/with_ray
+test: .venv/installed-dev
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+# torch and Ray get an environment of their own, so that the other tests show that nothing else needs them.
+test-slow: .venv/installed-dev .venv-all/installed
+	$(BIN)/python $(PYTEST) -m slow
 	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch tests/with_ray
+
+test-all: test test-slow
+
+# The quick tests on the oldest Python with every version floor in setup.cfg, and on the newest Python.
+test-oldest test-newest: test-%: .venv-%/installed
+	.venv-$*/bin/python $(PYTEST) -m "not slow"
+
+# The extras must install beside the Hugging Face libraries, which set upper bounds.
+check-resolves: $(BIN)/uv
+	$(BIN)/uv pip install -q --dry-run -p .venv '.[ray,remote,tokenizers,vision]' 'transformers>=5' 'datasets>=5'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -44,6 +58,23 @@ bench: $(PEERS:%=.venv-bench/%/installed)
 .venv-all/installed: setup.cfg
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q -e '.[dev,ray,torch]' torch==2.13.0
+	touch $@
+
+$(BIN)/uv: | .venv/installed
+	$(BIN)/python -m pip install -q uv
+
+# The floors are frozen before the test tools are installed, so that no tool can raise one. Those of torch and Ray
+# are left out, as torch takes several GB: after changing them, run tests/with_torch and tests/with_ray on them by hand.
+.venv-oldest/installed: setup.cfg | $(BIN)/uv
+	$(BIN)/uv venv -q --clear -p $(OLDEST_PYTHON) $(@D)
+	$(BIN)/uv pip install -q -p $(@D) --resolution lowest-direct -e '.[remote,tokenizers,vision]'
+	$(BIN)/uv pip freeze -q -p $(@D) --exclude-editable > $(@D)/floors.txt
+	$(BIN)/uv pip install -q -p $(@D) -c $(@D)/floors.txt -e '.[dev]'
+	touch $@
+
+.venv-newest/installed: setup.cfg | $(BIN)/uv
+	$(BIN)/uv venv -q --clear -p $(NEWEST_PYTHON) $(@D)
+	$(BIN)/uv pip install -q -p $(@D) -e '.[dev]'
 	touch $@
 
 .venv-bench/%/installed: setup.cfg
