@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from released import inputs, pins
+from released import inputs, pickles, pins
 from released.cases import CASES, Case
 
 
@@ -45,12 +45,11 @@ def entries(kind: str, folder: str) -> dict:
     if kind == "names":
         return pins.surface()
     if kind == "pickles":
-        from released import pickles
-
-        return pickles.written()
+        with pins.running(folder):
+            return pickles.written()
     found = {}
     for name, case in CASES.items():
-        if name in pins.pinned(kind) or (case.large and kind != "rows"):
+        if name in pins.pinned(kind) or (kind != "rows" and (case.large or not case.keyed)):
             continue
         try:
             if kind == "rows":

@@ -25,6 +25,7 @@ class Case(NamedTuple):
     coarse: bool = False  # its pixels may differ a little between libraries and processors
     large: bool = False
     epochs: int = 2
+    keyed: bool = True  # False where the key that the release made holds a descriptor or an address
     saved_by: Callable | None = None  # the pipeline whose states it loads, if that is another
 
 
@@ -129,7 +130,7 @@ case("generator list", lambda: generated([(np.array(n),) for n in range(20)], co
 case("generator workers", lambda: generated(user.Indexable(), num_parallel_workers=2))
 case("generator reads a dataset", lambda: generated(user.Reading(numbers().map(transforms.TypeCast("int32")))))
 case("generator reads files", lambda: generated(user.Reading(files("?.jsonl").project("n"))))
-case("generator of a dataset", lambda: generated(numbers()))
+case("generator of a dataset", lambda: generated(numbers()), keyed=False)
 
 # Samplers
 
@@ -287,11 +288,17 @@ GLOBAL = operator.methodcaller("global_shuffle", num_shards=2, shard_id=1)
 in_memory = partial(slotted, "InMemoryDataset", "plain")
 for command in COMMANDS:
     case(f"QueueDataset {command}", slotted, "QueueDataset", command)
-    case(f"InMemoryDataset {command}", slotted, "InMemoryDataset", command)
-case("local_shuffle", in_memory, "012", LOCAL, LOCAL)
-case("global_shuffle", in_memory, "012", GLOBAL)
-case("slots_shuffle", partial(in_memory, fea_eval=True), "012", operator.methodcaller("slots_shuffle", ["ids"]))
-case("slots merged", partial(in_memory, merge_size=2, use_var=SLOTS[1:], batch_size=2), ["ids"], GLOBAL)
+    case(f"InMemoryDataset {command}", slotted, "InMemoryDataset", command, keyed=False)
+case("local_shuffle", in_memory, "012", LOCAL, LOCAL, keyed=False)
+case("global_shuffle", in_memory, "012", GLOBAL, keyed=False)
+case(
+    "slots_shuffle",
+    partial(in_memory, fea_eval=True),
+    "012",
+    operator.methodcaller("slots_shuffle", ["ids"]),
+    keyed=False,
+)
+case("slots merged", partial(in_memory, merge_size=2, use_var=SLOTS[1:], batch_size=2), ["ids"], GLOBAL, keyed=False)
 
 # Transforms
 
@@ -370,7 +377,7 @@ def two_columns():
 case("draws for two columns", two_columns)
 case("MixUpBatch", mixed, vision.MixUpBatch, coarse=True)
 case("CutMixBatch", mixed, partial(vision.CutMixBatch, vision.ImageBatchFormat.NHWC, prob=0.7), coarse=True)
-for title, make in {
+ON_PICTURES = {
     "RandomErasing": lambda: [vision.HWC2CHW(), vision.RandomErasing(0.8)],
     "RandomErasing noise": lambda: [vision.ToTensor(), vision.RandomErasing(0.8, value="random"), np.signbit],
     "CenterCrop": partial(vision.CenterCrop, 10),
@@ -392,19 +399,26 @@ for title, make in {
     "py_transforms Normalize": lambda: [vision.ToTensor(), py_transforms.Normalize([0.5] * 3, [0.25] * 3)],
     "py_transforms NormalizePad": lambda: [vision.ToTensor(), py_transforms.NormalizePad([0.5] * 3, [0.25] * 3)],
     "py_transforms Compose": lambda: py_data.Compose([vision.ToPIL(), py_transforms.RandomCrop(9), np.asarray]),
-}.items():
+}
+for title, make in ON_PICTURES.items():
     case(title, mapped, make)
-for title, make in {
+ON_FILES = {
     "Decode Resize": lambda: [vision.Decode(), vision.Resize(32), vision.CenterCrop(24)],
     "Decode PIL": lambda: [vision.Decode(True), vision.RandomResizedCrop(16), np.asarray],
     "Decode then a crop": lambda: [vision.Decode(), vision.RandomResizedCrop(16), vision.RandomHorizontalFlip()],
     "RandomCropDecodeResize": partial(vision.RandomCropDecodeResize, 16),
     "c_transforms Decode": c_transforms.Decode,
     "py_transforms Decode": lambda: [py_transforms.Decode(), py_transforms.RandomHorizontalFlip(), np.asarray],
-}.items():
+}
+for title, make in ON_FILES.items():
     case(title, decoded, make, coarse=True)
 
-for title, (column, make) in {
+
+def on_lists(column, make):
+    return lists().take(12).map(make(), column)
+
+
+ON_LISTS = {
     "Concatenate": ("ids", partial(transforms.Concatenate, 0, np.array([7]), np.array([8]))),
     "Fill": ("ids", partial(transforms.Fill, 3)),
     "Mask": ("ids", partial(transforms.Mask, transforms.Relational.GT, 3)),
@@ -418,12 +432,17 @@ for title, (column, make) in {
     "Transform by column": ("n", user.RandomShift),
     "Transform among functions": ("n", lambda: [operator.neg, user.RandomShift(), user.RandomNegate(0.3)]),
     "ArrayTransform": ("n", user.Square),
-}.items():
-    case(title, lambda column, make: lists().take(12).map(make(), column), column, make)
+}
+for title, (column, make) in ON_LISTS.items():
+    case(title, on_lists, column, make)
 
 
 def pairs():
     return lists().take(12).map(transforms.Duplicate(), "ids", ["a", "b"])
+
+
+def on_text(make):
+    return files("0.txt").map(make())
 
 
 def vocab():
@@ -433,7 +452,7 @@ def vocab():
 case("Duplicate", pairs)
 case("TruncateSequencePair", lambda: pairs().map(text.TruncateSequencePair(7), ["a", "b"]))
 case("ToNumber", lambda: files("?.clue").take(12).map(text.ToNumber(ds.int32), "sentence1"))
-for title, make in {
+ON_TEXT = {
     "WhitespaceTokenizer": text.WhitespaceTokenizer,
     "UnicodeCharTokenizer": text.UnicodeCharTokenizer,
     "BasicTokenizer": partial(text.BasicTokenizer, True),
@@ -441,5 +460,75 @@ for title, make in {
     "WordpieceTokenizer": lambda: [text.WhitespaceTokenizer(), text.WordpieceTokenizer(vocab())],
     "AddToken": lambda: [text.WhitespaceTokenizer(), text.AddToken("w")],
     "Lookup": lambda: [text.WhitespaceTokenizer(), text.Lookup(vocab(), "[UNK]")],
+}
+for title, make in ON_TEXT.items():
+    case(title, on_text, make)
+# Each table of transforms, with the pipeline that takes one of them. pickles.py pins these too.
+TRANSFORMS = [
+    (EXACT | COARSE | ON_PICTURES | {"RandomSharpness": vision.RandomSharpness}, mapped),
+    (ON_FILES, decoded),
+    (ON_TEXT, on_text),
+    (
+        {"MixUpBatch": vision.MixUpBatch, "CutMixBatch": partial(vision.CutMixBatch, vision.ImageBatchFormat.NHWC)},
+        mixed,
+    ),
+    *(({title: make}, partial(on_lists, column)) for title, (column, make) in ON_LISTS.items()),
+]
+
+# Inputs that are large enough for the sizes of chunks, windows, buffers and tasks to matter
+
+large = partial(case, large=True)
+
+
+def first_column(pattern, mode, size, shard=None):
+    source = files(pattern, mode, shard)
+    names = source.get_col_names()
+    return source.project(next(name for name in ("n", "cls", *names) if name in names)).batch(size)
+
+
+for kind in ("txt", "csv", "jsonl", "clue", "tar", "tfrecord"):
+    for mode in ("FILES", "BLOCKS"):
+        large(f"long {kind} {mode}", first_column, f"long?.{kind}", mode, 250)
+for kind in ("txt.gz", "txt.bz2", "txt.zst", "tar.gz", "tfrecord.gz", "tfrecord.zlib"):
+    for mode in ("FALSE", "BLOCKS"):
+        large(f"long {kind} {mode}", first_column, f"long.{kind}", mode, 100)
+large("long shard", first_column, "long?.csv", "BLOCKS", 100, (3, 1))
+large("long shard in order", first_column, "long?.csv", "FALSE", 100, (3, 1))
+large("windows of one file", first_column, "huge.csv", "BLOCKS", 5000)
+large("windows of many streams", first_column, "many/*.csv.gz", "BLOCKS", 5000)
+large("short lines BLOCKS", first_column, "short.txt", "BLOCKS", 20_000)
+large("short lines GLOBAL", first_column, "short.txt", "GLOBAL", 20_000)
+for name in ("groups", "narrow", "pairs", "wide", "text"):
+    large(f"parquet {name} BLOCKS", first_column, f"{name}.parquet", "BLOCKS", 20_000)
+for mode in ("FALSE", "GLOBAL"):
+    large(f"parquet groups {mode}", first_column, "groups.parquet", mode, 20_000)
+large("parquet text shard", first_column, "text.parquet", "FILES", 5000, (3, 1))
+for command in COMMANDS:
+    large(f"long slots {command}", partial(slotted, batch_size=250), "QueueDataset", command, ["long0", "long1"])
+large("long slots loaded", partial(in_memory, batch_size=250), ["long0", "long1"], LOCAL)
+large("tasks of map", lambda: numbers(9000).map(user.noise).batch(500))
+large("tasks of filter", lambda: numbers(9000).filter(user.coin).batch(500))
+large("tasks of a file", lambda: files("long?.csv", "FILES").map(user.noise, "n").project("n").batch(500))
+large("tasks of a generator", lambda: generated(user.Indexable(), sampler=ds.RandomSampler(True, 9000)).batch(500))
+for title, make in {
+    "permuted": ds.RandomSampler,
+    "replaced": partial(ds.RandomSampler, True),
+    "weighted": partial(ds.WeightedRandomSampler, [1.0, 4.0] * 75_000),
+    "distributed": partial(ds.DistributedSampler, 2, 1),
 }.items():
-    case(title, lambda make: files("0.txt").map(make()), make)
+    large(f"many indices {title}", lambda make: numbers(150_000, sampler=make()).batch(10_000), make)
+large("many rows shuffled", lambda: numbers(150_000).map(user.RandomShift()).shuffle(30_000).batch(10_000))
+large("many rows cached", lambda: numbers(300_000).cache().shuffle(100_000).batch(10_000))
+large(
+    "many rows mixed", lambda: ds.mix([numbers(90_000), numbers(20_000)], [3, 1], on_exhausted="restart").batch(10_000)
+)
+large(
+    "many images fused",
+    lambda: (
+        ds.Cifar10Dataset(HERE + "cifar10", sampler=ds.RandomSampler(True, 24_000))
+        .map(
+            [vision.RandomCrop(16, 4), vision.RandomHorizontalFlip(), vision.Rescale(0.5, 0), vision.HWC2CHW()], "image"
+        )
+        .batch(500)
+    ),
+)

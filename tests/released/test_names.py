@@ -51,7 +51,7 @@ def test_names_and_signatures(module):
             value = pkgutil.resolve_name(name)
             if isinstance(then, dict):
                 assert value is pkgutil.resolve_name(then["same as"]), name
-            elif broken(then, signature(value)):
+            elif value is not ds.Tensor and broken(then, signature(value)):  # its constructor is NumPy's own
                 faults.append(f"{name} was {then}, and is {signature(value)}")
             if listed := getattr(pkgutil.resolve_name(module), "__all__", None):
                 assert name.partition(":")[2].partition(".")[0] in listed, f"{name} has left __all__"
