@@ -498,7 +498,7 @@ large("windows of one file", first_column, "huge.csv", "BLOCKS", 5000)
 large("windows of many streams", first_column, "many/*.csv.gz", "BLOCKS", 5000)
 large("short lines BLOCKS", first_column, "short.txt", "BLOCKS", 20_000)
 large("short lines GLOBAL", first_column, "short.txt", "GLOBAL", 20_000)
-for name in ("groups", "narrow", "pairs", "wide", "text"):
+for name in ("groups", "narrow", "pairs", "wide", "text", "pages"):
     large(f"parquet {name} BLOCKS", first_column, f"{name}.parquet", "BLOCKS", 20_000)
 for mode in ("FALSE", "GLOBAL"):
     large(f"parquet groups {mode}", first_column, "groups.parquet", mode, 20_000)
