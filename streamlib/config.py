@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, compat
-from .settings import ErrorSamplesMode
-from .settings import current as _current
+from streamlib._base import checks, compat
+from streamlib._base.settings import ErrorSamplesMode
+from streamlib._base.settings import current as _current
 
 __all__ = [
     "ErrorSamplesMode",
@@ -105,7 +105,7 @@ def get_debug_mode() -> bool:
 def set_backend(backend: str) -> None:
     """Where pools run: "local", or "ray" for the cluster that this process has joined, or else a new local one."""
     if checks.choice("backend", backend, ("local", "ray")) == "ray":
-        from .workers import ray  # noqa: F401  (says how to install Ray, if it is missing)
+        from streamlib.workers import ray  # noqa: F401  (says how to install Ray, if it is missing)
     _current.backend = backend
 
 
@@ -270,21 +270,21 @@ _IDLE_FILE_KEYS = {
 
 def load(file: str | os.PathLike[str]) -> None:
     """Apply the settings in a JSON file with MindSpore's keys, such as `{"seed": 1, "numParallelWorkers": 4}`."""
-    place = f"Failed to load settings from {os.fspath(file)!r}"
+    location = f"Failed to load settings from {os.fspath(file)!r}"
     try:
         found = json.loads(Path(file).read_bytes())
     except ValueError as error:
-        raise ValueError(f"{place}: it is not JSON: {error}") from None
+        raise ValueError(f"{location}: it is not JSON: {error}") from None
     if not isinstance(found, dict):
-        raise ValueError(f"{place}: it must hold one JSON object, got a {type(found).__name__}.")
+        raise ValueError(f"{location}: it must hold one JSON object, got a {type(found).__name__}.")
     if unknown := sorted(found.keys() - _FILE_KEYS.keys() - _IDLE_FILE_KEYS):
-        raise ValueError(f"{place}: {unknown[0]!r} is not a setting. The keys are {list(_FILE_KEYS)}.")
+        raise ValueError(f"{location}: {unknown[0]!r} is not a setting. The keys are {list(_FILE_KEYS)}.")
     for key, setter in _FILE_KEYS.items():
         if key in found:
             try:
                 setter(found[key])
             except (TypeError, ValueError) as error:
-                raise type(error)(f"{place}, key {key!r}: {error}") from None
+                raise type(error)(f"{location}, key {key!r}: {error}") from None
 
 
 __getattr__ = compat.module_getattr("config")

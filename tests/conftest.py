@@ -5,7 +5,7 @@ import signal
 import pytest
 from support import children
 
-from streamlib import settings
+from streamlib._base import settings
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' scripts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from support import debug_mode
 
 import streamlib
-from streamlib.sources import tfrecord_format
+from streamlib._sources.tfrecord import format as tfrecord_format
 
 
 def _example_class():

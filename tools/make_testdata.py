@@ -9,7 +9,7 @@ import struct
 import sys
 from pathlib import Path
 
-from streamlib.sources.tfrecord_frames import checksum
+from streamlib._sources.tfrecord.frames import checksum
 
 # The typical sepal length, sepal width, petal length and petal width of three imaginary species.
 SPECIES = [(4.4, 3.1, 1.9, 0.6), (6.2, 2.4, 3.8, 1.1), (7.3, 3.5, 5.2, 2.4)]

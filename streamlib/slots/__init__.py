@@ -2,37 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from .. import compat
-from .generators import DataGenerator, MultiSlotDataGenerator, MultiSlotStringDataGenerator
+from streamlib._base import compat
+
+# A generator's script starts once per file, so only the names that need no NumPy are imported at once.
+from .generators import *  # noqa: F403
 
 if TYPE_CHECKING:
-    from ..sparse import Ragged
-    from .check import check_slots
-    from .datasets import DatasetFactory, InMemoryDataset, QueueDataset
-    from .slot import Slot
+    from ._public import *  # noqa: F403
 
-# A generator's script starts once per file, so all that needs NumPy is imported on first use.
-_HOMES = {
-    "slots.check": "check_slots",
-    "slots.datasets": "DatasetFactory InMemoryDataset QueueDataset",
-    "slots.slot": "Slot",
-    "sparse": "Ragged",
-}
-
-__all__ = [
-    "DataGenerator",
-    "DatasetFactory",
-    "InMemoryDataset",
-    "MultiSlotDataGenerator",
-    "MultiSlotStringDataGenerator",
-    "QueueDataset",
-    "Ragged",
-    "Slot",
-    "check_slots",
-]
-
-__getattr__ = compat.module_getattr("slots", _HOMES)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = compat.lazy_package("slots")

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from .. import checks
-from ..dataset import Dataset
-from ..graph import Flow, Node
-from ..ops.batch import Batch
-from ..sources.files import Parse, Scan
-from ..sources.indices import resampled
-from ..sources.text_file import TextFormat
+from streamlib._api.dataset import Dataset
+from streamlib._base import checks
+from streamlib._graph.contract import Flow, Node
+from streamlib._ops.batch import Batch
+from streamlib._ops.indices import resampled
+from streamlib._sources.files.dataset import Parse, Scan
+from streamlib._sources.text_file import TextFormat
+
 from .check import check_slots
 from .commands import Piped
 from .generating import generated
 from .generators import DataGenerator
-from .layout import DTYPES, TEXT, Field
-from .options import NO_HDFS, NO_SERVER, Options, file_list
+from .layout import DTYPES, TEXT, SlotField
+from .options import NO_HDFS, NO_SERVER, SlotOptions, file_list
 from .text_format import SlotFormat
 
 _SERVER_METHODS = """
@@ -50,14 +51,14 @@ class _RawLines(TextFormat):
     may_be_empty = True
 
 
-def lacking(options: Options) -> str | None:
+def lacking(options: SlotOptions) -> str | None:
     """What must still be set before files can be read."""
     if not options.use_var:
         return "This dataset has no slots. Declare them with init(use_var=[...])."
     return "This dataset has no files. Name them with set_filelist([...])." if options.files is None else None
 
 
-def instances(options: Options) -> Node:
+def instances(options: SlotOptions) -> Node:
     """The graph that reads the files into one column of records."""
     files, command, workers = list(options.files or ()), options.pipe_command, options.thread_num
     format = SlotFormat(files, options.layout, options.encoding)
@@ -68,7 +69,7 @@ def instances(options: Options) -> Node:
     return Node(Parse("parse slots", format, workers), (Node(scan),))
 
 
-def batched(node: Node, options: Options) -> Node:
+def batched(node: Node, options: SlotOptions) -> Node:
     return Node(Batch(options.batch_size, False, options.thread_num, {}, loose=True), (node,))
 
 
@@ -76,7 +77,7 @@ class SlotDataset(Dataset):
     """Setters change the dataset in place. Steps and iterators made from it earlier stay as they were."""
 
     def __init__(self) -> None:
-        self._options = Options()
+        self._options = SlotOptions()
         self._samplers: list[tuple[Any, bool]] = []
         super().__init__(self._graph())
 
@@ -98,7 +99,7 @@ class SlotDataset(Dataset):
             node = resampled(node, sampler, replace=replacing)
         self._become(node)
 
-    def _adopt(self, options: Options) -> None:
+    def _adopt(self, options: SlotOptions) -> None:
         if options.encoding != "utf-8" and isinstance(options.pipe_command, str) and options.pipe_command != "cat":
             raise ValueError(
                 "encoding cannot be set with a shell command, which gets the file's bytes. Add iconv to it."
@@ -163,7 +164,7 @@ class SlotDataset(Dataset):
     def output_types(self) -> list[np.dtype]:
         return [np.dtype(str) if kind == TEXT else DTYPES[kind] for _, kind, _ in self._fields()]
 
-    def _fields(self) -> list[Field]:
+    def _fields(self) -> list[SlotField]:
         self.get_col_names()  # refuses if the dataset is not ready
         return self._options.layout.fields
 

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import columns
-from ..block import BLOCK_BYTES, Block
-from ..columns import Cells, Column, Sparse, Text, offsets_of
-from ..graph import Step, digest
-from ..ops.stack import stack
-from ..workers import empty
+from streamlib._data import columns
+from streamlib._data.block import BLOCK_BYTES, Block
+from streamlib._data.columns import Cells, Column, Sparse, Text, offsets_of
+from streamlib._data.stack import stack
+from streamlib._graph.contract import Step, digest
+from streamlib.workers import empty
+
 from . import compiled, transpose
 from .layout import DTYPES, TEXT, Layout, strings
 
 if TYPE_CHECKING:
-    from ..work import StepContext
+    from streamlib._runtime.work import StepContext
 
 _HEAD = len(Sparse.head(0, DTYPES[TEXT]))
 
@@ -44,8 +45,8 @@ def to_columns(layout: Layout, words: np.ndarray, starts: np.ndarray, size: int)
     narrow = wide.view(np.uint32)
     by_kind = np.array([Sparse.head(rows, DTYPES[kind]) for kind in sorted(DTYPES)])
     wide[heads[:, :, None] + np.arange(_HEAD)] = by_kind[layout.kinds[sparse]]
-    places = starts + len(sparse), values_at, values_end, heads + _HEAD
-    loops.scatter(words, starts, layout.widths, layout.units, *places, narrow, wide)
+    targets = starts + len(sparse), values_at, values_end, heads + _HEAD
+    loops.scatter(words, starts, layout.widths, layout.units, *targets, narrow, wide)
 
     found: list[Column] = []
     for field, begin, length, own in zip(

@@ -30,14 +30,14 @@ def check_slots(slots: Iterable[Any], generator: DataGenerator, file: str | os.P
     path = os.fspath(file)
     with open(path, encoding="utf-8", newline="\n") as lines:  # line ends stay as they are, as on standard input
         for number, line in enumerate(lines, 1):
-            place = f"file {path!r}, line {number}"
+            location = f"file {path!r}, line {number}"
             try:
                 instances = list(map(pairs_of, instances_of(generator, line)))
             except Exception as error:
-                error.add_note(f"The generator was reading {place}.")
+                error.add_note(f"The generator was reading {location}.")
                 raise
             for pairs in instances:
-                _check_instance(dtypes, pairs, f"Slot check failed at {place}")
+                _check_instance(dtypes, pairs, f"Slot check failed at {location}")
 
 
 def _dtype_name(slot: Any) -> str:
@@ -46,27 +46,28 @@ def _dtype_name(slot: Any) -> str:
     return slot_dtype(slot.dtype).name
 
 
-def _check_instance(dtypes: list[str], pairs: list[Any], place: str) -> None:
+def _check_instance(dtypes: list[str], pairs: list[Any], location: str) -> None:
     if len(pairs) != len(dtypes):
         raise ValueError(
-            f"{place}: var length mismatch error: var_list = {len(dtypes)} vs data_generator = {len(pairs)}. "
+            f"{location}: var length mismatch error: var_list = {len(dtypes)} vs data_generator = {len(pairs)}. "
             "Yield one (name, values) pair for each slot."
         )
     for dtype, (name, values) in zip(dtypes, pairs, strict=True):
         if not isinstance(values, Sized):
-            raise TypeError(f"{place}: the values of slot {name!r} must be in list type, got {values!r}.")
+            raise TypeError(f"{location}: the values of slot {name!r} must be in list type, got {values!r}.")
         if len(values) == 0:
             raise ValueError(
-                f"{place}: var length error: var {name}'s length in data_generator is 0. Pad it, with [0] for example."
+                f"{location}: var length error: var {name}'s length in data_generator is 0. "
+                "Pad it, with [0] for example."
             )
         if dtype in _NUMBERS:
-            _check_numbers(name, values, *_NUMBERS[dtype], place)
+            _check_numbers(name, values, *_NUMBERS[dtype], location)
 
 
-def _check_numbers(name: str, values: Any, kind: str, allowed: tuple[type, ...], place: str) -> None:
+def _check_numbers(name: str, values: Any, kind: str, allowed: tuple[type, ...], location: str) -> None:
     if not all(isinstance(value, allowed) for value in values):
         raise TypeError(
-            f"{place}: var dtype mismatch error: var name = {name}, var type in var_list = {kind}, "
+            f"{location}: var dtype mismatch error: var name = {name}, var type in var_list = {kind}, "
             f"while var in data_generator contains non-{kind} value, which is {values}. "
             f"Slots are matched by position: check their order, or convert the values with {kind}()."
         )

@@ -18,17 +18,17 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from .. import settings
-from ..block import Block, Cursor
-from ..errors import PipelineError
-from ..graph import FlowContext, Size, digest
-from ..sources.files import Scan, origins
-from ..sources.lines import LF, MAX_RECORD_BYTES
-from ..sources.records import Chunk, Format
+from streamlib._base import row_order, settings
+from streamlib._base.errors import PipelineError
+from streamlib._data.block import Block, Cursor
+from streamlib._graph.contract import FlowContext, Size, digest
+from streamlib._io.lines import LF, MAX_RECORD_BYTES
+from streamlib._io.records import Chunk, Format
+from streamlib._sources.files.dataset import Scan, origins
+
 from .text_format import lines_of, without_blank_lines
 
 AHEAD_BYTES = 2 << 30  # a command waits once it has written this much before its turn
-PIECE_BYTES = 256 << 10  # saved states count pieces
 STDERR_BYTES = 2000
 
 # Leads the command's process group, and kills it when its input ends: that is, when we do, in whatever way.
@@ -60,7 +60,7 @@ class Command:
     def _run_ahead(self) -> None:
         try:
             while not self._its_turn and self._spool.tell() < AHEAD_BYTES:
-                if not self._spool.write(self._process.stdout.read(PIECE_BYTES)):
+                if not self._spool.write(self._process.stdout.read(row_order.PIECE_BYTES)):
                     return
         except OSError as error:
             self._fault = error
@@ -76,9 +76,9 @@ class Command:
         self._spool.seek(0)
         held = bytearray()
         for source in (self._spool, self._process.stdout):
-            while data := source.read(PIECE_BYTES - len(held)):
+            while data := source.read(row_order.PIECE_BYTES - len(held)):
                 held += data
-                if len(held) == PIECE_BYTES:
+                if len(held) == row_order.PIECE_BYTES:
                     yield bytes(held)
                     held.clear()
         yield bytes(held)
@@ -124,7 +124,7 @@ class Piped(Scan):
         self._command = command
         self._at_once = at_once
         self.label = f"{self.label} through {command!r}"
-        self.places = partial(_place, self.places)
+        self.locate = partial(_locate_in_output, self.locate)
 
     def identity(self) -> str:
         return f"pipe_command ({digest(self._command)})"
@@ -147,7 +147,7 @@ class Piped(Scan):
                         known = None
                     if known is None:
                         seek = [file, start, number, chunk.mark]
-                        yield Block([chunk.records], origins(file, chunk.places), position, seek)
+                        yield Block([chunk.records], origins(file, chunk.locations), position, seek)
                     position += len(chunk.records)
                 if known is not None:
                     raise PipelineError(
@@ -179,5 +179,5 @@ class Piped(Scan):
             raise fault
 
 
-def _place(in_file: Any, origin: int) -> str:
+def _locate_in_output(in_file: Any, origin: int) -> str:
     return f"{in_file(origin)} of pipe_command's output"

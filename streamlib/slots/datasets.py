@@ -7,15 +7,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import checks, settings
-from ..graph import Node, digest
-from ..randomness import key_for, permutation
-from ..sources.indices import sampled
+from streamlib._base import checks, settings
+from streamlib._base.randomness import key_for, permutation
+from streamlib._graph.contract import Node, digest
+from streamlib._ops.indices import sampled
+
 from .base import NotReady, SlotDataset, batched, instances, lacking
 from .batches import Unpack
 from .loading import Fetch, Held, Load, Locate, Swap
 from .merge import merged
-from .options import Options
+from .options import SlotOptions
 from .store import Store
 
 __all__ = ["DatasetFactory", "InMemoryDataset", "QueueDataset"]
@@ -33,7 +34,7 @@ class QueueDataset(SlotDataset):
             return Node(NotReady(reason))
         return Node(Unpack(options.layout, options.thread_num), (batched(instances(options), options),))
 
-    def _adopt(self, options: Options) -> None:
+    def _adopt(self, options: SlotOptions) -> None:
         if options.merge_size is not None or options.fea_eval:
             raise ValueError("merge_size and fea_eval need all instances at once. Use an InMemoryDataset.")
         super()._adopt(options)
@@ -69,7 +70,7 @@ class InMemoryDataset(SlotDataset):
         numbers = Node(read, (sampled(Held(self._rows, self._history), read),))
         return Node(Fetch(self._store, self._swap, workers), (batched(numbers, self._options),))
 
-    def _adopt(self, options: Options) -> None:
+    def _adopt(self, options: SlotOptions) -> None:
         in_use = self._store is not None or self._preload
         if in_use and options.layout.settings() != self._options.layout.settings():
             raise RuntimeError(
@@ -122,7 +123,7 @@ class InMemoryDataset(SlotDataset):
         self._hold(outcome)
         self._refresh()
 
-    def _load(self, options: Options) -> Load:
+    def _load(self, options: SlotOptions) -> Load:
         if self._preload:
             raise RuntimeError("A preload is under way. Call wait_preload_done() first.")
         if reason := lacking(options):
@@ -171,7 +172,7 @@ class InMemoryDataset(SlotDataset):
             self._swap = None
         else:
             names = checks.names("slots", slots)
-            checks.places("slots_shuffle", names, store.layout.names)
+            checks.column_indices("slots_shuffle", names, store.layout.names)
             key, call = self._draw("slots_shuffle", settings.current.seed)
             self._swap = Swap(names, permutation(key, len(store)), f"{call} ({digest([names, key])})")
         self._refresh()

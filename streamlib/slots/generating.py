@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..block import Block
-from ..collect import RowForm
-from ..columns import Bytes, cells, offsets_of
-from ..errors import BadValue
-from ..graph import Node, Size, Step, digest
-from ..ops.batch import Batch
-from ..randomness import Draw
-from ..workers import dumps, loads
+from streamlib._base.errors import BadValue
+from streamlib._base.randomness import Draw
+from streamlib._data.block import Block
+from streamlib._data.collect import RowForm
+from streamlib._data.columns import Bytes, cells, offsets_of
+from streamlib._graph.contract import Node, Size, Step, digest
+from streamlib._ops.batch import Batch
+from streamlib.workers import dumps, loads
+
 from .generators import DataGenerator, instances_of, pairs_of, regenerated
-from .layout import FLOAT, ID, TEXT, Field, Layout
+from .layout import FLOAT, ID, TEXT, Layout, SlotField
 from .parser import read_value
 
 if TYPE_CHECKING:
-    from ..work import StepContext
+    from streamlib._runtime.work import StepContext
 
 
 def generated(lines: Node, generator: DataGenerator, layout: Layout, workers: int | None) -> Node:
@@ -100,7 +101,7 @@ def _record(layout: Layout, instance: Any) -> bytes:
     return layout.record([_values(field, values) for field, (_, values) in zip(layout.fields, pairs, strict=True)])
 
 
-def _values(field: Field, values: Any) -> list[Any]:
+def _values(field: SlotField, values: Any) -> list[Any]:
     """What would be read from the values' text. Only unusual ones really go that way."""
     if not isinstance(values, list | tuple | np.ndarray):
         raise BadValue(f"the values of slot {field.name!r} must be in list type, got {type(values).__name__}.")

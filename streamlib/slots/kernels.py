@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from .. import vectors
-from ..compiling import helper, kernel
+from streamlib._base import simd
+from streamlib._base.compiling import helper, kernel
+
 from . import transpose
 from .layout import FLOAT, ID, SPARSE, ZERO
 
 DOUBT = -1
-PADDING = 2 * vectors.DIGITS
+PADDING = 2 * simd.DIGITS
 
 _SPACE, _TAB, _CR, _LF, _PLUS, _MINUS, _POINT, _DIGIT_0, _LETTER_E = b" \t\r\n+-.0e"
 _U = np.uint64
@@ -45,8 +46,8 @@ _TABLE = "int64[:, ::1]"
 def _copy(source: Any, start: Any, size: Any, target: Any, at: Any, stop: Any) -> Any:
     def copy(source: Any, start: Any, size: Any, target: Any, at: Any, stop: Any) -> Any:
         # Copying more than is needed spares the processor a loop whose length it cannot foresee.
-        if size <= vectors.WORDS and start + vectors.WORDS <= len(source) and at + vectors.WORDS <= stop:
-            vectors.move(source, start, target, at)
+        if size <= simd.WORDS and start + simd.WORDS <= len(source) and at + simd.WORDS <= stop:
+            simd.move(source, start, target, at)
         else:
             for word in range(size):  # an unsigned index is not checked for being negative
                 target[_U(at + word)] = source[_U(start + word)]
@@ -57,8 +58,8 @@ def _copy(source: Any, start: Any, size: Any, target: Any, at: Any, stop: Any) -
 @overload(transpose.foresee, jit_options=_INLINE)
 def _foresee(words: Any, start: Any, size: Any) -> Any:
     def foresee(words: Any, start: Any, size: Any) -> Any:
-        for word in range(start, start + size, vectors.WORDS):
-            vectors.prefetch(words, word)
+        for word in range(start, start + size, simd.WORDS):
+            simd.prefetch(words, word)
 
     return foresee
 
@@ -80,17 +81,17 @@ def _byte(data: Any, at: Any) -> Any:
 
 
 @_helper
-def _number(data: Any, end: Any, count: Any, places: Any) -> Any:
+def _number(data: Any, end: Any, count: Any, decimals: Any) -> Any:
     """The value of the digits before `end`, and whether there are any and it fits into 64 bits."""
-    high, low = vectors.number(data, end, count, places)
+    high, low = simd.number(data, end, count, decimals)
     return high * _U(10**16) + low, _U(count - 1) < _U(24) and high + _U(low > _MOST_LOW) <= _MOST_HIGH
 
 
 @_helper
 def _digits(data: Any, at: Any) -> Any:
     """The length of a run of digits, and its `_number`."""
-    count = vectors.digits(data, at)
-    value, fits = _number(data, at + count, count, vectors.DIGITS)
+    count = simd.digits(data, at)
+    value, fits = _number(data, at + count, count, simd.DIGITS)
     return count, value, fits
 
 
@@ -131,12 +132,12 @@ def _float(data: Any, at: Any) -> Any:
     nothing = np.float32(0)
     negative = _byte(data, at) == _MINUS
     at += negative
-    digits = vectors.digits(data, at)
-    at, places, power = at + digits, vectors.DIGITS, np.int64(0)
+    digits = simd.digits(data, at)
+    at, decimals, power = at + digits, simd.DIGITS, np.int64(0)
     if _byte(data, at) == _POINT:
-        places = vectors.digits(data, at + 1)
-        at, digits, power = at + 1 + places, digits + places, -places
-    mantissa, fits = _number(data, at, digits, places)
+        decimals = simd.digits(data, at + 1)
+        at, digits, power = at + 1 + decimals, digits + decimals, -decimals
+    mantissa, fits = _number(data, at, digits, decimals)
     if not fits:
         return DOUBT, nothing
     if _byte(data, at) | 32 == _LETTER_E:
@@ -159,9 +160,9 @@ def _text(data: Any, at: Any, words: Any, used: Any) -> Any:
     start = at
     while _SPACE < _byte(data, at) < 127 and used < len(words):
         word = 0
-        for place in range(4):
+        for byte in range(4):
             inside = _SPACE < _byte(data, at) < 127
-            word |= (_byte(data, at) if inside else _SPACE) << (8 * place)
+            word |= (_byte(data, at) if inside else _SPACE) << (8 * byte)
             at += inside
         words[used] = word
         used += 1
@@ -225,8 +226,8 @@ def parse(
         start, size, head = lines[row], lines[row + 1] - lines[row], edges[row]
         for at in range(size):
             line[_U(PADDING + at)] = data[_U(start + at)]
-        for at in range(start + size, start + 2 * size, vectors.BYTES):  # about the next line
-            vectors.prefetch(data, at)
+        for at in range(start + size, start + 2 * size, simd.BYTES):  # about the next line
+            simd.prefetch(data, at)
         last = _byte(line, PADDING + size - 1)
         if not (size and (last == _LF or last == _CR)) or head + counts > len(words):  # noqa: SIM109
             break
@@ -240,13 +241,13 @@ def parse(
 
 @_kernel("int64", _BYTES, "int64", "int64[::1]")
 def find_lines(data: Any, at: Any, ends: Any) -> Any:
-    """Write the places after the LFs from `at` on, while there is room. Returns how many there are."""
+    """Write the offsets after the LFs from `at` on, while there is room. Returns how many there are."""
     count = 0
     while at < len(data) and count < len(ends):
-        vectors.prefetch(data, at + 4096)  # the processor's own guess ends at the edge of a page
-        step = vectors.before(data, at, _LF) if at + vectors.BYTES <= len(data) else 0
-        if step == vectors.BYTES:
-            at += vectors.BYTES  # not `step`, which the next read would have to wait for
+        simd.prefetch(data, at + 4096)  # the processor's own guess ends at the edge of a page
+        step = simd.before(data, at, _LF) if at + simd.BYTES <= len(data) else 0
+        if step == simd.BYTES:
+            at += simd.BYTES  # not `step`, which the next read would have to wait for
             continue
         at += step + 1
         ends[count] = at

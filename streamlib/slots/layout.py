@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import checks
-from ..errors import BadValue
+from streamlib._base import checks
+from streamlib._base.errors import BadValue
+
 from .slot import Slot
 
 ID, FLOAT, TEXT = range(3)
@@ -25,7 +26,7 @@ ZERO = 1e-6  # Paddle takes a float of smaller magnitude for zero
 DTYPES: dict[int, np.dtype] = {ID: np.dtype(np.int64), FLOAT: np.dtype(np.float32), TEXT: np.dtype(np.uint32)}
 
 
-class Field(NamedTuple):
+class SlotField(NamedTuple):
     """A slot, or the instance's id or content."""
 
     name: str
@@ -39,8 +40,8 @@ class Field(NamedTuple):
 
 class Layout:
     def __init__(self, slots: Sequence[Slot], texts: Sequence[str], drop_zeros: bool) -> None:
-        self.fields = [Field(name, TEXT, None) for name in texts] + [
-            Field(slot.name, FLOAT if slot.dtype == np.float32 else ID, None if slot.lod_level else slot.shape)
+        self.fields = [SlotField(name, TEXT, None) for name in texts] + [
+            SlotField(slot.name, FLOAT if slot.dtype == np.float32 else ID, None if slot.lod_level else slot.shape)
             for slot in slots
         ]
         self.drop_zeros = drop_zeros
@@ -76,7 +77,7 @@ class Layout:
         return b"".join([struct.pack(f"<{len(counts)}I", *counts), *parts])
 
 
-def check_count(field: Field, count: int) -> None:
+def check_count(field: SlotField, count: int) -> None:
     if field.kind == TEXT and count != 1:
         raise BadValue(f"parse_{field.name} is on, so the {field.name} must come here with the count 1, got {count}.")
     if field.shape is not None and count != field.width:

@@ -11,32 +11,34 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import rewrite, settings
-from ..block import Block, Cursor
-from ..columns import Column
-from ..execution import Execution
-from ..graph import Node
-from ..notices import Notices
-from ..progress import bar
-from ..samplers import BuiltinSampler, Order, Rows
-from ..sources.indices import Read
-from ..state import Progress
+from streamlib._api.samplers import BuiltinSampler, Order, Rows
+from streamlib._base import settings
+from streamlib._base.bars import bar
+from streamlib._data.block import Block, Cursor
+from streamlib._data.columns import Column
+from streamlib._graph.contract import Node
+from streamlib._ops.indices import Read
+from streamlib._plan import rewrite
+from streamlib._runtime.execution import Execution
+from streamlib._runtime.notices import Notices
+from streamlib._runtime.state import Progress
+
 from . import compiled
 from .base import instances
 from .batches import Unpack, to_columns
-from .options import Options
+from .options import SlotOptions
 from .ranges import Unusual, in_ranges
 from .store import Store
 from .text_format import SlotFormat
 
 if TYPE_CHECKING:
-    from ..work import StepContext
+    from streamlib._runtime.work import StepContext
 
 
 class Load:
     """One reading of the files. Its workers start at once, from this thread."""
 
-    def __init__(self, options: Options, number: int) -> None:
+    def __init__(self, options: SlotOptions, number: int) -> None:
         self._options, self._number, self._settings = options, number, replace(settings.current)
         self._thread: threading.Thread | None = None
         self._outcome: Store | BaseException

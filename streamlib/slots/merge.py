@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..columns import Bytes, Ragged, offsets_of
-from ..errors import PipelineWarning
+from streamlib._base.errors import PipelineWarning
+from streamlib._data.columns import Bytes, RaggedColumn, offsets_of
+
 from .layout import FLOAT, SPARSE, TEXT, ZERO, Layout, strings
 from .store import Store
 
@@ -45,20 +46,24 @@ def _ids(store: Store) -> Iterator[str]:
     """The id is the first field, so its count is a record's first word, and its text follows the counts."""
     for first in range(0, len(store), PART_ROWS):
         starts = store.edges[:-1][first : first + PART_ROWS]
-        ids = Ragged.of_spans(store.words, starts + len(store.layout.sparse), store.words[starts].astype(np.int64))
+        ids = RaggedColumn.of_spans(
+            store.words, starts + len(store.layout.sparse), store.words[starts].astype(np.int64)
+        )
         yield from strings(ids.values, ids.offsets)
 
 
-def _fields(store: Store, rows: np.ndarray) -> Ragged:
+def _fields(store: Store, rows: np.ndarray) -> RaggedColumn:
     """The words of each field of each of these records, record after record."""
     layout, starts = store.layout, store.edges[rows, None]
     counts = np.tile(layout.widths, (len(rows), 1))
     counts[:, layout.sparse] = store.words[starts + np.arange(len(layout.sparse))]
     sizes = counts * layout.units
-    return Ragged.of_spans(store.words, (starts + len(layout.sparse) + sizes.cumsum(1) - sizes).ravel(), sizes.ravel())
+    return RaggedColumn.of_spans(
+        store.words, (starts + len(layout.sparse) + sizes.cumsum(1) - sizes).ravel(), sizes.ravel()
+    )
 
 
-def _choose(layout: Layout, fields: Ragged, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _choose(layout: Layout, fields: RaggedColumn, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each group, the row of `fields` that each field is taken from, and whether a sparse slot clashes.
 
     A slot comes from the last part in which it is not all zeros. Failing that, and for text, the first part counts.
@@ -73,7 +78,7 @@ def _choose(layout: Layout, fields: Ragged, firsts: np.ndarray) -> tuple[np.ndar
     return np.maximum(last, firsts[:, None]) * width + np.arange(width), clashes.any(1)
 
 
-def _records(layout: Layout, fields: Ragged, chosen: np.ndarray) -> Bytes:
+def _records(layout: Layout, fields: RaggedColumn, chosen: np.ndarray) -> Bytes:
     values, sizes = fields[chosen.ravel()].values, np.diff(fields.offsets)[chosen]
     counts, lengths = (sizes // layout.units)[:, layout.sparse], sizes.sum(1)
     words = np.insert(values, np.repeat(offsets_of(lengths)[:-1], counts.shape[1]), counts.ravel())

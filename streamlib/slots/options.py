@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..sources.text_stream import check_encoding
-from ..sources.urls import Url, is_url
+from streamlib._base import checks
+from streamlib._io.text_stream import check_encoding
+from streamlib._io.urls import Url, is_url
+
 from .generators import DataGenerator
 from .layout import Layout
 from .slot import Slot
@@ -20,7 +21,7 @@ NO_SERVER = "it is for Paddle's parameter servers and trainers, which streamlib 
 
 
 @dataclass(frozen=True)
-class Options:
+class SlotOptions:
     files: tuple[str, ...] | None = None
     use_var: tuple[Slot, ...] = ()
     batch_size: int = 1
@@ -38,7 +39,7 @@ class Options:
         texts = ["ins_id"] * (self.parse_ins_id or self.merge_size is not None) + ["content"] * self.parse_content
         return Layout(self.use_var, texts, self.drop_zeros)
 
-    def updated(self, keywords: dict[str, Any]) -> "Options":
+    def updated(self, keywords: dict[str, Any]) -> "SlotOptions":
         changes = {}
         for key, value in keywords.items():
             if key in _CHECKS:

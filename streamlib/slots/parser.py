@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BadValue
-from ..numerals import NotANumber, OutOfRange, read_number, shorten, valid_range
-from .layout import DTYPES, FLOAT, TEXT, Field, Layout, check_count
+from streamlib._base.errors import BadValue
+from streamlib._data.numerals import NotANumber, OutOfRange, read_number, shorten, valid_range
+
+from .layout import DTYPES, FLOAT, TEXT, Layout, SlotField, check_count
 
 _COUNT = re.compile(rb"[0-9]{1,18}")
 
@@ -42,7 +43,7 @@ def parse_line(layout: Layout, line: bytes) -> bytes:
     return layout.record(instance)
 
 
-def read_value(field: Field, token: bytes) -> Any:
+def read_value(field: SlotField, token: bytes) -> Any:
     """One value, as `Layout.record` takes it."""
     try:
         text = token.decode()

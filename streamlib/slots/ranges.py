@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from ..block import Block, Cursor
-from ..errors import BadRow
-from ..graph import Flow, FlowContext, Node, Step
-from ..sources.lines import LF, MAX_RECORD_BYTES
+from streamlib._base.errors import BadRow
+from streamlib._data.block import Block, Cursor
+from streamlib._graph.contract import Flow, FlowContext, Node, Step
+from streamlib._io.lines import LF, MAX_RECORD_BYTES
+
 from .text_format import SlotFormat, lines_of, without_blank_lines
 
 if TYPE_CHECKING:
-    from ..work import StepContext
+    from streamlib._runtime.work import StepContext
 
 RANGE_BYTES = 4 << 20
 

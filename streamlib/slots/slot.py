@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..dtype import to_numpy
+from streamlib._base import checks
+from streamlib._base.dtypes import to_numpy
 
 __all__ = ["Slot"]
 

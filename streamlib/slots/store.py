@@ -10,8 +10,9 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from ..columns import Bytes
-from ..workers.memory import HUGE_PAGE, Segment, nameless_file, use_huge_pages
+from streamlib._data.columns import Bytes
+from streamlib.workers.memory import HUGE_PAGE, Segment, nameless_file, use_huge_pages
+
 from .layout import Layout
 
 _GROWTH = 16 << 20  # each request for huge pages waits for every CPU, so several are asked for at once

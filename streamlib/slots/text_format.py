@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Bytes, Column
-from ..errors import BadRow, BadValue
-from ..sources.compression import load_codecs
-from ..sources.lines import LF, EmptyRecords, split_lines
-from ..sources.records import Chunk, Format
+from streamlib._base.errors import BadRow, BadValue
+from streamlib._data.columns import Bytes, Column
+from streamlib._io.compression import load_codecs
+from streamlib._io.lines import LF, EmptyRecords, split_lines
+from streamlib._io.records import Chunk, Format
+
 from . import compiled
 from .layout import Layout
 from .parser import parse_line

@@ -1,6 +1,7 @@
 """Transforms of text, for `map` or to be called directly."""
 
-from .. import compat
+from streamlib._base import compat
+
 from .bert import BasicTokenizer, BertTokenizer, NormalizeForm, WordpieceTokenizer
 from .sequences import AddToken, Truncate, TruncateSequencePair
 from .splitting import UnicodeCharTokenizer, WhitespaceTokenizer

@@ -6,8 +6,9 @@ from enum import IntEnum
 from itertools import accumulate, pairwise
 from typing import Any
 
-from .. import checks
-from ..workers import needs_extra
+from streamlib._base import checks
+from streamlib.workers import needs_extra
+
 from . import characters
 from .splitting import PatternTokenizer, Span, Tokenizer, byte_length
 from .strings import check_string

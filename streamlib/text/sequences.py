@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
-from ..transforms.arrays import ArrayTransform, Constant, as_array, fault, narrowed
-from ..transforms.base import Transform
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib.transforms.arrays import ArrayTransform, Constant, as_array, fault, narrowed
+from streamlib.transforms.base import Transform
+
 from .strings import check_string
 
 

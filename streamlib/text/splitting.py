@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
-from ..transforms.arrays import fault, only
-from ..transforms.base import Transform
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib.transforms.arrays import fault, only
+from streamlib.transforms.base import Transform
+
 from .strings import strings_of
 
 Span = tuple[int, int]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrow, dtype, numerals
-from ..columns import Bytes, Column, Ragged, Text
-from ..randomness import Draws
-from ..transforms.base import Transform
+from streamlib._base import dtypes
+from streamlib._base.randomness import Draws
+from streamlib._data import arrow, numerals
+from streamlib._data.columns import Bytes, Column, RaggedColumn, Text
+from streamlib.transforms.base import Transform
 
 # For fewer values than this, a call into Arrow costs more than it saves.
 _MANY = 32
@@ -21,9 +22,9 @@ class ToNumber(Transform):
     """
 
     def __init__(self, data_type: Any) -> None:
-        self.dtype = dtype.to_numpy(data_type)
+        self.dtype = dtypes.to_numpy(data_type)
         if self.dtype.kind not in "iuf":
-            name = dtype.from_numpy(self.dtype)
+            name = dtypes.from_numpy(self.dtype)
             raise TypeError(f"data_type: {name} is not numeric data type. Pass an integer or a float type.")
         arrow.load()
 
@@ -49,7 +50,7 @@ class ToNumber(Transform):
         numbers = self._all_at_once(Text.of_strings(items) if column.dtype.kind == "U" else Bytes.of(items))
         return None if numbers is None else numbers.reshape(column.shape)
 
-    def _all_at_once(self, text: Ragged) -> np.ndarray | None:
+    def _all_at_once(self, text: RaggedColumn) -> np.ndarray | None:
         if (found := numerals.read_column(text, self.dtype)) is None:
             return None
         numbers, blank = found

@@ -14,13 +14,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import checks
-from ..columns import Cells, Column, Ragged, Text, offsets_of
-from ..dataset import Dataset
-from ..dtype import int32
-from ..randomness import Draws
-from ..transforms.arrays import fault, number_type, only
-from ..transforms.base import Transform
+from streamlib._api.dataset import Dataset
+from streamlib._base import checks
+from streamlib._base.dtypes import int32
+from streamlib._base.randomness import Draws
+from streamlib._data.columns import Cells, Column, RaggedColumn, Text, offsets_of
+from streamlib.transforms.arrays import fault, number_type, only
+from streamlib.transforms.base import Transform
+
 from .strings import check_string, strings_of
 
 _MOST_ID = 2**31 - 1
@@ -137,10 +138,10 @@ class Lookup(Transform):
             return self._found(column.strings())
         if isinstance(column, Cells) and all(map(_is_token_list, column.items)):
             ids = self._found([token for cell in column.items for token in cell.tolist()])
-            return None if ids is None else Ragged(ids, offsets_of(list(map(len, column.items))))
-        if type(column) is Ragged and _is_token_list(column.values):
+            return None if ids is None else RaggedColumn(ids, offsets_of(list(map(len, column.items))))
+        if type(column) is RaggedColumn and _is_token_list(column.values):
             ids = self._found(column.values.tolist())
-            return None if ids is None else Ragged(ids, column.offsets)
+            return None if ids is None else RaggedColumn(ids, column.offsets)
         if isinstance(column, np.ndarray) and column.dtype.kind == "U":
             ids = self._found(column.ravel().tolist())
             return None if ids is None else ids.reshape(column.shape)

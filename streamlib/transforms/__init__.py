@@ -1,6 +1,7 @@
 """General transforms, for `map` or to be called directly."""
 
-from .. import compat
+from streamlib._base import compat
+
 from .containers import Compose, RandomApply, RandomChoice, RandomOrder
 from .shapes import Concatenate, Duplicate, PadEnd, Slice
 from .values import Fill, Mask, OneHot, Relational, TypeCast

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtype
-from ..block import BLOCK_BYTES
-from ..columns import Column, Ragged
-from ..randomness import Draws
+from streamlib._base import dtypes
+from streamlib._base.randomness import Draws
+from streamlib._data.block import BLOCK_BYTES
+from streamlib._data.columns import Column, RaggedColumn
+
 from .base import Transform
 
 
@@ -31,8 +32,8 @@ class ArrayTransform(Transform):
             if isinstance(column, np.ndarray) and is_numeric(column):
                 small = self._stack(column[:1]).nbytes * len(column) <= max(BLOCK_BYTES, 8 * column.nbytes)
                 return self._stack(column) if small else None  # row by row, a large result is cut into blocks
-            if self._elementwise and type(column) is Ragged and is_numeric(column.values):
-                return Ragged(self._stack(column.values), column.offsets)
+            if self._elementwise and type(column) is RaggedColumn and is_numeric(column.values):
+                return RaggedColumn(self._stack(column.values), column.offsets)
         except RuntimeError:
             pass
         return None
@@ -132,6 +133,6 @@ def fraction(name: str, value: Any) -> float:
 
 
 def number_type(name: str, value: Any) -> np.dtype:
-    if (found := dtype.to_numpy(value)).kind == "U":
+    if (found := dtypes.to_numpy(value)).kind == "U":
         raise TypeError(f"{name} must be a numeric type or bool, got {value!r}.")
     return found

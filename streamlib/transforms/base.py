@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..columns import Column
-from ..randomness import Draws
+from streamlib._base.randomness import Draws
+from streamlib._data.columns import Column
+
 from .pixels import Pixels
 
 Operation = Callable[..., Any]

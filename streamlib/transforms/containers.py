@@ -4,9 +4,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .. import checks
-from ..columns import Column
-from ..randomness import Draws
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib._data.columns import Column
+
 from .arrays import fraction
 from .base import Operation, Transform, any_random, any_user_code, built_in, in_columns, in_turn
 from .fusion import fusable, fused, onto_each

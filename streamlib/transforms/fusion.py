@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Column
-from ..randomness import Draws
+from streamlib._base.randomness import Draws
+from streamlib._data.columns import Column
+
 from .base import Operation, Transform, built_in, in_columns, in_turn
 from .pixels import Pixels
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import uint64  # for an index, so that numba does not test its sign
 
-from ..compiling import kernel
+from streamlib._base.compiling import kernel
 
 _SIGNATURE = (
     "void(Array(uint8, 4, 'A', readonly=True), int32[:, ::1], int32[:, ::1], uint8[::1], "

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..randomness import Draws
+from streamlib._base.randomness import Draws
+
 from . import containers
 from .base import in_turn
 from .fusion import fused

@@ -16,8 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from ..block import BLOCK_BYTES
-from ..workers import empty
+from streamlib._data.block import BLOCK_BYTES
+from streamlib.workers import empty
+
 from .arithmetic import Stage, compute
 
 # A column whose result would be larger goes row by row, which cuts it into blocks.

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..block import BLOCK_BYTES
-from ..columns import Column, Ragged
-from ..randomness import Draws
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib._data.block import BLOCK_BYTES
+from streamlib._data.columns import Column, RaggedColumn
+
 from .arrays import ArrayTransform, Constant, as_array, fault, is_numeric, narrowed, only, type_name
 from .base import Transform
 
@@ -40,7 +41,7 @@ class PadEnd(ArrayTransform):
         return np.full(shape, value, np.promote_types(value.dtype, data.dtype))
 
     def _column(self, draws: Draws, column: Column) -> Column | None:
-        if type(column) is not Ragged:
+        if type(column) is not RaggedColumn:
             return super()._column(draws, column)
         values, width = column.values, self.pad_shape[0] if len(self.pad_shape) == 1 else None
         if not width or values.ndim > 1 or not is_numeric(values):

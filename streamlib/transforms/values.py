@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..dtype import bool_, to_numpy
-from ..randomness import Draws
+from streamlib._base import checks
+from streamlib._base.dtypes import bool_, to_numpy
+from streamlib._base.randomness import Draws
+
 from .arrays import ArrayTransform, Constant, fault, fraction, is_numeric, number_type, type_name
 from .pixels import Pixels
 

@@ -1,6 +1,7 @@
 """Image transforms, for `map` or to be called directly. They need the extra `vision`."""
 
-from .. import compat
+from streamlib._base import compat
+
 from .color import RandomColorAdjust, RandomGrayscale, RandomSharpness
 from .convert import HWC2CHW, ToPIL, ToTensor, ToType
 from .crop import CenterCrop, Crop, RandomCrop

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import checks
+from streamlib._base import checks
 
 LARGEST = 2**24
 

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Column
-from ..randomness import Draws
-from ..transforms.base import Transform
-from ..transforms.fusion import as_pixels
-from ..transforms.pixels import Pixels
+from streamlib._base.randomness import Draws
+from streamlib._data.columns import Column
+from streamlib.transforms.base import Transform
+from streamlib.transforms.fusion import as_pixels
+from streamlib.transforms.pixels import Pixels
+
 from .libraries import Image
 
 

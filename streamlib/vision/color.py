@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..randomness import Draws
+from streamlib._base.randomness import Draws
+
 from . import arguments
 from .arguments import LARGEST, Floats
 from .base import ImageTransform

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtype
-from ..randomness import Draws
-from ..transforms import TypeCast
-from ..transforms.pixels import Pixels
+from streamlib._base import dtypes
+from streamlib._base.randomness import Draws
+from streamlib.transforms import TypeCast
+from streamlib.transforms.pixels import Pixels
+
 from .base import ImageTransform, StackTransform
 from .libraries import Image
 from .moves import Planes
@@ -25,7 +26,7 @@ class ToTensor(StackTransform):
     """(H, W, C) or (H, W) to (C, H, W), divided by 255."""
 
     def __init__(self, output_type: Any = np.float32) -> None:
-        self.output_type = dtype.to_numpy(output_type)
+        self.output_type = dtypes.to_numpy(output_type)
         if self.output_type.kind not in "buif":
             raise TypeError(f"output_type must be a type of real numbers, got {output_type!r}.")
 

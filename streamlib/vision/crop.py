@@ -1,8 +1,9 @@
 """Parts of images."""
 
-from .. import checks
-from ..randomness import Draws
-from ..transforms.pixels import Pixels
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib.transforms.pixels import Pixels
+
 from . import arguments
 from .arguments import Ints, Margins, Size
 from .base import FrameTransform

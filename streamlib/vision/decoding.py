@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
-from ..transforms.base import Transform
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib.transforms.base import Transform
+
 from .libraries import Image, cv2
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+
 from . import arguments
 from .arguments import LARGEST, Floats
 from .base import ImageTransform

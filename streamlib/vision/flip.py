@@ -1,7 +1,8 @@
 """Mirror images."""
 
-from ..randomness import Draws
-from ..transforms.pixels import Pixels
+from streamlib._base.randomness import Draws
+from streamlib.transforms.pixels import Pixels
+
 from . import arguments
 from .base import FrameTransform
 from .libraries import Image

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+
 from . import arguments, convert, crop, decoding, erase, normalize, padding
 from .arguments import Floats, Margins
 

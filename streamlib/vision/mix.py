@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..randomness import Draws
-from ..transforms.base import Transform
+from streamlib._base.randomness import Draws
+from streamlib.transforms.base import Transform
+
 from . import arguments
 from .enums import ImageBatchFormat
 

@@ -5,7 +5,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..transforms.pixels import Move, New
+from streamlib.transforms.pixels import Move, New
+
 from .arguments import Margins
 from .enums import Border
 from .libraries import cv2

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
-from ..transforms.pixels import Pixels
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib.transforms.pixels import Pixels
+
 from . import arguments
 from .arguments import Floats
 from .base import StackTransform

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..randomness import Draws
-from ..transforms.pixels import Pixels
+from streamlib._base.randomness import Draws
+from streamlib.transforms.pixels import Pixels
+
 from . import arguments
 from .arguments import Ints, Margins
 from .base import FrameTransform

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
-from ..transforms.pixels import Pixels, as_frames
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+from streamlib.transforms.pixels import Pixels, as_frames
+
 from . import arguments
 from .arguments import Floats, Size
 from .base import FrameTransform

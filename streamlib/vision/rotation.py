@@ -5,8 +5,9 @@ from numbers import Real
 
 import numpy as np
 
-from .. import checks
-from ..randomness import Draws
+from streamlib._base import checks
+from streamlib._base.randomness import Draws
+
 from . import arguments
 from .arguments import Floats, Ints
 from .base import ImageTransform

@@ -14,9 +14,9 @@ import pytest
 from support import children, debug_mode, exact, numbers, on_a_terminal, output_of, rows, started, until_fault, values
 
 import streamlib as ds
-from streamlib.block import Block
-from streamlib.columns import Bytes, Cells, Pickled, Ragged, Sparse, Text, cells
-from streamlib.ops import cache_format
+from streamlib._data.block import Block
+from streamlib._data.columns import Bytes, Cells, Pickled, RaggedColumn, Sparse, Text, cells
+from streamlib._ops.cache import format as cache_format
 from streamlib.slots import Ragged as Lists
 from streamlib.workers import dumps
 
@@ -432,7 +432,7 @@ def pinned_blocks():
     columns = [
         np.array([1, 2], "<u2"),
         np.arange(8, dtype="<f4").reshape(2, 2, 2),
-        Ragged(np.arange(3, dtype="<i8"), np.array([0, 0, 3])),
+        RaggedColumn(np.arange(3, dtype="<i8"), np.array([0, 0, 3])),
         Text.of_strings(["é", ""]),
         Bytes.of([b"\0", b"ab"]),
         Pickled.of([dumps(range(3)), dumps({"a": 1})]),
@@ -447,9 +447,9 @@ def test_the_stored_format(tmp_path):
         return [(block.origin.tolist(), [list(map(plain, cells(each))) for each in block.columns]) for block in blocks]
 
     with FIXTURE.open("rb") as file:
-        assert content(cache_format.Reader(file.fileno(), "pinned").blocks(0)) == content(pinned_blocks())
+        assert content(cache_format.CacheReader(file.fileno(), "pinned").blocks(0)) == content(pinned_blocks())
     with (tmp_path / "new.arrow").open("wb") as file:
-        writer = cache_format.Writer(file, "pinned", list("abcdefgh"))
+        writer = cache_format.CacheWriter(file, "pinned", list("abcdefgh"))
         for block in pinned_blocks():
             writer.add(block)
         writer.finish()
@@ -460,8 +460,8 @@ def test_the_stored_format(tmp_path):
 
 def test_counting_and_a_fill_that_the_trainer_waits_for_show_a_bar_on_a_terminal_only():
     program = """if True:
-        import sys, time, streamlib as ds, streamlib.progress
-        streamlib.progress.QUIET_SECONDS = 0
+        import sys, time, streamlib as ds, streamlib._base.bars
+        streamlib._base.bars.QUIET_SECONDS = 0
         source = ds.GeneratorDataset(lambda: range(50), "x")
         for work in (len, lambda data: list(data.cache().shuffle(50)), lambda data: list(data.cache())):
             work(source)

@@ -7,6 +7,7 @@ import pytest
 from support import debug_mode, eventually, gone, started, until_fault
 
 import streamlib as ds
+from streamlib._base import row_order
 from streamlib.slots import InMemoryDataset, QueueDataset, commands
 
 
@@ -96,7 +97,7 @@ def noted(folder, count):
 def test_no_command_or_child_of_one_outlives_the_pipeline(slots, tmp_path, monkeypatch, debug, ending):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(commands, "AHEAD_BYTES", 1000)
-    monkeypatch.setattr(commands, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(row_order, "PIECE_BYTES", 1000)
     dataset = slots.dataset(QueueDataset, slots.files("", ""), pipe_command=ENDLESS, thread_num=2)
     with debug_mode() if debug else contextlib.nullcontext():
         iterator = (dataset.take(2) if ending == "take" else dataset).create_tuple_iterator(num_epochs=1)

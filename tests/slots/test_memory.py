@@ -94,10 +94,10 @@ def test_a_refused_slots_shuffle_leaves_the_last_one_in_place(slots, loaded):
 
 def test_a_long_load_shows_a_bar_on_a_terminal_only_and_a_preload_never(slots):
     program = """if True:
-        import sys, streamlib.progress
+        import sys, streamlib._base.bars
         from streamlib.slots import InMemoryDataset, Slot
 
-        streamlib.progress.QUIET_SECONDS = 0.2
+        streamlib._base.bars.QUIET_SECONDS = 0.2
         dataset = InMemoryDataset()
         dataset.init(use_var=[Slot("x", "int64")], thread_num=1, pipe_command="sleep 0.4; cat")
         dataset.set_filelist(sys.argv[1:])

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from support import debug_mode, until_fault
 
 import streamlib as ds
-from streamlib.columns import Bytes
-from streamlib.errors import BadRow, BadValue
+from streamlib._base.errors import BadRow, BadValue
+from streamlib._data.columns import Bytes
 from streamlib.slots import InMemoryDataset, MultiSlotDataGenerator, QueueDataset, Slot, compiled, ranges, text_format
 from streamlib.slots.layout import Layout
 from streamlib.slots.parser import parse_line

@@ -9,7 +9,7 @@ from textfiles import fault, first, rows, rows_and_fault, write
 
 import streamlib
 from streamlib import CSVDataset
-from streamlib.sources.records import CHUNK_BYTES
+from streamlib._base.row_order import CHUNK_BYTES
 
 
 @pytest.fixture

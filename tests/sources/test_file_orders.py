@@ -17,9 +17,12 @@ from resuming import EPOCHS, check_resume
 from support import debug_mode, exact, numbers, rows, values
 
 import streamlib as ds
-from streamlib.sources import lines, mingle, parquet, parquet_file, scan, tfrecord_format, webdataset
-from streamlib.sources.text_file import TextFormat
-from streamlib.sources.tfrecord_frames import checksum
+from streamlib._base import row_order
+from streamlib._sources.files import scan
+from streamlib._sources.parquet import footer as parquet_file
+from streamlib._sources.text_file import TextFormat
+from streamlib._sources.tfrecord import format as tfrecord_format
+from streamlib._sources.tfrecord.frames import checksum
 
 BLOCKS = ds.Shuffle.BLOCKS
 
@@ -78,12 +81,11 @@ def source(tmp_path):
 @pytest.fixture
 def small_sizes(monkeypatch):
     """Chunks of 256 bytes, and windows of 16 KiB."""
-    for module in (lines, tfrecord_format, webdataset):
-        monkeypatch.setattr(module, "CHUNK_BYTES", 256)
-    monkeypatch.setattr(mingle, "WINDOW_BYTES", 16 << 10)
-    monkeypatch.setattr(parquet_file, "UNIT_BYTES", 1)
-    monkeypatch.setattr(parquet_file, "PART_ROWS", 8)
-    monkeypatch.setattr(parquet, "_STREAM_BYTES", 128)
+    monkeypatch.setattr(row_order, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(row_order, "WINDOW_BYTES", 16 << 10)
+    monkeypatch.setattr(row_order, "UNIT_BYTES", 1)
+    monkeypatch.setattr(row_order, "PART_ROWS", 8)
+    monkeypatch.setattr(row_order, "STREAM_BYTES", 128)
 
 
 @pytest.fixture
@@ -207,7 +209,7 @@ def test_a_million_sorted_rows_are_mixed_in_each_rank_too(tmp_path):
 
 @pytest.mark.parametrize("kind", ["txt.gz", "parquet"])
 def test_long_streams_are_read_side_by_side(source, small_sizes, monkeypatch, kind):
-    monkeypatch.setattr(parquet_file, "UNIT_BYTES", 1 << 20)
+    monkeypatch.setattr(row_order, "UNIT_BYTES", 1 << 20)
     ds.config.set_seed(0)
     xs = xs_of(source(kind, 10_000, 10)(shuffle=BLOCKS))
     assert sorted(xs) == list(range(10_000))
@@ -234,8 +236,8 @@ def test_a_compressed_tfrecord_file_is_opened_once_whatever_its_name(tmp_path, s
 
 
 def test_memory_is_bounded_in_bytes_when_rows_differ_in_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "CHUNK_BYTES", 1 << 14)
-    monkeypatch.setattr(mingle, "WINDOW_BYTES", 1 << 20)
+    monkeypatch.setattr(row_order, "CHUNK_BYTES", 1 << 14)
+    monkeypatch.setattr(row_order, "WINDOW_BYTES", 1 << 20)
     (path := tmp_path / "uneven.txt").write_text("a\n" * 20_000 + f"{'b' * 10_000}\n" * 2000)
     dataset = ds.TextFileDataset(path, shuffle=BLOCKS).skip(21_999)
     assert len(dataset) == 1
@@ -249,8 +251,8 @@ def test_memory_is_bounded_in_bytes_when_rows_differ_in_length(tmp_path, monkeyp
 
 
 def test_few_files_are_open_at_once(source, small_sizes, monkeypatch):
-    monkeypatch.setattr(mingle, "MOST_OPEN", 5)
-    monkeypatch.setattr(mingle, "WINDOW_BYTES", 1 << 10)
+    monkeypatch.setattr(row_order, "MOST_OPEN", 5)
+    monkeypatch.setattr(row_order, "WINDOW_BYTES", 1 << 10)
     counts, read = [], parquet_file.Footer.read
 
     def noting(*given):
@@ -286,7 +288,7 @@ def test_the_order_of_blocks_follows_the_seed_and_the_epoch_and_is_a_stored_form
 
 @pytest.mark.parametrize("kind", ["csv", "txt.gz"])
 def test_blocks_resume_at_every_step(source, small_sizes, monkeypatch, kind):
-    monkeypatch.setattr(mingle, "WINDOW_BYTES", 1 << 10)
+    monkeypatch.setattr(row_order, "WINDOW_BYTES", 1 << 10)
     make = source(kind, 160, 2)
     ds.config.set_seed(0)
 

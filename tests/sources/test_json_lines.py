@@ -15,9 +15,11 @@ from support import debug_mode, exact
 from textfiles import fault, first, rows_and_fault, write
 
 import streamlib as ds
-from streamlib.columns import cells
-from streamlib.sources import json_lines, lines
-from streamlib.sources.json_lines import JSONLinesFormat
+from streamlib._base import row_order
+from streamlib._data.columns import cells
+from streamlib._io import lines
+from streamlib._sources.json_lines import dataset as json_lines
+from streamlib._sources.json_lines.dataset import JSONLinesFormat
 
 
 def text_of(objects):
@@ -225,7 +227,7 @@ def test_same_bytes(tmp_path, workers, method):
 
 
 def test_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "CHUNK_BYTES", 512)
+    monkeypatch.setattr(row_order, "CHUNK_BYTES", 512)
     ds.config.set_seed(1)
 
     def make(workers):

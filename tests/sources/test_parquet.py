@@ -14,8 +14,12 @@ from resuming import EPOCHS, check_resume
 from support import debug_mode, exact, output_of, rows, until_fault, values
 
 import streamlib as ds
-from streamlib import columns as forms
-from streamlib.sources import mingle, parquet, parquet_columns, parquet_file
+from streamlib._base import row_order
+from streamlib._data import columns as forms
+from streamlib._sources.files import interleave
+from streamlib._sources.parquet import dataset as parquet
+from streamlib._sources.parquet import footer as parquet_file
+from streamlib._sources.parquet import leaves as parquet_columns
 
 
 @pytest.fixture
@@ -33,9 +37,9 @@ def write(tmp_path):
 @pytest.fixture
 def small_sizes(monkeypatch):
     """So that a hundred rows make many tasks, parts and windows."""
-    monkeypatch.setattr(parquet_file, "UNIT_BYTES", 1)
-    monkeypatch.setattr(parquet_file, "PART_ROWS", 4)
-    monkeypatch.setattr(mingle, "WINDOW_BYTES", 600)
+    monkeypatch.setattr(row_order, "UNIT_BYTES", 1)
+    monkeypatch.setattr(row_order, "PART_ROWS", 4)
+    monkeypatch.setattr(row_order, "WINDOW_BYTES", 600)
 
 
 def plain(path, *arguments, **options):
@@ -402,11 +406,11 @@ def test_small_batches_of_numbers_need_no_second_ring(tmp_path):
 
 
 def test_a_shuffle_of_many_files_does_not_hold_all_their_footers(write, monkeypatch):
-    monkeypatch.setattr(parquet_file, "UNIT_BYTES", 1)
-    monkeypatch.setattr(parquet_file, "PART_ROWS", 4)
-    monkeypatch.setattr(mingle, "WINDOW_BYTES", 600)
+    monkeypatch.setattr(row_order, "UNIT_BYTES", 1)
+    monkeypatch.setattr(row_order, "PART_ROWS", 4)
+    monkeypatch.setattr(row_order, "WINDOW_BYTES", 600)
     monkeypatch.setattr(parquet, "_KEPT_FOOTER_BYTES", 0)
-    monkeypatch.setattr(mingle, "bundles", lambda units, *_: [parquet.pieces.whole(units.rows)])
+    monkeypatch.setattr(interleave, "bundles", lambda units, *_: [parquet.pieces.whole(units.rows)])
     alive, counts = weakref.WeakSet(), []
 
     class Watched(parquet_file.Footer):

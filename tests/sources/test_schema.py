@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamlib import dtype
-from streamlib.sources.schema import Schema, as_schema
+from streamlib._sources.schema import Schema, as_schema
 
 
 def described(schema):

@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 from textfiles import write
 
-from streamlib.columns import cells, join
-from streamlib.errors import BadRow, PipelineError
-from streamlib.sources import csv_rows, lines
-from streamlib.sources.clue import CLUEFormat
-from streamlib.sources.csv import CSVFormat
-from streamlib.sources.csv_dialect import Dialect
-from streamlib.sources.text_file import TextFormat
+from streamlib._base import row_order
+from streamlib._base.errors import BadRow, PipelineError
+from streamlib._data.columns import cells, join
+from streamlib._sources.clue import CLUEFormat
+from streamlib._sources.csv import rows as csv_rows
+from streamlib._sources.csv.dataset import CSVFormat
+from streamlib._sources.csv.dialect import Dialect
+from streamlib._sources.text_file import TextFormat
 
 ENDS = ["\n", "\r\n", "\r", "\n\n", "\r\r\n"]
 SCRAPS = ["a", "bc", "7", " ", ",", '"', '""', "\n", "\r\n", "\r", "é", "語", "\0", "\ufeff", ";"]
@@ -48,7 +49,7 @@ def read(format, path):
             found += [[cell.tolist() for cell in row] for row in zip(*map(cells, columns), strict=True)]
     except BadRow as bad:
         assert bad.index == len(found)
-        failed = np.concatenate([chunk.places for chunk in chunks])[bad.index]
+        failed = np.concatenate([chunk.locations for chunk in chunks])[bad.index]
     return found, failed
 
 
@@ -90,7 +91,7 @@ def test_csv_equals_the_csv_module(tmp_path, monkeypatch, many):
     monkeypatch.setattr(csv_rows, "_MANY", many)
     rng, faults = random.Random(many), 0
     for _ in range(700):
-        monkeypatch.setattr(lines, "CHUNK_BYTES", rng.choice([4, 16, 50, 4096]))
+        monkeypatch.setattr(row_order, "CHUNK_BYTES", rng.choice([4, 16, 50, 4096]))
         width = rng.randrange(1, 4)
         text = mutate(rng, random_csv(rng, width), SCRAPS)
         path = write(tmp_path, text)
@@ -146,7 +147,7 @@ def test_any_bytes_give_rows_or_a_pipeline_error(tmp_path):
 def test_text_equals_universal_newlines(tmp_path, monkeypatch):
     rng = random.Random(5)
     for _ in range(300):
-        monkeypatch.setattr(lines, "CHUNK_BYTES", rng.choice([1, 4, 4096]))
+        monkeypatch.setattr(row_order, "CHUNK_BYTES", rng.choice([1, 4, 4096]))
         path = write(tmp_path, "x" + "".join(rng.choices([*SCRAPS, "\x0c", "\u2028"], k=rng.randrange(30))))
         expected = [[np.array(line).item()] for line in path.read_text("utf-8").split("\n") if line]
         assert read(TextFormat(), path) == (expected, None), path.read_bytes()
@@ -177,7 +178,7 @@ def test_clue_equals_the_json_module(tmp_path, monkeypatch):
     values = ["", "词", 'a"b\\', "[{", "x\ny", 0, 41, -3, 2**32 - 1, 0.25, [], ["p", "qq"]]
     format = CLUEFormat("CSL")
     for _ in range(700):
-        monkeypatch.setattr(lines, "CHUNK_BYTES", rng.choice([64, 4096]))
+        monkeypatch.setattr(row_order, "CHUNK_BYTES", rng.choice([64, 4096]))
         records = [{key: rng.choice(values) for key in format.keys} | {"x": [None, {"y": 1.5}]} for _ in range(4)]
         text = "".join(json.dumps(record, ensure_ascii=rng.random() < 0.5) + rng.choice(ENDS) for record in records)
         text = mutate(rng, text, [*'{}[]",:\\ 09e.-\n\0', "null", "true"])
@@ -191,13 +192,13 @@ def test_clue_equals_the_json_module(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.csv.bz2", "a.csv.zst"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_every_mark_starts_the_same_chunks_again(tmp_path, monkeypatch, name, encoding):
-    monkeypatch.setattr(lines, "CHUNK_BYTES", 32)
+    monkeypatch.setattr(row_order, "CHUNK_BYTES", 32)
     text = 'A "title\r\n' + ",,\n" * 20 + "a,b,c\n" + random_csv(random.Random(7), 3) * 3 + "x,y," + "z" * 99
     path = str(write(tmp_path, text.encode(encoding), name))
     format = CSVFormat([path], Dialect(",", '"'), None, None, encoding, 1, ".")
 
     def chunks(mark):
-        return [(chunk.records.pieces(), chunk.places.tolist(), chunk.mark) for chunk in format.split(path, mark)]
+        return [(chunk.records.pieces(), chunk.locations.tolist(), chunk.mark) for chunk in format.split(path, mark)]
 
     whole = chunks(None)
     assert len(whole) > 5

@@ -11,10 +11,10 @@ import pytest
 from textfiles import fault, rows, rows_and_fault, write
 
 from streamlib import CLUEDataset, CSVDataset, TextFileDataset
-from streamlib.sources.csv import CSVFormat
-from streamlib.sources.csv_dialect import MAX_FIELDS, Dialect
-from streamlib.sources.json_records import MAX_DEPTH
-from streamlib.sources.lines import MAX_RECORD_BYTES
+from streamlib._io.lines import MAX_RECORD_BYTES
+from streamlib._sources.csv.dataset import CSVFormat
+from streamlib._sources.csv.dialect import MAX_FIELDS, Dialect
+from streamlib._sources.json_lines.records import MAX_DEPTH
 
 MIB = 1 << 20
 

@@ -14,7 +14,9 @@ import pytest
 from tfrecords import decoder, entry, example, framed, oracle, plain, read, sized, varint, write  # noqa: F401
 
 from streamlib import PipelineError, Schema, TFRecordDataset
-from streamlib.sources import features, tfrecord_format
+from streamlib._base import row_order
+from streamlib._sources.tfrecord import features
+from streamlib._sources.tfrecord import format as tfrecord_format
 
 TESTDATA = Path(__file__).parents[2] / "testdata"
 
@@ -189,7 +191,7 @@ def test_an_empty_file_has_no_rows(tmp_path, schema):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_workers_give_every_row_in_order_and_shuffling_loses_none(tmp_path, decoder, monkeypatch, workers):
-    monkeypatch.setattr(tfrecord_format, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(row_order, "CHUNK_BYTES", 1000)
     files = numbered(tmp_path, 100, 100, 100)
     found = {}
     for shuffle in (False, True):

@@ -14,10 +14,11 @@ import pytest
 from tfrecords import decoder, entry, example, framed, header, read, sized, write  # noqa: F401
 
 from streamlib import PipelineError, TFRecordDataset
-from streamlib.sources import tfrecord_format
-from streamlib.sources.example import MAX_VALUES
-from streamlib.sources.tfrecord_format import TFRecordFormat
-from streamlib.sources.tfrecord_frames import MAX_PAYLOAD
+from streamlib._base import row_order
+from streamlib._sources.tfrecord import format as tfrecord_format
+from streamlib._sources.tfrecord.example import MAX_VALUES
+from streamlib._sources.tfrecord.format import TFRecordFormat
+from streamlib._sources.tfrecord.frames import MAX_PAYLOAD
 
 VALUES = [[1], [300, 5], [7]]
 RECORDS = [framed(example(x=values)) for values in VALUES]
@@ -122,14 +123,14 @@ def test_a_length_that_looks_like_compression_is_a_length(tmp_path, magic):
 
 @pytest.mark.parametrize("packer", PACKERS)
 def test_splitting_starts_again_at_any_mark(tmp_path, decoder, monkeypatch, packer):
-    monkeypatch.setattr(tfrecord_format, "CHUNK_BYTES", 200)
+    monkeypatch.setattr(row_order, "CHUNK_BYTES", 200)
     draw, path = random.Random(0), str(tmp_path / "a.tf")
     records = [framed(draw.randbytes(draw.choice([0, 10, 60, 184, 185, 70000]))) for _ in range(60)]
     (tmp_path / "a.tf").write_bytes(PACKERS[packer](b"".join(records)))
 
     def chunks(mark=None):
         found = TFRecordFormat([path], [], None, None).split(path, mark)
-        return [(chunk.mark, chunk.places.tolist(), chunk.records.pieces()) for chunk in found]
+        return [(chunk.mark, chunk.locations.tolist(), chunk.records.pieces()) for chunk in found]
 
     whole = chunks()
     assert [record for _, _, pieces in whole for record in pieces] == records

@@ -13,10 +13,10 @@ from google.protobuf.message import DecodeError
 from tfrecords import entry, framed, oracle, plain, sized, varint
 
 import streamlib
-from streamlib.columns import Bytes, cells
-from streamlib.errors import BadRow
-from streamlib.sources import tfrecord_frames
-from streamlib.sources.tfrecord_format import TFRecordFormat
+from streamlib._base.errors import BadRow
+from streamlib._data.columns import Bytes, cells
+from streamlib._sources.tfrecord import frames as tfrecord_frames
+from streamlib._sources.tfrecord.format import TFRecordFormat
 
 KINDS = {"b": 1, "f": 2, "ids": 3, "né": 3}
 UNKNOWN = [b"\x20\x96\x01", b"\x29" + bytes(8), b"\x35" + bytes(4), sized(900, b"\xff"), b"\x23\x08\x01\x24"]
@@ -146,7 +146,7 @@ def test_mutated_examples_give_protobufs_row_or_an_error(tmp_path, seed=3, count
 
 
 def test_both_scans_find_the_same_records_in_mutated_files():
-    from streamlib.sources import tfrecord_fast
+    from streamlib._sources.tfrecord import fast as tfrecord_fast
 
     draw, counts = random.Random(4), set()
     for _ in range(1500):
@@ -167,7 +167,7 @@ def test_the_kernels_stay_in_bounds_and_need_no_writable_folder(tmp_path):
 import streamlib, test_tfrecord_fuzz as fuzz
 fuzz.test_mutated_examples_give_protobufs_row_or_an_error(".", seed=5, count=1500)
 fuzz.test_both_scans_find_the_same_records_in_mutated_files()
-print(streamlib.__file__, streamlib.sources.tfrecord_kernels.locate.stats.cache_path)
+print(streamlib.__file__, streamlib._sources.tfrecord.kernels.locate.stats.cache_path)
 """
     paths = os.pathsep.join(map(str, [tmp_path, *Path(__file__).parents[:2]]))
     changed = {"PYTHONPATH": paths, "XDG_CACHE_HOME": blocker, "HOME": blocker, "NUMBA_CACHE_DIR": ""}

@@ -14,7 +14,8 @@ from textfiles import COMPRESSORS, first, rows, rows_and_fault, write
 
 import streamlib as ds
 from streamlib import vision
-from streamlib.sources import webdataset, webdataset_samples
+from streamlib._base import row_order
+from streamlib._sources.webdataset import samples as webdataset_samples
 
 
 def archive(members, format=tarfile.PAX_FORMAT, **options):
@@ -174,7 +175,9 @@ def test_bad_samples_can_be_passed_over(tmp_path, mode, count):
 
 
 def split(path, mark=0, size=3000):
-    return [(c.records.pieces(), c.places.tolist(), c.mark) for c in webdataset_samples.chunks(str(path), mark, size)]
+    return [
+        (c.records.pieces(), c.locations.tolist(), c.mark) for c in webdataset_samples.chunks(str(path), mark, size)
+    ]
 
 
 def records_and_fault(path):
@@ -245,7 +248,7 @@ def test_same_bytes(tmp_path, workers, method):
 
 
 def test_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr(webdataset, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(row_order, "CHUNK_BYTES", 5000)
     ds.config.set_seed(1)
     paths = [write(tmp_path, archive(captions(6, 6 * n)[0]), name) for n, name in enumerate(["a.tar", "b.tar.gz"])]
 

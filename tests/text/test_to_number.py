@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import streamlib
-from streamlib.columns import Bytes, Text
-from streamlib.randomness import Draws
+from streamlib._base.randomness import Draws
+from streamlib._data.columns import Bytes, Text
 from streamlib.text import ToNumber
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]

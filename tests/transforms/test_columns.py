@@ -7,8 +7,8 @@ from support import exact, numbers, until_fault
 
 import streamlib as ds
 from streamlib import text
-from streamlib.columns import Cells, Ragged, Text, cells, offsets_of
-from streamlib.randomness import Draws
+from streamlib._base.randomness import Draws
+from streamlib._data.columns import Cells, RaggedColumn, Text, cells, offsets_of
 from streamlib.transforms import Compose, Concatenate, Fill, Mask, OneHot, PadEnd, Relational, Slice, TypeCast
 
 VOCAB = text.Vocab.from_list(["a", "bb", "中"])
@@ -21,14 +21,14 @@ def columns():
             yield (random.rand(6, *shape) * 5).astype(dtype)
         yield (random.rand(4, 6) * 5).astype(dtype).T
         offsets = offsets_of([3, 0, 6, 1, 4, 0])
-        yield Ragged((random.rand(14) * 5).astype(dtype), offsets)
-        yield Ragged((random.rand(14, 2) * 5).astype(dtype), offsets)
+        yield RaggedColumn((random.rand(14) * 5).astype(dtype), offsets)
+        yield RaggedColumn((random.rand(14, 2) * 5).astype(dtype), offsets)
     yield np.array([[1, 2], [1, np.nan]])
     yield np.array([1, 99])
     for last in "a", "unknown":
         yield Text.of_strings(["bb", "中", last])
         yield np.array([["bb", "a"], ["中", last]])
-        yield Ragged(np.array(["bb", "中", last]), offsets_of([2, 0, 1]))
+        yield RaggedColumn(np.array(["bb", "中", last]), offsets_of([2, 0, 1]))
         yield Cells([np.array(["bb", "a"]), np.array([], str), np.array([last])])
 
 
@@ -70,7 +70,7 @@ def test_column_and_rows_agree(transform):
 def test_a_result_too_large_for_a_block_goes_row_by_row():
     labels = np.zeros(1000, np.int64)
     assert OneHot(100_000)._column(Draws(0), labels) is None
-    assert PadEnd([100_000])._column(Draws(0), Ragged(labels, np.arange(1001))) is None
+    assert PadEnd([100_000])._column(Draws(0), RaggedColumn(labels, np.arange(1001))) is None
 
 
 def test_a_bad_row_arrives_after_those_before_it():

@@ -10,7 +10,7 @@ from support import exact, output_of, until_fault
 
 import streamlib as ds
 from streamlib import vision
-from streamlib.randomness import Draws
+from streamlib._base.randomness import Draws
 from streamlib.vision.decoding import Box, decode, decode_part
 
 NOISE = np.random.RandomState(0).randint(0, 256, (53, 70, 3), np.uint8)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from streamlib import vision as v
-from streamlib.randomness import Draws
+from streamlib._base.randomness import Draws
 from streamlib.vision import ImageBatchFormat, Inter, py_transforms
 
 COUNT = 2000

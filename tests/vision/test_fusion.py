@@ -14,9 +14,9 @@ from support import debug_mode, exact, output_of, rows, until_fault
 
 import streamlib as ds
 from streamlib import vision as v
-from streamlib.ops import compiled_maps
-from streamlib.ops.map import Map
-from streamlib.randomness import Draws
+from streamlib._base.randomness import Draws
+from streamlib._ops import compiled_maps
+from streamlib._ops.map import Map
 from streamlib.transforms import Compose, TypeCast
 from streamlib.transforms.base import in_turn
 from streamlib.transforms.fusion import Fused, fused

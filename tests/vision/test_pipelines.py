@@ -9,7 +9,7 @@ from support import debug_mode, exact, rows
 
 import streamlib as ds
 from streamlib import vision as v
-from streamlib.randomness import Draws
+from streamlib._base.randomness import Draws
 from streamlib.vision import Border, Inter
 
 IMAGES = np.random.RandomState(0).randint(0, 256, (40, 9, 11, 3), np.uint8)

@@ -11,7 +11,7 @@ import pytest
 from support import eventually, gone
 
 import streamlib as ds
-from streamlib import settings
+from streamlib._base import settings
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, it makes every address 127.0.0.1

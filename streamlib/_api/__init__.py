@@ -1,0 +1,1 @@
+"""`Dataset` and its methods, its iterators, and the samplers."""

@@ -1,0 +1,226 @@
+"""Samplers: which rows of an indexable source make an epoch, and in which order."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlib._base import checks
+from streamlib._base.errors import PipelineError
+from streamlib._base.randomness import Draws, below, bits, generator, permutation
+from streamlib._graph.contract import digest
+
+Order = Callable[[np.ndarray], np.ndarray]  # from positions in the epoch to indices of the source
+
+
+class Rows(NamedTuple):
+    """What a sampler chooses among."""
+
+    size: int
+    labels: Any = None
+
+
+class BaseSampler:
+    num_samples: int | None = None
+    dataset_size = 0
+    _child: Any = None
+
+    def __init__(self, num_samples: int | None = None) -> None:
+        self.num_samples = checks.sample_count(num_samples)
+
+    def add_child(self, sampler: Any) -> None:
+        """Choose among the rows that `sampler` has chosen. Call it before giving this sampler to a dataset."""
+        if self._child is not None:
+            raise RuntimeError("This sampler has a child already. Add the new one to that child.")
+        self._child = sampler
+
+    def get_child(self) -> Any:
+        return self._child
+
+    def get_num_samples(self) -> int | None:
+        return self.num_samples
+
+
+class Sampler(BaseSampler):
+    """The base of a user's sampler. Write `__iter__` to yield indices; `dataset_size` is set by then."""
+
+    def __iter__(self) -> Iterator[int]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__, to yield the indices of one epoch.")
+
+
+class BuiltinSampler(BaseSampler):
+    """A pure function of the rows, a random key and the position. Its repr is part of a saved state."""
+
+    _shard: tuple[int, int] | None = None
+
+    def __init__(self, num_samples: int | None, **shown: object) -> None:
+        super().__init__(num_samples)
+        self._shown = shown
+
+    def __repr__(self) -> str:
+        shown = self._shown | {"num_samples": self.num_samples}
+        return (
+            f"{type(self).__name__}({', '.join(f'{key}={value}' for key, value in shown.items() if value is not None)})"
+        )
+
+    def _count(self, rows: Rows) -> int:
+        available = self._available(rows)
+        return min(available, self.num_samples or available)
+
+    def _available(self, rows: Rows) -> int:
+        raise NotImplementedError
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        raise NotImplementedError
+
+
+class SequentialSampler(BuiltinSampler):
+    def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
+        self._start = 0 if start_index is None else checks.integer("start_index", start_index, 0)
+        super().__init__(num_samples, start_index=self._start or None)
+
+    def _available(self, rows: Rows) -> int:
+        if self._start and self._start >= rows.size:
+            raise PipelineError(f"{self}: start_index must be less than num_rows, which is {rows.size}.")
+        return rows.size - self._start
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        return lambda positions: positions + self._start
+
+
+class RandomSampler(BuiltinSampler):
+    """A new permutation on each pass or, with replacement, independent draws, which may outnumber the rows."""
+
+    def __init__(self, replacement: bool = False, num_samples: int | None = None, shuffle: object = "global") -> None:
+        self._replacement = checks.flag("replacement", replacement)
+        if shuffle != "global":
+            raise ValueError(f"RandomSampler only shuffles with Shuffle.GLOBAL, got shuffle={shuffle!r}.")
+        super().__init__(num_samples, replacement=self._replacement or None)
+
+    def _available(self, rows: Rows) -> int:
+        return (self.num_samples or rows.size) if self._replacement and rows.size else rows.size
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        if self._replacement:
+            return lambda positions: below(key, positions, rows.size)
+        return permutation(key, rows.size).__getitem__
+
+
+class DistributedSampler(BuiltinSampler):
+    """Deals the rows to the shards in rotation. Without an offset, the first rows fill all shards to one size."""
+
+    def __init__(
+        self, num_shards: int, shard_id: int, shuffle: bool = True, num_samples: int | None = None, offset: int = -1
+    ) -> None:
+        self._shards = checks.integer("num_shards", num_shards, 1)
+        self._shard = self._shards, checks.integer("shard_id", shard_id, 0, self._shards - 1)
+        self._shuffle = checks.flag("shuffle", shuffle)
+        self._padded = checks.integer("offset", offset, -1, self._shards) == -1
+        self._first = int(shard_id - max(offset, 0)) % self._shards
+        shown = {"shuffle": self._shuffle, "offset": None if self._padded else offset}
+        super().__init__(num_samples, num_shards=self._shards, shard_id=int(shard_id), **shown)
+
+    def _available(self, rows: Rows) -> int:
+        if self._padded:
+            return -(-rows.size // self._shards)
+        return len(range(self._first, rows.size, self._shards)) or min(rows.size, 1)  # a shard is never empty
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        shuffled = permutation(key, rows.size) if self._shuffle else None
+        first = self._first if self._padded or self._first < rows.size else 0
+
+        def order(positions: np.ndarray) -> np.ndarray:
+            dealt = (positions * self._shards + first) % rows.size
+            return dealt if shuffled is None else shuffled[dealt]
+
+        return order
+
+
+class SubsetSampler(BuiltinSampler):
+    """These indices, in this order."""
+
+    def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
+        self._indices = _numbers("indices", indices, "iu").astype(np.int64)
+        super().__init__(num_samples, indices=_summary(self._indices))
+
+    def _available(self, rows: Rows) -> int:
+        for index in self._indices[(self._indices < 0) | (self._indices >= rows.size)][:1]:
+            raise PipelineError(f"{self}: the index {index} is out of bound for {rows.size} rows.")
+        return len(self._indices)
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        return self._indices.__getitem__
+
+
+class SubsetRandomSampler(SubsetSampler):
+    """These indices, in a new order on each pass."""
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        return self._indices[permutation(key, len(self._indices))].__getitem__
+
+
+class WeightedRandomSampler(BuiltinSampler):
+    """Draws index i in proportion to `weights[i]`. A zero weight is never drawn."""
+
+    def __init__(self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True) -> None:
+        weights = _numbers("weights", weights, "biuf").astype(np.float64)
+        if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+            raise RuntimeError(f"weights must be finite, not negative and not all zero, got {weights}.")
+        self._weights = weights / weights.max()
+        self._replacement = checks.flag("replacement", replacement)
+        super().__init__(num_samples, weights=_summary(weights), replacement=self._replacement)
+
+    def _available(self, rows: Rows) -> int:
+        if len(self._weights) > rows.size:
+            raise PipelineError(f"{self}: there are more weights than the {rows.size} rows.")
+        return (self.num_samples or rows.size) if self._replacement else int(np.count_nonzero(self._weights))
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        drawable = np.flatnonzero(self._weights)
+        weights = self._weights[drawable]
+        if not self._replacement:  # a race of exponential clocks
+            clocks = generator(key).standard_exponential(len(weights)) / weights
+            return drawable[np.argsort(clocks, kind="stable")].__getitem__
+        edges = np.cumsum(weights)
+        return lambda positions: drawable[
+            edges[:-1].searchsorted(Draws(bits(key, positions)).uniform(0, edges[-1]), "right")
+        ]
+
+
+class PKSampler(BuiltinSampler):
+    """`num_val` rows of each class, drawn with replacement. `shuffle` permutes the classes."""
+
+    def __init__(
+        self,
+        num_val: int,
+        num_class: None = None,
+        shuffle: bool = False,
+        class_column: str = "label",
+        num_samples: int | None = None,
+    ) -> None:
+        if num_class is not None:
+            raise NotImplementedError("PKSampler draws from every class: leave num_class out.")
+        checks.choice("class_column", class_column, ["label"])
+        self._each = checks.integer("num_val", num_val, 1)
+        self._shuffle = checks.flag("shuffle", shuffle)
+        super().__init__(num_samples, num_val=self._each, shuffle=self._shuffle)
+
+    def _available(self, rows: Rows) -> int:
+        return len(np.unique(rows.labels)) * self._each
+
+    def _order(self, rows: Rows, key: int) -> Order:
+        by_class = np.argsort(rows.labels, kind="stable")
+        _, firsts, sizes = np.unique(rows.labels[by_class], return_index=True, return_counts=True)
+        classes = np.repeat(permutation(key, len(sizes)) if self._shuffle else np.arange(len(sizes)), self._each)
+        return by_class[firsts[classes] + below(key, np.arange(len(classes)), 2**62) % sizes[classes]].__getitem__
+
+
+def _numbers(name: str, given: Any, kinds: str) -> np.ndarray:
+    array = np.atleast_1d(given if hasattr(given, "__array__") or not isinstance(given, Iterable) else list(given))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
+        raise TypeError(f"{name} must be a list of {'numbers' if 'f' in kinds else 'ints'}, got {given!r:.80}.")
+    return array
+
+
+def _summary(array: np.ndarray) -> str:
+    return f"[{len(array)}: {digest(array.tobytes())}]"

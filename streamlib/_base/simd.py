@@ -1,0 +1,165 @@
+"""Wide reads and writes for the kernels, which numba does not find by itself. None of them checks any bounds.
+
+They are written as LLVM's vector operations, which it turns into the instructions of whatever processor this is.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+BYTES = 64  # that `before` and `high_bits` read
+WORDS = 16  # that `move` copies
+DIGITS = 32  # that `digits` reads, and one less than `number` does
+
+_intrinsic: Any = intrinsic
+
+
+def _emitted(result: Any, types: tuple[Any, ...], body: Callable[..., Any]) -> tuple[Any, Any]:
+    """`body` gets the builder, each array as a pointer, and each number as an int64."""
+    signature = result(*(kind if isinstance(kind, numba.types.Array) else numba.int64 for kind in types))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, numba.types.Array) else value
+            for kind, value in zip(signature.args, values, strict=True)
+        ]
+        return body(builder, *given) or context.get_dummy_value()
+
+    return signature, emit
+
+
+def _lanes(count: int, bits: int) -> Any:
+    return ir.VectorType(ir.IntType(bits), count)
+
+
+def _all(kind: Any, value: int) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def _pointer(builder: Any, data: Any, at: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [at]), kind.as_pointer())
+
+
+def _read(builder: Any, data: Any, at: Any, kind: Any) -> Any:
+    return builder.load(_pointer(builder, data, at, kind), align=1)
+
+
+def _spread(builder: Any, byte: Any, count: int) -> Any:
+    empty = ir.Constant(_lanes(count, 8), ir.Undefined)
+    first = builder.insert_element(empty, builder.trunc(byte, ir.IntType(8)), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, _all(_lanes(count, 32), 0))
+
+
+def _first(builder: Any, truths: Any) -> Any:
+    """The number of the first lane that is true, or of lanes."""
+    found = builder.cttz(builder.bitcast(truths, ir.IntType(truths.type.count)), ir.IntType(1)(0))
+    return builder.zext(found, ir.IntType(64))
+
+
+def _as_digits(builder: Any, data: Any, at: Any) -> Any:
+    kind = _lanes(DIGITS, 8)
+    return builder.sub(_read(builder, data, at, kind), _all(kind, ord("0")))
+
+
+@_intrinsic
+def eight(typing: Any, data: Any, at: Any) -> Any:
+    """Eight bytes as one number, with the first one lowest."""
+    return _emitted(numba.uint64, (data, at), lambda builder, data, at: _read(builder, data, at, ir.IntType(64)))
+
+
+@_intrinsic
+def before(typing: Any, data: Any, at: Any, byte: Any) -> Any:
+    """How many bytes from `at` come before the first with this value."""
+
+    def body(builder: Any, data: Any, at: Any, byte: Any) -> Any:
+        found = _read(builder, data, at, _lanes(BYTES, 8))
+        return _first(builder, builder.icmp_unsigned("==", found, _spread(builder, byte, BYTES)))
+
+    return _emitted(numba.int64, (data, at, byte), body)
+
+
+@_intrinsic
+def high_bits(typing: Any, data: Any, at: Any) -> Any:
+    """The highest bit of each byte from `at`, with the first one lowest."""
+
+    def body(builder: Any, data: Any, at: Any) -> Any:
+        found = _read(builder, data, at, _lanes(BYTES, 8))
+        return builder.bitcast(builder.icmp_signed("<", found, _all(found.type, 0)), ir.IntType(BYTES))
+
+    return _emitted(numba.uint64, (data, at), body)
+
+
+@_intrinsic
+def ones(typing: Any, bits: Any) -> Any:
+    return _emitted(numba.int64, (bits,), lambda builder, bits: builder.ctpop(bits))
+
+
+@_intrinsic
+def lowest(typing: Any, bits: Any) -> Any:
+    """The index of the lowest bit that is set."""
+    return _emitted(numba.int64, (bits,), lambda builder, bits: builder.cttz(bits, ir.IntType(1)(0)))
+
+
+@_intrinsic
+def digits(typing: Any, data: Any, at: Any) -> Any:
+    """How many bytes from `at` are digits."""
+
+    def body(builder: Any, data: Any, at: Any) -> Any:
+        found = _as_digits(builder, data, at)
+        return _first(builder, builder.icmp_unsigned(">", found, _all(found.type, 9)))
+
+    return _emitted(numba.int64, (data, at), body)
+
+
+@_intrinsic
+def number(typing: Any, data: Any, end: Any, count: Any, decimals: Any) -> Any:
+    """What the `count` digits before `end` spell, if they are at most 24: its quotient by 10**16, and the rest.
+
+    The byte before the last `decimals` of them is a point, and is passed over. With `DIGITS` decimals there is none.
+    """
+
+    def body(builder: Any, data: Any, end: Any, count: Any, decimals: Any) -> Any:
+        def last(count: Any, these: Any, others: Any) -> Any:
+            from_end = ir.Constant(these.type, list(reversed(range(DIGITS))))
+            return builder.select(builder.icmp_signed("<", from_end, _spread(builder, count, DIGITS)), these, others)
+
+        found, shifted = (_as_digits(builder, data, builder.sub(end, end.type(DIGITS + gap))) for gap in (0, 1))
+        found = last(count, last(decimals, found, shifted), _all(found.type, 0))
+        for bits, scale in ((8, 10), (16, 100)):  # neighbours are joined into pairs, fours and eights
+            kind = _lanes(DIGITS * 4 // bits, 2 * bits)
+            found = builder.mul(builder.bitcast(found, kind), _all(kind, scale << bits | 1))
+            found = builder.lshr(found, _all(kind, bits))
+        found = builder.bitcast(found, kind := _lanes(DIGITS // 8, 64))
+        first = builder.mul(builder.and_(found, _all(kind, 2**32 - 1)), _all(kind, 10000))
+        found = builder.add(first, builder.lshr(found, _all(kind, 32)))
+        high, middle, low = (builder.extract_element(found, ir.IntType(32)(lane)) for lane in (1, 2, 3))
+        return cgutils.pack_array(builder, [high, builder.add(builder.mul(middle, end.type(10**8)), low)])
+
+    return _emitted(numba.types.UniTuple(numba.uint64, 2), (data, end, count, decimals), body)
+
+
+@_intrinsic
+def move(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    def body(builder: Any, source: Any, start: Any, target: Any, at: Any) -> None:
+        kind = _lanes(WORDS, 32)
+        builder.store(_read(builder, source, start, kind), _pointer(builder, target, at, kind), align=1)
+
+    return _emitted(numba.void, (source, start, target, at), body)
+
+
+@_intrinsic
+def prefetch(typing: Any, data: Any, at: Any) -> Any:
+    """Have this address fetched into the cache. Any address is safe."""
+
+    def body(builder: Any, data: Any, at: Any) -> None:
+        pointer, word = _pointer(builder, data, at, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind), [pointer, *map(word, (0, 3, 1))]
+        )
+
+    return _emitted(numba.void, (data, at), body)

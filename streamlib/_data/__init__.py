@@ -1,0 +1,1 @@
+"""Blocks and their columns, and the way of users' values into them and out again."""

@@ -1,0 +1,259 @@
+"""The forms that one column of a block takes.
+
+A column is a plain array (one row per index of its first axis), a `RaggedColumn`, or `Cells`. All three have `len`,
+`nbytes`, and indexing by a slice or an array of row numbers. The form is only storage: the value of a row, its *cell*,
+is the same in whichever form it travels, which is why blocks can be cut and joined anywhere.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from streamlib.workers import empty, loads
+
+from . import sparse
+
+_INT64 = ord(np.dtype(np.int64).char)
+_LONG_ROW = 128  # rows of this many values are quicker to copy one by one than to index value by value
+
+
+class RaggedColumn:
+    """Arrays that differ in their first axis: row i is `values[offsets[i]:offsets[i + 1]]`.
+
+    `offsets` is int64 and runs from 0 to `len(values)`.
+    """
+
+    __slots__ = ("offsets", "values")
+
+    def __init__(self, values: np.ndarray, offsets: np.ndarray) -> None:
+        self.values = values
+        self.offsets = offsets
+
+    @classmethod
+    def of(cls, pieces: Sequence[bytes], dtype: Any = np.uint8, inner: tuple[int, ...] = ()) -> Self:
+        """The column whose rows are these bytes, read as arrays of shape (-1, *inner)."""
+        values = np.frombuffer(bytearray().join(pieces), dtype).reshape(-1, *inner)
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        return cls(values, offsets_of(sizes // _width(values)))
+
+    @classmethod
+    def of_spans(cls, values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Self:
+        """The column whose rows are copies of these parts of an array."""
+        offsets = offsets_of(sizes)
+        return cls(values[np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])], offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        starts = self.offsets[:-1][rows]
+        sizes = self.offsets[1:][rows] - starts
+        if sizes.sum() > _LONG_ROW * len(sizes):
+            return self.of(self.pieces(rows), self.values.dtype, self.values.shape[1:])
+        return self.of_spans(self.values, starts, sizes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.offsets.nbytes
+
+    def pieces(self, rows: slice | np.ndarray = slice(None)) -> list[bytes]:
+        """Each row's bytes."""
+        width = _width(self.values)
+        edges = zip((self.offsets[:-1][rows] * width).tolist(), (self.offsets[1:][rows] * width).tolist(), strict=True)
+        if isinstance(rows, slice):
+            data = self.values.tobytes()
+            return [data[a:b] for a, b in edges]
+        view = np.ascontiguousarray(self.values).reshape(-1).view(np.uint8).data  # a few rows of many
+        return [view[a:b].tobytes() for a, b in edges]
+
+    def cells(self) -> list[Any]:
+        values = self.values
+        return [values[a:b] for a, b in pairwise(self.offsets.tolist())]
+
+
+class Text(RaggedColumn):
+    """One string a row, as UTF-8. Its cell is a 0-d `U` array."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of_strings(cls, strings: Iterable[str]) -> Self:
+        return cls.of([string.encode("utf-8", "surrogatepass") for string in strings])
+
+    def strings(self) -> list[str]:
+        text = str(np.ascontiguousarray(self.values).data, "utf-8", "surrogatepass")
+        if len(text) == len(self.values):  # ASCII, so byte offsets are character offsets
+            return [text[a:b] for a, b in pairwise(self.offsets.tolist())]
+        return [piece.decode("utf-8", "surrogatepass") for piece in self.pieces()]
+
+    def cells(self) -> list[Any]:
+        return list(map(np.array, self.strings()))
+
+
+class Bytes(RaggedColumn):
+    """One byte string a row. Its cell is a 0-d object array, because an `S` array drops trailing NULs."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        return [np.array(piece, object) for piece in self.pieces()]
+
+
+class Pickled(RaggedColumn):
+    """Objects that are not arrays. Its cell is the object."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        return list(map(loads, self.pieces()))
+
+
+class Sparse(RaggedColumn):
+    """One `sparse.Ragged` of numbers a row. Its cell is that, made of views.
+
+    A row is int64 words: | lists | dtype's character | rank of a value | shape of a value | offsets | values, padded |
+    """
+
+    __slots__ = ()
+
+    @staticmethod
+    def head(lists: int, dtype: np.dtype, inner: tuple[int, ...] = ()) -> list[int]:
+        return [lists, ord(dtype.char), len(inner), *inner]
+
+    @classmethod
+    def row(cls, cell: sparse.Ragged) -> bytes:
+        cell = sparse.Ragged(cell.values, cell.offsets)  # either may have been replaced since it was checked
+        values = np.ascontiguousarray(cell.values, cell.values.dtype.char)
+        head = np.array(cls.head(len(cell), values.dtype, values.shape[1:]), np.int64)
+        return b"".join([head.tobytes(), cell.offsets.tobytes(), values.tobytes(), bytes(-values.nbytes % 8)])
+
+    def cells(self) -> list[Any]:
+        words, found = self.values.view(np.int64), []
+        read = self.values.data.cast("q")  # gives single numbers sooner than an array does
+        for at in self.offsets[:-1].tolist():
+            at //= 8
+            first = at + 3 + read[at + 2]
+            stop = first + read[at] + 1
+            if first == at + 3 and read[at + 1] == _INT64:
+                values = words[stop : stop + read[stop - 1]]
+            else:
+                values = np.ndarray((read[stop - 1], *read[at + 3 : first]), chr(read[at + 1]), words, 8 * stop)
+            found.append(sparse.unchecked(values, words[first:stop]))
+        return found
+
+
+class Cells:
+    """Rows that have no form in common, as a list of their cells."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Cells:
+        return Cells(self.items[rows] if isinstance(rows, slice) else [self.items[row] for row in rows.tolist()])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(_size, self.items))
+
+    def cells(self) -> list[Any]:
+        return self.items
+
+
+Column: TypeAlias = np.ndarray | RaggedColumn | Cells
+
+
+def offsets_of(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def cells(column: Column) -> Iterable[Any]:
+    """Each row's value, as user code and the trainer receive it."""
+    if not isinstance(column, np.ndarray):
+        return column.cells()
+    return column if column.ndim > 1 else [column[row, ...] for row in range(len(column))]
+
+
+def take(column: Column, rows: np.ndarray) -> Column:
+    """`column[rows]`, written straight into the ring."""
+    if not isinstance(column, np.ndarray) or not column.flags.c_contiguous:  # np.take would copy all of it first
+        return column[rows]
+    return np.take(column, rows, 0, empty((len(rows), *column.shape[1:]), column.dtype), mode="clip")
+
+
+def form(column: Column) -> tuple[Any, ...]:
+    """What two columns must share to be joined as they are."""
+    if isinstance(column, Cells):
+        return (Cells,)
+    values = column.values if isinstance(column, RaggedColumn) else column
+    return type(column), values.dtype, values.shape[1:]
+
+
+def join(parts: Sequence[Any]) -> Column:
+    """Columns end to end."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, Cells) or len(set(map(form, parts))) > 1:
+        return Cells([cell for part in parts for cell in cells(part)])
+    if isinstance(first, RaggedColumn):
+        sizes = np.concatenate([np.diff(part.offsets) for part in parts])
+        return type(first)(_concatenate([part.values for part in parts]), offsets_of(sizes))
+    return _concatenate(parts)
+
+
+def _concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays, out=empty((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype))
+
+
+def _width(values: np.ndarray) -> int:
+    """Bytes per index of the first axis."""
+    return values.itemsize * int(np.prod(values.shape[1:])) if values.ndim > 1 else values.itemsize
+
+
+def _size(cell: Any) -> int:
+    if isinstance(cell, dict):
+        return sum(map(_size, cell.values()))
+    if isinstance(cell, sparse.Ragged):
+        return cell.values.nbytes + cell.offsets.nbytes
+    if isinstance(cell, np.ndarray):
+        return sum(map(_size, cell.flat)) if cell.dtype == object else cell.nbytes
+    return cell.nbytes if isinstance(cell, RaggedColumn | Cells) else sys.getsizeof(cell)
+
+
+_RAGGED = {kind.__name__: kind for kind in (RaggedColumn, Text, Bytes, Pickled, Sparse)}
+
+
+def pack(column: Column) -> Any:
+    """A column as the lists and arrays that a ring carries."""
+    if isinstance(column, RaggedColumn):
+        return [type(column).__name__, column.values, column.offsets]
+    if isinstance(column, np.ndarray):
+        return column
+    inner = {row: pack(item) for row, item in enumerate(column.items) if isinstance(item, RaggedColumn | Cells)}
+    return ["Cells", [None if row in inner else item for row, item in enumerate(column.items)], inner]
+
+
+def unpack(packed: Any) -> Column:
+    if isinstance(packed, np.ndarray):
+        return packed
+    kind, *parts = packed
+    if kind != "Cells":
+        return _RAGGED[kind](*parts)
+    items, inner = parts
+    return Cells([unpack(inner[row]) if row in inner else item for row, item in enumerate(items)] if inner else items)

@@ -1,0 +1,1 @@
+"""The front for PyTorch. No other package imports torch."""

@@ -1,0 +1,76 @@
+"""A file's content, whatever its compression. That is known by the ending of its name."""
+
+import bz2
+import gzip
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from io import BufferedReader
+
+from streamlib._base.row_order import CHUNK_BYTES
+from streamlib._data import arrow
+
+# What reading may raise.
+FAILURES = (OSError, EOFError, zlib.error)
+
+
+def is_compressed(path: str) -> bool:
+    return path.lower().endswith((".gz", ".tgz", ".bz2", ".zst"))
+
+
+def load_codecs(paths: list[str]) -> None:
+    """Import what these files need now, so that forked workers inherit it."""
+    if any(path.lower().endswith(".zst") for path in paths):
+        arrow.load()
+
+
+def content(file: BufferedReader, offset: int = 0) -> Iterator[bytes]:
+    """The content from `offset` on, in pieces. A plain file seeks; any other is unpacked from its start."""
+    if is_compressed(file.name):
+        yield from from_offset(_decompressed(file), offset)
+    else:
+        if offset:
+            file.seek(offset)
+        yield from iter(partial(file.read1, CHUNK_BYTES), b"")
+
+
+def from_offset(pieces: Iterable[bytes], start: int) -> Iterator[bytes]:
+    for piece in pieces:
+        if start < len(piece):
+            yield piece[start:]
+        start = max(start - len(piece), 0)
+
+
+def unreadable(error: Exception) -> str:
+    """One of the `FAILURES`, as the end of a message."""
+    if isinstance(error, OSError) and error.errno:
+        return f"cannot read the file: {error.strerror}."
+    return f"cannot decompress the file: {error}. It is damaged, cut short, or not what its name says."
+
+
+def _decompressed(file: BufferedReader) -> Iterator[bytes]:
+    """The pieces are small, so that damage takes no earlier row with it."""
+    name = file.name.lower()
+    if not file.peek():
+        raise EOFError("it is empty")
+    if name.endswith(".bz2"):
+        return _bzip2_streams(file)
+    if name.endswith(".zst"):
+        import pyarrow as pa
+
+        return iter(partial(pa.CompressedInputStream(file, "zstd").read, 1 << 14), b"")
+    return iter(gzip.GzipFile(fileobj=file).read1, b"")
+
+
+def _bzip2_streams(file: BufferedReader) -> Iterator[bytes]:
+    """`bz2.open` takes damage near the start of a later stream for trailing garbage, and ends there in silence."""
+    data = b""
+    while data or file.peek():
+        stream = bz2.BZ2Decompressor()
+        while not stream.eof:
+            if stream.needs_input and not (data := data or file.read1(1 << 13)):
+                raise EOFError("it ends inside a stream")
+            piece, data = stream.decompress(data, 1 << 16), b""
+            if piece:
+                yield piece
+        data = stream.unused_data

@@ -1,0 +1,57 @@
+"""What a file format has to say: how to split a file into records, and how to turn records into columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlib._data.columns import Bytes, Column
+
+
+class Chunk(NamedTuple):
+    """Consecutive records of one file. Each record is exactly one row."""
+
+    records: Bytes
+    locations: np.ndarray  # int64: each record's line or byte offset, for messages
+    mark: Any  # ints, or a list of them, with which `split` starts again at this chunk
+
+
+class Format(ABC):
+    """A file format. It is pickled for workers that are not forked, so it holds no open file."""
+
+    unit = "line"  # what `Chunk.locations` counts
+    encoding = "utf-8"  # of a text format
+    may_be_empty = False  # whether files that hold no row at all are an empty dataset rather than an error
+
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The column names. Asked in the user's process before any worker starts; it may read the files' heads."""
+
+    @abstractmethod
+    def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
+        """Stream a file's records, from its start or from a chunk's mark.
+
+        One process splits for all workers, so this does as little as it can, with no Python per record. Headers and
+        blank lines are left out here. A fault that hides where the next record begins is a `PipelineError`, raised
+        after the records before it.
+        """
+
+    @abstractmethod
+    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+        """Convert records, which may be shuffled and come from several files, to columns of writable arrays.
+
+        Runs in the workers. Yields the rows in one or more parts. At a bad record it raises `BadRow`, after yielding
+        the rows before it. A row's value never depends on its neighbours.
+        """
+
+    def seeks(self, path: str) -> bool:
+        """Whether `split` goes straight to a mark, in a file whose name does not say that it is compressed."""
+        return self.encoding == "utf-8"
+
+    def prepare(self) -> None:  # noqa: B027
+        """Load whatever is slow to load. Called in the user's process, so that forked workers inherit it."""
+
+    def settings(self) -> list[Any]:
+        """The arguments that decide which rows and values a file gives. A saved state holds a digest of their repr."""
+        return []

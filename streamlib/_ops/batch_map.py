@@ -1,0 +1,91 @@
+"""per_batch_map: the user's function sees each batch as lists of rows, and what it returns is stacked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamlib._base import checks
+from streamlib._base.errors import BadRow, BadValue
+from streamlib._base.randomness import Draw
+from streamlib._data.block import Block
+from streamlib._data.collect import RowForm, freeze
+from streamlib._data.columns import Column, cells
+from streamlib._data.stack import stack
+from streamlib._graph.contract import Step, name_of
+
+from .batch import BatchInfo
+from .map import OutputLayout
+
+if TYPE_CHECKING:
+    from streamlib._runtime.work import StepContext
+
+
+class BatchMap(Step):
+    """It follows a loose batch, each of whose cells is a column."""
+
+    user_code = True
+    draws = Draw.TRANSFORM
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        names: Sequence[str],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        workers: int | None,
+        local: bool,
+    ) -> None:
+        self.label = f"per_batch_map({name_of(function)})"
+        checks.function("per_batch_map", function, *inputs, "a BatchInfo")
+        self._function = function
+        self._layout = OutputLayout(self.label, names, inputs, outputs)
+        self._outputs = len(outputs)
+        self.workers = workers
+        self.local = local
+        self.keeps_state = local or workers == 1
+
+    def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return self._layout.names
+
+    def identity(self) -> str:
+        return f"{self.label} {self._layout}"
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        batches = zip(block.all_keys().tolist(), *map(cells, block.columns), strict=True)
+        form = RowForm(len(self._layout.names), (list,), "")
+        for first, made in context.each_row(partial(self._one, context.epoch), batches, form, block):
+            yield block.holding(made, first)
+
+    def _one(self, epoch: int, number: int, *columns: Column) -> list[Any]:
+        result = self._function(
+            *[list(cells(columns[index])) for index in self._layout.inputs], BatchInfo(epoch, number)
+        )
+        made = result if isinstance(result, tuple) else (result,)
+        if len(made) != self._outputs:
+            raise BadValue(
+                "the sequences returned should match the number of 'output_columns': "
+                f"expected {self._outputs}, got {len(made)}. Return a tuple with one list for each."
+            )
+        arranged = self._layout.arrange(columns, list(map(_column, made)))
+        if len(sizes := set(map(len, arranged))) > 1 and len(arranged) > len(made):
+            raise BadValue(f"it returned another number of rows than the other columns hold: {sorted(sizes)}.")
+        return [_stacked(name, column) for name, column in zip(self._layout.names, arranged, strict=True)]
+
+
+def _column(rows: Any) -> Column:
+    if isinstance(rows, np.ndarray) and rows.ndim and not rows.dtype.hasobject:
+        return rows
+    if not isinstance(rows, list | tuple | np.ndarray) or not getattr(rows, "ndim", 1) or not len(rows):
+        raise BadValue(f"each output must be a list of one or more rows, got {rows!r:.80}.")
+    return freeze(rows)
+
+
+def _stacked(name: str, column: Column) -> Any:
+    try:
+        return column if isinstance(column, np.ndarray) else stack(column)
+    except BadRow as bad:
+        raise BadValue(f"column {name!r}: {bad}") from None

@@ -1,0 +1,1 @@
+"""`cache`: the operator, its files, and their format."""

@@ -1,0 +1,143 @@
+"""Where a cache's file lies, and how it becomes whole. No writer ever waits for another, or shares its file."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import secrets
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .format import CacheReader, DamagedCache
+
+
+class Named:
+    """`<key>.arrow` in the user's folder. It is written under another name, which its writer keeps locked."""
+
+    travels = True
+
+    def __init__(self, folder: str, key: str) -> None:
+        self.key = key
+        self._path = Path(folder, f"{key}.arrow")
+
+    def __str__(self) -> str:
+        return f"the cache file {str(self._path)!r}"
+
+    def reader(self) -> CacheReader | None:
+        """None unless the file is whole."""
+        with suppress(FileNotFoundError, DamagedCache), open(self._path, "rb") as file:
+            return CacheReader(file.fileno(), self.key)
+        return None
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        sweep(self._path.parent)
+        partial = self._path.with_name(f"streamlib-{secrets.token_hex(8)}.partial")
+        file = open(partial, "xb")  # noqa: SIM115
+        try:
+            with suppress(OSError):  # a file system without locks, where nobody sweeps either
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield file
+            os.fsync(file)
+            with suppress(FileNotFoundError):  # swept before it was locked, so the next pass fills it again
+                partial.replace(self._path)
+        finally:
+            _close(file)
+            partial.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+
+def sweep(folder: Path) -> None:
+    """Remove what writers that were killed have left."""
+    for partial in folder.glob(f"streamlib-{'[0-9a-f]' * 16}.partial"):
+        with suppress(OSError), open(partial, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            partial.unlink()
+
+
+class Nameless:
+    """An unlinked file, which lasts as long as some process holds or maps it."""
+
+    travels = os.path.isdir("/proc/self/fd")  # whether a worker that is not forked can open it
+
+    def __init__(self, key: str, descriptor: int | None = None) -> None:
+        self.key = key
+        if descriptor is None:
+            with tempfile.TemporaryFile() as file:
+                descriptor = os.dup(file.fileno())
+        self._descriptor = descriptor
+        self._writer: BinaryIO | None = None
+        weakref.finalize(self, os.close, descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self.key, f"/proc/{os.getpid()}/fd/{self._descriptor}", os.fstat(self._descriptor))
+
+    def __str__(self) -> str:
+        return f"the temporary cache in {tempfile.gettempdir()!r}"
+
+    def reader(self) -> CacheReader | None:
+        with suppress(DamagedCache):
+            return CacheReader(self._descriptor, self.key)
+        return None
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        _close(self._writer)  # of a pass that was abandoned, and has not been collected yet
+        os.ftruncate(self._descriptor, 0)
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+        file = self._writer = open(self._descriptor, "wb", closefd=False)  # noqa: SIM115
+        process = os.getpid()
+        try:
+            yield file
+        except BaseException:
+            _close(file)
+            if self._writer is file and os.getpid() == process:
+                os.ftruncate(self._descriptor, 0)
+            raise
+
+    def discard(self) -> None:
+        """Spoil its footer. Cutting it short would crash whoever has it mapped."""
+        os.pwrite(self._descriptor, b"\0", os.fstat(self._descriptor).st_size - 1)
+
+
+def _reopened(key: str, path: str, status: os.stat_result) -> Nameless:
+    if not os.path.samestat(os.stat(path), status):
+        raise FileNotFoundError("The temporary cache is gone, or on another machine. Give cache() a path.")
+    return Nameless(key, os.open(path, os.O_RDWR))
+
+
+def _close(file: BinaryIO | None) -> None:
+    """Bytes that are still buffered belong to a file that was abandoned, so they may be lost."""
+    if file:
+        with suppress(OSError):
+            file.close()
+
+
+class Scratch:
+    """A dataset's temporary cache. Each iterator fills a file of its own, and the first that is whole is kept."""
+
+    def __init__(self) -> None:
+        self._files: list[tuple[Nameless, weakref.ref[Any]]] = []  # each with the operator that may be filling it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scratch, ()
+
+    def whole(self, key: str) -> Nameless | None:
+        for file, user in self._files:
+            if file.key == key and file.reader() is not None:
+                self._files = [(file, user)]
+                return file
+        return None
+
+    def fresh(self, key: str, user: Any) -> Nameless:
+        self._files = [each for each in self._files if each[1]() is not None]
+        self._files.append((Nameless(key), weakref.ref(user)))
+        return self._files[-1][0]

@@ -1,0 +1,268 @@
+"""A cache as one Arrow IPC file. It is a stored format: docs/steps.md describes it.
+
+    | schema | part | part | ... | an empty record batch, whose metadata is the index | footer |
+
+A part is a record batch with a field of `large_binary` for the rows' origins and one for each column. The index says
+how to read those bytes, since a column's type and shape may change from one part to the next.
+"""
+
+import json
+import mmap
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, BinaryIO, NamedTuple
+
+import google_crc32c
+import msgpack
+import numpy as np
+
+from streamlib._data import arrow, columns
+from streamlib._data.block import BLOCK_BYTES, Block, join
+from streamlib._data.columns import Bytes, Cells, Column, Pickled, RaggedColumn, Sparse, Text, offsets_of
+from streamlib.workers import dumps, empty, loads
+
+VERSION = 1
+PART_BYTES = 2 << 20
+PART_BLOCKS = 4096  # bounds what is held of a stream that comes a row at a time
+
+_BYTE_STRINGS: dict[str, type[RaggedColumn]] = {"text": Text, "bytes": Bytes, "pickled": Pickled, "sparse": Sparse}
+_ARRAY, _PICKLE = 1, 2
+
+
+class DamagedCache(Exception):
+    """The file is not what a writer has finished."""
+
+
+class _Raw(NamedTuple):
+    """A column as bytes."""
+
+    form: list[Any]  # ["scalars", dtype], ["arrays", dtype, shape after the first axis], ["cells"], ["text"]...
+    sizes: np.ndarray  # of each row
+    data: bytes  # a copy, as the user may write to the rows before they are stored
+
+
+class CacheWriter:
+    def __init__(self, file: BinaryIO, key: str, names: Sequence[str]) -> None:
+        import pyarrow as pa
+
+        fields = [pa.field(name, pa.large_binary(), nullable=False) for name in ("", *names)]
+        self._schema = pa.schema(fields, {"streamlib.version": str(VERSION), "streamlib.key": key})
+        self._file = file
+        self._arrow = pa.ipc.new_file(file, self._schema, options=pa.ipc.IpcWriteOptions(use_threads=False))
+        self._index: list[dict[str, Any]] = []
+        self._held: list[list[_Raw]] = []
+        self._bytes = 0
+
+    def add(self, block: Block) -> None:
+        step = max(len(block) * PART_BYTES // block.nbytes, 1)
+        for first in range(0, len(block), step):
+            rows = block[first : first + step]
+            raws = list(map(_raw, [rows.origin, *rows.columns]))
+            if self._held and [raw.form for raw in raws] != [raw.form for raw in self._held[0]]:
+                self._flush()
+            self._held.append(raws)
+            self._bytes += sum(raw.sizes.nbytes + len(raw.data) for raw in raws)
+            if self._bytes >= PART_BYTES or len(self._held) >= PART_BLOCKS:
+                self._flush()
+
+    def finish(self) -> None:
+        """Until this has been called, no reader takes the file."""
+        if self._held:
+            self._flush()
+        index = json.dumps(self._index)
+        metadata = {"streamlib.index": index, "streamlib.index.crc32c": str(google_crc32c.value(index.encode()))}
+        self._write([(np.zeros(1, np.int64), np.empty(0, np.uint8))] * len(self._schema), metadata)
+        self._arrow.close()
+        self._file.flush()
+
+    def _flush(self) -> None:
+        fields = [
+            (
+                offsets_of(np.concatenate([raw.sizes for raw in raws])),
+                np.frombuffer(b"".join([raw.data for raw in raws]), np.uint8),
+            )
+            for raws in zip(*self._held, strict=True)
+        ]
+        self._write(fields, None)
+        self._index.append(
+            {
+                "rows": len(fields[0][0]) - 1,
+                "bytes": self._bytes,
+                "forms": [raw.form for raw in self._held[0]],
+                "crc32c": _checksum(fields),
+            }
+        )
+        self._held, self._bytes = [], 0
+
+    def _write(self, fields: list[tuple[np.ndarray, np.ndarray]], metadata: dict[str, str] | None) -> None:
+        import pyarrow as pa
+
+        arrays = [
+            pa.Array.from_buffers(
+                pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+            )
+            for offsets, data in fields
+        ]
+        self._arrow.write_batch(pa.RecordBatch.from_arrays(arrays, schema=self._schema), custom_metadata=metadata)
+
+
+class CacheReader:
+    """Maps a file. What it gives are copies, and come from parts whose checksums it has verified."""
+
+    def __init__(self, descriptor: int, key: str) -> None:
+        import pyarrow as pa
+
+        try:
+            mapped = pa.py_buffer(mmap.mmap(descriptor, 0, prot=mmap.PROT_READ))
+            options = pa.ipc.IpcReadOptions(use_threads=False)
+            self._arrow = pa.ipc.open_file(mapped, options=options, memory_pool=arrow.pool())
+            _, last = self._arrow.get_batch_with_custom_metadata(self._arrow.num_record_batches - 1)
+            index, checksum = last["streamlib.index"], int(last["streamlib.index.crc32c"])
+            stated = [self._arrow.schema.metadata[name] for name in (b"streamlib.version", b"streamlib.key")]
+        except (OSError, ValueError, TypeError, KeyError, pa.ArrowException) as error:
+            raise DamagedCache(f"it has no index ({error})") from None
+        if stated != [str(VERSION).encode(), key.encode()] or google_crc32c.value(index) != checksum:
+            raise DamagedCache("its version, key or index is wrong")
+        self._index = json.loads(index)
+        self._starts = offsets_of([part["rows"] for part in self._index])
+        self._row_bytes = np.array([part["bytes"] // part["rows"] for part in self._index], np.int64)
+        self._parts: dict[int, Block] = {}
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def blocks(self, position: int) -> Iterator[Block]:
+        """From that row, or one before it."""
+        for number in range(int(np.searchsorted(self._starts, position, "right")) - 1, len(self._index)):
+            part = self._part(number)
+            yield Block(list(map(_copy, part.columns)), part.origin.copy(), part.start)
+
+    def take(self, positions: np.ndarray) -> Iterator[Block]:
+        """The rows at these positions, in blocks of a bounded size."""
+        homes = np.searchsorted(self._starts, positions, "right") - 1
+        cuts = np.flatnonzero(np.diff(np.cumsum(self._row_bytes[homes]) // BLOCK_BYTES)) + 1
+        for wanted, numbers in zip(np.split(positions, cuts), np.split(homes, cuts), strict=True):
+            order, found = np.argsort(numbers), []
+            for group in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+                if (number := int(numbers[group[0]])) not in self._parts:
+                    self._parts[number] = self._part(number)
+                part = self._parts[number]
+                rows = wanted[group] - part.start
+                found.append(Block([_opened(column[rows]) for column in part.columns], part.origin[rows]))
+            yield join(found)[np.argsort(order)]
+
+    def _part(self, number: int) -> Block:
+        """As views of the file."""
+        import pyarrow as pa
+
+        entry, fields = self._index[number], []
+        try:
+            for array in self._arrow.get_batch(number).columns:
+                _, edges, data = array.buffers()
+                offsets = np.frombuffer(edges, "<i8", entry["rows"] + 1)
+                fields.append((offsets, np.frombuffer(data or b"", np.uint8, offsets[-1])))
+        except (OSError, ValueError, TypeError, OverflowError, pa.ArrowException) as error:
+            raise DamagedCache(f"part {number} cannot be read ({error})") from None
+        if _checksum(fields) != entry["crc32c"]:
+            raise DamagedCache(f"part {number} has the wrong checksum")
+        origin, *values = (_view(form, *field) for form, field in zip(entry["forms"], fields, strict=True))
+        return Block(values, np.asarray(origin), int(self._starts[number]))
+
+
+def _checksum(fields: list[tuple[np.ndarray, np.ndarray]]) -> int:
+    checksum = 0
+    for offsets, data in fields:
+        checksum = google_crc32c.extend(google_crc32c.extend(checksum, offsets.view(np.uint8)), data)
+    return checksum
+
+
+def _raw(column: Column) -> _Raw:
+    """Rows of one length have the same form as rows of many, so that they can share a part."""
+    for name, kind in _BYTE_STRINGS.items():
+        if type(column) is kind:
+            return _Raw([name], np.diff(column.offsets), column.values.tobytes())
+    if isinstance(column, RaggedColumn) and _flat(values := column.values, 1):
+        sizes = np.diff(column.offsets) * values.itemsize * prod(values.shape[1:])
+        return _Raw(["arrays", _name(values.dtype), list(values.shape[1:])], sizes, values.tobytes())
+    if isinstance(column, np.ndarray) and _flat(column, 2):
+        name = _name(column.dtype)
+        form = ["arrays", name, list(column.shape[2:])] if column.ndim > 1 else ["scalars", name]
+        return _Raw(form, np.full(len(column), column.nbytes // len(column)), column.tobytes())
+    packed = [
+        msgpack.packb(cell, default=_extension, strict_types=True, unicode_errors="surrogatepass")
+        for cell in columns.cells(column)
+    ]
+    return _Raw(["cells"], np.fromiter(map(len, packed), np.int64), b"".join(packed))
+
+
+def _flat(array: np.ndarray, axis: int) -> bool:
+    """Whether bytes can stand for it, and tell the size of the axis before this one."""
+    return not array.dtype.hasobject and array.itemsize * prod(array.shape[axis:]) > 0
+
+
+def _view(form: list[Any], offsets: np.ndarray, data: np.ndarray) -> Column:
+    kind, *details = form
+    if kind == "scalars":
+        return data.view(_dtype(details[0]))
+    if kind != "arrays":
+        return _BYTE_STRINGS.get(kind, _Packed)(data, offsets)
+    dtype, inner = _dtype(details[0]), details[1]
+    offsets = offsets // (dtype.itemsize * prod(inner))
+    values = np.ndarray((offsets[-1], *inner), dtype, data)
+    return (
+        RaggedColumn(values, offsets)
+        if np.ptp(np.diff(offsets))
+        else values.reshape(len(offsets) - 1, offsets[1], *inner)
+    )
+
+
+class _Packed(RaggedColumn):
+    """Cells as they are stored, so that only those that are wanted need be unpacked."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        return [
+            msgpack.unpackb(piece, ext_hook=_from_extension, strict_map_key=False, unicode_errors="surrogatepass")
+            for piece in self.pieces()
+        ]
+
+
+def _opened(column: Column) -> Column:
+    return Cells(column.cells()) if isinstance(column, _Packed) else column
+
+
+def _copy(column: Column) -> Column:
+    if isinstance(column, np.ndarray):
+        return _copy_array(column)
+    if isinstance(column, _Packed | Cells):
+        return _opened(column)
+    return type(column)(_copy_array(column.values), column.offsets.copy())
+
+
+def _copy_array(array: np.ndarray) -> np.ndarray:
+    copy = empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def _extension(value: Any) -> msgpack.ExtType:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return msgpack.ExtType(_ARRAY, msgpack.packb([_name(value.dtype), value.shape, value.tobytes()]))
+    return msgpack.ExtType(_PICKLE, dumps(value))
+
+
+def _from_extension(code: int, data: bytes) -> Any:
+    if code == _PICKLE:
+        return loads(data)
+    name, shape, values = msgpack.unpackb(data)
+    return np.ndarray(shape, _dtype(name), bytearray(values))
+
+
+def _name(dtype: np.dtype) -> str:
+    return dtype.str if np.dtype(dtype.str) == dtype else "pickle:" + b64encode(dumps(dtype)).decode()
+
+
+def _dtype(name: str) -> np.dtype:
+    return loads(b64decode(name.removeprefix("pickle:"))) if name.startswith("pickle:") else np.dtype(name)

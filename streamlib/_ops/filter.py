@@ -1,0 +1,60 @@
+"""filter: keeps the rows that a predicate accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamlib._base import checks
+from streamlib._base.errors import BadValue
+from streamlib._base.randomness import Draw
+from streamlib._data.block import Block
+from streamlib._data.collect import RowForm
+from streamlib._data.columns import Column, cells
+from streamlib._graph.contract import Size, Step, name_of
+from streamlib.workers import dumps, loads
+
+if TYPE_CHECKING:
+    from streamlib._runtime.work import StepContext
+
+
+class Filter(Step):
+    one_to_one = False
+    user_code = True
+    draws = Draw.TRANSFORM
+
+    def __init__(
+        self, predicate: Callable[..., Any], names: Sequence[str], inputs: Sequence[str], workers: int | None
+    ) -> None:
+        self.label = f"filter({name_of(predicate)})"
+        self._predicate = predicate
+        self._inputs = checks.column_indices(self.label, inputs, names)
+        self._identity = f"{self.label} on {', '.join(inputs)}"
+        self.workers = workers
+        self.keeps_state = workers == 1
+
+    def size(self, *inputs: Size) -> Size:
+        return None
+
+    def identity(self) -> str:
+        return self._identity
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        arguments = zip(*[cells(_copy(block.columns[index])) for index in self._inputs], strict=True)
+        for first, (accepted,) in context.each_row(self._accepts, arguments, RowForm(1, (), ""), block):
+            if len(rows := first + np.flatnonzero(np.asarray(accepted))):
+                yield replace(block, keys=block.all_keys()) if len(rows) == len(block) else block[rows]
+
+    def _accepts(self, *values: Any) -> bool:
+        verdict = self._predicate(*values)
+        if verdict is None:
+            raise BadValue("the predicate returned None. Is a `return` missing? If not, return bool(...).")
+        return bool(verdict)
+
+
+def _copy(column: Column) -> Column:
+    """The predicate may keep or change what it is given, while the rows go on to the trainer."""
+    return column.copy() if isinstance(column, np.ndarray) else loads(dumps(column))

@@ -1,0 +1,156 @@
+"""Rows from user code that can only be iterated: a generator function, an iterable, or a one-shot iterator."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from copy import copy
+from itertools import islice, repeat
+from types import GeneratorType
+from typing import Any, Self
+
+import numpy as np
+
+from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
+from streamlib._base.randomness import Draw, UserDraws
+from streamlib._data.block import Block, Cursor
+from streamlib._data.collect import Collector, RowForm
+from streamlib._graph.contract import Flow, FlowContext, Size
+
+from .one_shot import READ_ONCE, OneShot, is_one_shot
+
+BLOCK_ROWS = 2048
+BLOCK_SECONDS = 0.005
+
+
+class _History:
+    """What has been done with a source in this process. All copies of its operator share it."""
+
+    passes = 0
+    had_rows = False
+    reader: Any = None  # of the last pass
+    _items: Any = None
+
+    def is_last(self, items: Iterator[Any]) -> bool:
+        """Whether this is the iterator of the last pass."""
+        return self._items is not None and self._items() is items
+
+    def begin(self, items: Iterator[Any], reader: Any) -> None:
+        """A generator is not kept alive, so that its `finally` runs when its pass is left."""
+        self._items = weakref.ref(items) if isinstance(items, GeneratorType) else lambda: items
+        self.reader = reader
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _History, (), {"passes": self.passes}
+
+
+class Iterated(Flow):
+    """It cannot seek, so every pass starts at the first row. A pass is one stream of random draws."""
+
+    heavy = True
+    user_code = True
+    draws = Draw.SOURCE_CODE
+
+    def __init__(
+        self,
+        label: str,
+        source: Any,
+        names: tuple[str, ...],
+        form: RowForm,
+        check: Callable[[Any], Any],
+        *,
+        local: bool,
+        keeps_state: bool,
+    ) -> None:
+        self.label = label
+        self._source = source
+        self._names = names
+        self._form = form
+        self._check = check  # given each item; returns it as a row
+        self._limit: int | None = None
+        self._once = OneShot(label) if is_one_shot(source) else None
+        self.local = local or self._once is not None  # a forked copy would never advance the original
+        self.keeps_state = keeps_state or self._once is not None
+        self._history = _History()
+
+    def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return self._names
+
+    def size(self, *inputs: Size) -> Size:
+        try:
+            rows = len(self._source)
+        except TypeError:  # it has no `__len__` or, as a DataLoader may, one that cannot tell
+            return None
+        return rows if self._limit is None else min(rows, self._limit)
+
+    def prepared(self) -> Self:
+        prepared = copy(self)
+        prepared.earlier_passes = self._history.passes
+        return prepared
+
+    def passes_made(self) -> int:
+        return self._history.passes
+
+    def identity(self) -> str:
+        return self.label + ("" if self._limit is None else f" up to {self._limit} rows")
+
+    def first(self, count: int) -> Self:
+        shorter = copy(self)
+        shorter._limit = min(count, self._limit or count)
+        return shorter
+
+    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        self._history.passes += not context.peeking
+        draws = UserDraws(context.key)
+        if self._once:
+            return self._once.blocks(self._read, draws, self._limit, keep=context.peeking or len(context.turn.path) > 1)
+        return self._read(draws, 0)
+
+    def _open(self) -> Iterator[Any]:
+        source = self._source
+        iterable = hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
+        return iter(source if iterable else source())
+
+    def _read(self, draws: UserDraws, position: int) -> Iterator[Block]:
+        history, me = self._history, object()
+        items, again, ended = None, False, False
+        while not ended and position != self._limit:
+            # Early rows go one by one and slow rows soon, so that neither waits for company.
+            wanted = min(position // 8 + 1, BLOCK_ROWS, (self._limit or position + BLOCK_ROWS) - position)
+            collector, fault = Collector(self._form, wanted), None
+            with draws:
+                draws.begin(0)
+                try:
+                    if items is None:
+                        items = self._open()
+                        again = history.is_last(items) and not position
+                        history.begin(items, me)
+                    elif history.is_last(items) and history.reader is not me and not self._once:
+                        raise BadValue(
+                            "it is its own iterator, and a second reader has moved it. Make __iter__ a generator."
+                        )
+                    if again and isinstance(items, GeneratorType) and history.had_rows:
+                        raise BadValue(READ_ONCE)
+                    ended = self._fill(collector, zip(map(next, repeat(items))), wanted)  # with no second `iter`
+                    if again and ended and history.had_rows and not position + len(collector):
+                        raise BadValue(READ_ONCE)
+                except USER_FAULTS as error:
+                    fault = error
+                draws.pause()
+            if rows := len(collector):
+                history.had_rows = True
+                yield Block(collector.columns(), np.arange(position, position + rows), position)
+            position += rows
+            if fault is not None:
+                raise PipelineError(f"{self.label} failed at row {position}: {explain(fault)}") from fault
+
+    def _fill(self, collector: Collector, items: Iterator[tuple[Any]], wanted: int) -> bool:
+        """Returns whether the items have run out."""
+        deadline = time.perf_counter() + BLOCK_SECONDS
+        while (rows := len(collector)) < wanted and not collector.full and time.perf_counter() < deadline:
+            step = min(rows // 2 + 1, wanted - rows)
+            collector.fill(self._check, islice(items, step))
+            if len(collector) < rows + step and not collector.full:
+                return True
+        return False

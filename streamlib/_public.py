@@ -1,0 +1,41 @@
+"""The public names of `streamlib`, which make its `__all__`."""
+
+from streamlib import config as config
+from streamlib import dtype as dtype
+from streamlib import text as text
+from streamlib import transforms as transforms
+from streamlib._api.dataset import Dataset as Dataset
+from streamlib._api.dataset import mix as mix
+from streamlib._api.dataset import zip as zip
+from streamlib._api.samplers import DistributedSampler as DistributedSampler
+from streamlib._api.samplers import PKSampler as PKSampler
+from streamlib._api.samplers import RandomSampler as RandomSampler
+from streamlib._api.samplers import Sampler as Sampler
+from streamlib._api.samplers import SequentialSampler as SequentialSampler
+from streamlib._api.samplers import SubsetRandomSampler as SubsetRandomSampler
+from streamlib._api.samplers import SubsetSampler as SubsetSampler
+from streamlib._api.samplers import WeightedRandomSampler as WeightedRandomSampler
+from streamlib._base.errors import PipelineError as PipelineError
+from streamlib._base.errors import PipelineWarning as PipelineWarning
+from streamlib._base.settings import ErrorSamplesMode as ErrorSamplesMode
+from streamlib._data.tensor import Tensor as Tensor
+from streamlib._ops.batch import BatchInfo as BatchInfo
+from streamlib._profiler.run import profile as profile
+from streamlib._sources.cifar import Cifar10Dataset as Cifar10Dataset
+from streamlib._sources.cifar import Cifar100Dataset as Cifar100Dataset
+from streamlib._sources.clue import CLUEDataset as CLUEDataset
+from streamlib._sources.csv.dataset import CSVDataset as CSVDataset
+from streamlib._sources.files.listing import Shuffle as Shuffle
+from streamlib._sources.generator import GeneratorDataset as GeneratorDataset
+from streamlib._sources.image_folder import ImageFolderDataset as ImageFolderDataset
+from streamlib._sources.json_lines.dataset import JSONLinesDataset as JSONLinesDataset
+from streamlib._sources.mnist import FashionMnistDataset as FashionMnistDataset
+from streamlib._sources.mnist import MnistDataset as MnistDataset
+from streamlib._sources.numpy_slices import NumpySlicesDataset as NumpySlicesDataset
+from streamlib._sources.numpy_slices import PaddedDataset as PaddedDataset
+from streamlib._sources.parquet.dataset import ParquetDataset as ParquetDataset
+from streamlib._sources.schema import Schema as Schema
+from streamlib._sources.text_file import TextFileDataset as TextFileDataset
+from streamlib._sources.tfrecord.dataset import TFRecordDataset as TFRecordDataset
+from streamlib._sources.webdataset.dataset import WebDataset as WebDataset
+from streamlib.dtype import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""A plan at work. Start with `runner.py`, on which every iterator and loader sits."""

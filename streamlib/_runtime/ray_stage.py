@@ -1,0 +1,108 @@
+"""A stage whose pool runs on a Ray cluster."""
+
+import os
+import re
+import traceback
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from streamlib._base import settings
+from streamlib._base.errors import PipelineError
+from streamlib._data.block import Block, Cursor
+from streamlib._data.columns import Pickled
+from streamlib._graph.contract import Op, Pass
+from streamlib.workers import Job, Options, Pending
+
+from .stage import Stage
+from .streams import Stream, chain_label, check_pickles
+from .work import Work
+
+LONGER = 4  # than a local run, as a Ray task costs a few milliseconds
+
+
+class RayStage(Stage):
+    """`asked` is the number of workers, or None for this trainer's share of the cluster's CPUs."""
+
+    on_ray = True
+
+    def __init__(self, work: Work, source: Stream, asked: int | None) -> None:
+        super().__init__(work, source, asked or 1)
+        self.asked = asked
+
+    def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
+        from streamlib.workers.ray import RayPool, connect, pickle_code
+
+        cpus, shared = connect(settings.cpu_share())
+        if not self.asked:
+            workers = cpus // (max(int(os.environ.get("WORLD_SIZE") or 1), 1) if shared else 1)
+        elif not any(op.user_code for op in ops):
+            workers = min(workers, cpus)
+        name = chain_label(ops)
+        service = _Visit(name, service, replace(settings.current, backend="local"))
+        try:
+            self._pool = RayPool(name, service, max(workers, 1), options)
+        except Exception:
+            check_pickles(ops, lambda op: pickle_code(op, by_value=False), "on Ray")
+            raise
+
+    def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
+        try:
+            for item in super().poll(turn, cursor):
+                if isinstance(item, Block) and item.fault is not None and _file_only_here(item.fault):
+                    raise PipelineError(item.fault)  # to skip it would make the rows depend on where a task ran
+                yield item
+                del item
+        except PipelineError as error:
+            if (path := _file_only_here(str(error))) and _ADVICE not in str(error):
+                error.args = (
+                    f"{error}\n\n{path!r} is on this machine, but not on the Ray node that ran this. {_ADVICE}",
+                )
+            raise
+
+    def _measure(self, job: Job) -> None:
+        job.seconds /= LONGER
+        super()._measure(job)
+
+
+class _Visit(NamedTuple):
+    """Work in a process of Ray's, which has neither the trainer's settings nor its modules, and serves others too."""
+
+    name: str
+    work: Work
+    config: settings.Settings
+
+    def start(self) -> None:
+        self.work.start()
+
+    def close(self) -> None:
+        self.work.close()
+
+    def serve(self, request: Any, checkpoint: Any, tries: int) -> Generator[tuple[Any, Any], None, None]:
+        before = replace(settings.current)
+        settings.adopt(self.config)
+        try:
+            yield from self.work.serve(request, checkpoint, tries)
+        except (AttributeError, ImportError) as error:
+            if all(frame.f_code is not Pickled.cells.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+                raise
+            raise PipelineError(
+                f"{self.name} was given an object whose class its Ray node lacks: {error}. A class of your own "
+                "travels with a function that names it, as in `def step(row: Sample)`."
+            ) from error
+        finally:
+            settings.adopt(before)
+
+
+_ADVICE = "A file that a step reads must be at the same path on every node."
+_MISSING = (
+    r"No such file or directory: '(.+?)'",  # Python
+    r"local file '(.+?)'.*No such file",  # Arrow
+    r"FileNotFoundError: (.+) not found\.",  # NumPy's text readers
+)
+
+
+def _file_only_here(message: str) -> str | None:
+    """The file that a message says is missing, if it is not missing here."""
+    paths = (found[1] for wording in _MISSING if (found := re.search(wording, message)))
+    return next(filter(os.path.exists, paths), None)

@@ -1,0 +1,98 @@
+"""Whether a state that another rank has saved, or another number of ranks, says exactly where this rank is.
+
+Ranks are taken to make their steps together, so each has received as many rows as the one that saved the state.
+"""
+
+from math import prod
+from typing import NamedTuple
+
+from streamlib._base.randomness import Draw
+from streamlib._base.settings import ErrorSamplesMode
+from streamlib._graph.contract import Flow, Node, Op, Step
+from streamlib._ops.batch import Batch
+from streamlib._ops.concat import Repeat
+from streamlib._ops.shard import RankShard, Shard
+
+
+class Ranks(NamedTuple):
+    """What a pipeline's calls of `shard` mean for its states. An empty reason means that nothing is in the way."""
+
+    shards: list[list[int]]  # [num_shards, shard_id] of each
+    step_rows: int  # how many of the shard's rows make one that the iterator yields, if that is fixed
+    batches: list[int]  # the places, among the operators, of the batches after the shard
+    not_elastic: str  # why the number of ranks cannot change
+    not_shared: str  # why each rank needs its own state
+    not_shared_unseeded: str  # why it does within an epoch, if there is no seed
+
+    @classmethod
+    def of(cls, root: Node, mode: ErrorSamplesMode) -> "Ranks | None":
+        ops = root.ops()
+        if not (parts := [part for op in ops if (part := _part(op))]):
+            return None
+        below, after = _around_shards(root)
+        batches = {index: op.rows for index, op in enumerate(ops) if isinstance(op, Batch) and op in after}
+        not_elastic = _uneven(after, mode) or _not_elastic(below, after, len(parts))
+        deciding = _deciding_steps(root)
+        uneven = _uneven([op for op in deciding if op in after], mode)
+        if not_elastic and any((part := _part(op)) and part.tail == "keep" for op in deciding):
+            uneven = uneven or "with tail='keep' the ranks make different numbers of steps"
+        drawn = [op.label for op in after if isinstance(op, Flow) and op.draws is not None]
+        return cls(
+            [[part.shards, part.number] for part in parts],
+            prod(batches.values()),
+            list(batches),
+            not_elastic,
+            uneven,
+            f"without config.set_seed each rank has an order of its own in {drawn[0]}" if drawn else "",
+        )
+
+
+def _part(op: Op) -> Shard | None:
+    """A source that reads its own shard may have one too."""
+    return getattr(op, "part", None)
+
+
+def _around_shards(node: Node) -> tuple[list[Node], list[Op]]:
+    """The last shards, and the operators that are not before one."""
+    if _part(node.op):
+        return [node], []
+    found = list(map(_around_shards, node.inputs))
+    return [each for below, _ in found for each in below], [op for _, after in found for op in after] + [node.op]
+
+
+def _deciding_steps(node: Node) -> list[Op]:
+    """The operators on which the number of steps depends: none before an endless `repeat`."""
+    if isinstance(node.op, Repeat) and node.op.count == -1:
+        return []
+    return [op for each in node.inputs for op in _deciding_steps(each)] + [node.op]
+
+
+def _uneven(after: list[Op], mode: ErrorSamplesMode) -> str:
+    for op in after:
+        if not _counted(op):
+            return f"{op.label} after the shard leaves each rank its own number of rows"
+        if mode is ErrorSamplesMode.SKIP and isinstance(op, Step) and not op.free:
+            return "ErrorSamplesMode.SKIP leaves each rank its own number of rows"
+    return ""
+
+
+def _counted(op: Op) -> bool:
+    """Whether its number of rows follows from those of its inputs."""
+    if isinstance(op, Step):
+        return op.one_to_one or op.expands
+    return op.batch_size != -1
+
+
+def _not_elastic(below: list[Node], after: list[Op], shards: int) -> str:
+    if shards > 1:
+        return "it has more than one shard"
+    if not isinstance(below[0].op, RankShard) or not _indexable(below[0]):
+        return "its source cannot be indexed"
+    others = [op for op in after if not isinstance(op, Batch) and not (isinstance(op, Step) and op.one_to_one)]
+    return f"it has {others[-1].label} after the shard" if others else ""
+
+
+def _indexable(node: Node) -> bool:
+    if node.inputs:
+        return all(map(_indexable, node.inputs))
+    return node.op.draws is Draw.SOURCE_ORDER and not node.columns

@@ -1,0 +1,137 @@
+"""A stage: steps that share a process, run on the tasks of a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from streamlib._data.block import Block, Cursor
+from streamlib._graph.contract import Pass
+from streamlib._graph.tasks import Run, Tasks, runs
+from streamlib._ops.batch import Batch
+from streamlib.workers import Job, Pending
+
+from .streams import Pooled, Producer, Runtime, Stream
+from .work import Work
+
+RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
+RUN_BYTES = 6 << 20  # of results
+GATHERED_BYTES = 2 << 20  # of input. More saves little, and takes fresh pages in two rings
+USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
+RUN_ROWS = 65536
+
+
+class _Tag(NamedTuple):
+    """What is remembered of a run."""
+
+    seek: Any
+    rows: int
+
+    @classmethod
+    def of(cls, run: Run) -> _Tag:
+        return cls(run.blocks[0].seek, sum(map(len, run.blocks)))
+
+
+class Stage(Pooled):
+    """Runs in a pool of `workers` processes or, with none, in the process that reads it.
+
+    A chain of steps may be one stage or several, depending on worker counts, and no seek may show which. So within
+    a chain, blocks keep the positions and the seeks that they had at its head. `ChainEnd` ends the chain.
+    """
+
+    def __init__(self, work: Work, source: Stream, workers: int) -> None:
+        super().__init__([planned.op for planned in work.steps], [source])
+        self.workers = workers
+        self.tasks = work.steps[0].tasks
+        self.busy = source.busy
+        self.work = work
+        self._scale = next((op.rows for op in self.ops if isinstance(op, Batch)), 1)
+        user_code = any(op.user_code for op in self.ops)
+        self._gathered = GATHERED_BYTES if isinstance(source, Producer) else 0
+        self._most = USER_RUN_ROWS if user_code else RUN_ROWS
+        self._wanted = 1 if workers or user_code else USER_RUN_ROWS
+
+    def start(self, runtime: Runtime) -> None:
+        super().start(runtime)
+        if self.workers:
+            self._open(self.work, self.workers, runtime.options, self.ops)
+
+    def close(self) -> None:
+        try:
+            if self._pool:
+                self._pool.close()
+        finally:
+            super().close()
+
+    def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
+        """The cursor must be at the start of a task."""
+        if not self.workers:
+            yield from self._inline(turn, cursor)
+            return
+        for item in self._results(turn, cursor):
+            if isinstance(item, Pending):
+                yield item
+            elif item[1] is None:
+                self._measure(item[0])
+            else:
+                yield Block.unpack(item[1], item[0].tag.seek)
+            del item
+
+    def _runs(self, turn: Pass, cursor: Cursor) -> Iterator[Run | Pending]:
+        blocks = self.inputs[0].poll(turn, Cursor(cursor.position * self._scale, cursor.seek))
+        return runs(blocks, self.tasks, lambda: self._wanted, self._gathered)
+
+    def _inline(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
+        for run in self._runs(turn, cursor):
+            if isinstance(run, Pending):
+                yield run
+            else:
+                yield from (replace(block, seek=run.blocks[0].seek) for block in self.work.results(turn.path, run))
+
+    def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
+        def job(run: Run | Pending) -> Job | Pending:
+            if isinstance(run, Pending):
+                return run
+            return Job([list(turn.path), [block.pack() for block in run.blocks], run.cut_short], _Tag.of(run))
+
+        return map(job, self._runs(turn, cursor))
+
+    def _measure(self, job: Job) -> None:
+        """Size the next runs by what this one took, in time and in bytes."""
+        share = max(job.seconds / RUN_SECONDS, job.nbytes / RUN_BYTES, 1 / 8)
+        self._wanted = min(int(job.tag.rows / share) + 1, self._most)
+
+
+class ChainEnd(Stream):
+    """The end of a chain of stages. Gives its rows their positions, and turns a cursor into the start of a task.
+
+    Without a filter those are the same positions, and the seek is that of the chain's head. With one, the seek is
+    [a task, the rows before it, the head's seek].
+    """
+
+    def __init__(self, stage: Stream, tasks: Tasks, *, filtered: bool) -> None:
+        super().__init__([], [stage])
+        self.busy = stage.busy
+        self._tasks = tasks
+        self._filtered = filtered
+
+    def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
+        task = position = self._tasks.start(cursor.position)
+        seek = cursor.seek
+        if self._filtered:
+            task, position, seek = cursor.seek or (0, 0, None)
+        anchor, last_key = [task, position, seek], -1
+        for item in self.inputs[0].poll(turn, Cursor(task, seek)):
+            if isinstance(item, Pending):
+                yield item
+                continue
+            if self._filtered:
+                if (task := self._tasks.start(item.key(0))) > last_key:  # no row of this task has come before
+                    anchor = [task, position, item.seek]
+                last_key = item.key(len(item) - 1)
+            item = item.at(position, anchor if self._filtered else item.seek)
+            position = item.stop
+            if position > cursor.position:
+                yield item if item.start >= cursor.position else item[cursor.position - item.start :]
+            del item

@@ -1,0 +1,143 @@
+"""The saved state of an iterator. It is a stored format: docs/architecture.md describes it."""
+
+import re
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from streamlib._base.settings import ErrorSamplesMode
+from streamlib._graph.contract import Node, digest
+
+from .resharding import Ranks
+
+VERSION = 1
+
+
+class Pipeline(NamedTuple):
+    """What a state must agree with. Worker counts, the start method and debug mode are not part of it."""
+
+    steps: list[str]
+    data: list[str]
+    error_samples: str
+    ranks: Ranks | None
+
+    @classmethod
+    def of(cls, node: Node, mode: ErrorSamplesMode) -> "Pipeline":
+        ops = node.ops()
+        steps, data = [op.identity() for op in ops], [data for op in ops if (data := op.data())]
+        return cls(_short(steps), _short(data), mode.name, Ranks.of(node, mode))
+
+
+def _short(texts: list[str]) -> list[str]:
+    return texts if len(texts) <= 32 else [*texts[:31], f"{len(texts) - 31} more ({digest(texts)})"]
+
+
+class Progress(NamedTuple):
+    seed: int | None
+    entropy: int  # in place of the seed, where there is none
+    passes: list[int]  # for each source that is iterated, those that it had made before the first epoch
+    first_epoch: int
+    epoch: int
+    position: int = 0  # rows received in this epoch
+    seek: Any = None
+    dealt: int = (
+        0  # rows of this epoch that another number of ranks has had, all together. `position` counts from there
+    )
+
+
+_KEYS: tuple[str, ...] = (*Pipeline._fields[:-1], *Progress._fields[:-1])
+_SHARD_KEYS = ("shards", "step_rows", "dealt")  # only after `shard`
+
+
+def save(pipeline: Pipeline, progress: Progress) -> dict[str, Any]:
+    values, keys = pipeline._asdict() | progress._asdict(), _KEYS
+    if pipeline.ranks:
+        values, keys = values | pipeline.ranks._asdict(), keys + _SHARD_KEYS
+    return {"version": VERSION} | {key: _copy(values[key]) for key in keys}
+
+
+def load(pipeline: Pipeline, state: Any) -> Progress:
+    if not isinstance(state, dict):
+        raise TypeError(f"state must be the dict that state_dict() returned, got {type(state).__name__}.")
+    if type(state.get("version")) is int and state["version"] > VERSION:
+        raise _refusal(
+            f"it has the newer format version {state['version']}, and this streamlib reads up to {VERSION}. "
+            "Upgrade streamlib."
+        )
+    _check_keys(state, ("version", *_KEYS))
+    _check_steps(pipeline, state)
+    for then, now in zip_longest(state["data"], pipeline.data):
+        if then != now:
+            raise _refusal(f"the data has changed in size or name. It was {then}, and is now {now}.")
+    if state["error_samples"] != pipeline.error_samples:
+        raise _refusal(f"it was saved under ErrorSamplesMode.{state['error_samples']}. Set that mode first.")
+    progress = Progress(*(_copy(state[key]) for key in Progress._fields[:-1]))
+    _check_numbers(progress.seed or 0, progress.entropy, *progress.passes, *progress[3:6])
+    return _for_this_rank(pipeline.ranks, state, progress) if pipeline.ranks else progress
+
+
+def _check_keys(state: dict[str, Any], keys: tuple[str, ...]) -> None:
+    if missing := [key for key in keys if key not in state]:
+        raise _refusal(f"it is not one that state_dict() returned, as it has no {missing[0]!r}.")
+
+
+def _check_numbers(*numbers: Any) -> None:
+    if not all(type(number) is int and number >= 0 for number in numbers):
+        raise _refusal("its numbers have been altered.")
+
+
+def _check_steps(pipeline: Pipeline, state: dict[str, Any]) -> None:
+    """Another number of ranks may have another batch size, to keep their sum."""
+    ranks = pipeline.ranks
+    resized = ranks.batches if ranks and _counts(state.get("shards", [])) != _counts(ranks.shards) else []
+    for index, (then, now) in enumerate(zip_longest(state["steps"], pipeline.steps, fillvalue="nothing")):
+        if then == now or (index in resized and _alike(r"batch\(\d+", then, now)):
+            continue
+        if _alike(r"shard \d+ of \d+|num_shards=\d+, shard_id=\d+", then, now):
+            raise _refusal(
+                f"it is from another rank or number of ranks, which had {then} where this one has {now}. "
+                "Give each rank the state that it saved."
+            )
+        raise _refusal(f"it is from another pipeline, which had {then} where this one has {now}.")
+
+
+def _alike(but_for: str, then: Any, now: str) -> bool:
+    return re.sub(but_for, "*", str(then)) == re.sub(but_for, "*", now)
+
+
+def _counts(shards: list[list[int]]) -> list[int]:
+    return [count for count, _ in shards]
+
+
+def _for_this_rank(ranks: Ranks, state: dict[str, Any], progress: Progress) -> Progress:
+    _check_keys(state, _SHARD_KEYS)
+    shards = _copy(state["shards"])
+    _check_numbers(state["step_rows"], state["dealt"], *(number for shard in shards for number in shard))
+    progress = progress._replace(dealt=state["dealt"])
+    if shards == ranks.shards:
+        return progress
+    (count, rank), (new_count, new_rank) = shards[-1], ranks.shards[-1]
+    if _counts(shards) == _counts(ranks.shards):
+        unseeded = progress.seed is None and progress.position > 0
+        if reason := ranks.not_shared or (unseeded and ranks.not_shared_unseeded):
+            raise _refusal(
+                f"rank {rank} saved it, and it does not say where rank {new_rank} was, as {reason}. "
+                "Give each rank the state that it saved."
+            )
+        return progress._replace(seek=None)
+    if ranks.not_elastic:
+        raise _refusal(
+            f"it was saved with {count} rank(s), and this pipeline cannot go on with {new_count}, as "
+            f"{ranks.not_elastic}. That takes an indexable source with only maps and batch after shard. "
+            f"Resume with {count}, or leave the state out and start epoch {progress.epoch} again."
+        )
+    return progress._replace(
+        position=0, seek=None, dealt=progress.dealt + progress.position * state["step_rows"] * count
+    )
+
+
+def _refusal(reason: str) -> ValueError:
+    return ValueError(f"Cannot load this state: {reason}")
+
+
+def _copy(value: Any) -> Any:
+    return [_copy(item) for item in value] if isinstance(value, list | tuple) else value

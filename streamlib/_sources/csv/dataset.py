@@ -1,0 +1,193 @@
+"""CSV files."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamlib._base import checks
+from streamlib._base.errors import PipelineError
+from streamlib._data import arrow, numerals
+from streamlib._data.columns import Bytes, Column
+from streamlib._io.filesystem import find_files
+from streamlib._io.lines import EmptyRecords, OpenQuote, split_lines
+from streamlib._io.records import Chunk, Format
+from streamlib._io.text_stream import check_encoding, decode, fault
+from streamlib._sources.files.dataset import FileDataset, Shuffle
+
+from .dialect import Dialect
+from .header import SAMPLE, Header, Line, read_header
+from .rows import RowReader
+
+
+class CSVDataset(FileDataset):
+    """The records of CSV files, one scalar column to a field.
+
+    Each entry of `column_defaults` gives a column its type (an int int32, a float float32, a NumPy scalar its own
+    dtype, a str text) and the value of its empty numeric fields. Columns without an entry are text. Without
+    `column_names`, each file's first record after `skip_rows` lines is its header.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Any,
+        field_delim: str = ",",
+        column_defaults: list[Any] | None = None,
+        column_names: list[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+        *,
+        encoding: str = "utf-8",
+        skip_rows: int = 0,
+        decimal_point: str = ".",
+        quote_char: str | None = '"',
+    ) -> None:
+        files = find_files(dataset_files)
+        dialect = Dialect(field_delim, quote_char)
+        format = CSVFormat(files, dialect, column_defaults, column_names, encoding, skip_rows, decimal_point)
+        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
+        format.prepare()
+
+
+class CSVFormat(Format):
+    """A mark is [offset, line, the header's line or 0]."""
+
+    def __init__(
+        self, files: list[str], dialect: Dialect, defaults: Any, names: Any, encoding: str, skip: int, point: str
+    ) -> None:
+        if point not in (".", ","):
+            raise ValueError(f"decimal_point must be '.' or ',', got {point!r}.")
+        if not isinstance(defaults, list | tuple | None):
+            raise TypeError(f"column_defaults must be a list with a value for each column, got {defaults!r}.")
+        self.files, self.dialect, self.point = files, dialect, point
+        self.defaults = [_default(value) for value in defaults or ()]
+        self.names = None if names is None or names in ([], ()) else checks.names("column_names", names)
+        self.encoding = check_encoding(encoding)
+        self.skip = checks.integer("skip_rows", skip, 0)
+        if self.names and len(self.defaults) > len(self.names):
+            raise RuntimeError(self._too_many_defaults(self.names))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_reader"}
+
+    def settings(self) -> list[Any]:
+        defaults = [None if value is None else [value.dtype.name, value.item()] for value in self.defaults]
+        return [self.dialect.delimiter, self.dialect.quote, defaults, self.names, self.encoding, self.skip, self.point]
+
+    def prepare(self) -> None:
+        arrow.load()
+
+    def columns(self) -> tuple[str, ...]:
+        return self._header.names
+
+    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+        return self._reader.read(records)
+
+    def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
+        header_line = mark[2] if mark else 0
+        empty = self._empty_records()
+        try:
+            for chunk in self._chunks(path, mark and mark[:2]):
+                if not self.names and not header_line:
+                    if not (found := self._find_header(path, chunk)):
+                        continue
+                    header_line = self._matching_header(path, *found)
+                start = int(chunk.locations.searchsorted(header_line, "right"))
+                if start < len(chunk.records):
+                    records = chunk.records[start:] if start else chunk.records
+                    rows = Chunk(records, chunk.locations[start:], [*chunk.mark, header_line])
+                    if kept := empty.drop(rows) if empty else rows:
+                        yield kept
+        except OpenQuote as open_quote:
+            try:
+                self._reader.row(open_quote.record)
+            except ValueError as error:
+                raise fault(path, open_quote.line, str(error)) from None
+            raise
+
+    def _chunks(self, path: str, mark: list[int] | None) -> Iterator[Chunk]:
+        return split_lines(path, self.encoding, mark, skip=self.skip, quotes=self.dialect.quotes)
+
+    def _empty_records(self) -> EmptyRecords | None:
+        """In a table of text, empty fields make a row. Beside a number they are a spreadsheet's empty row."""
+        if any(default is not None for default in self.defaults):
+            return self.dialect.empty_rows()
+        return self.dialect.space_lines() if self._header.width > 1 else None
+
+    @cached_property
+    def _reader(self) -> RowReader:
+        return RowReader(self.dialect, self._header, self.defaults, self.point, self.encoding)
+
+    @cached_property
+    def _header(self) -> Header:
+        if self.names:
+            return Header(self.names, len(self.names))
+        for path in self.files:
+            try:
+                found = next(filter(None, (self._find_header(path, chunk) for chunk in self._chunks(path, None))), None)
+            except OpenQuote as error:
+                raise fault(path, error.line, "the file ends inside the quotes of its header.") from None
+            if found:
+                line, header = found
+                if len(self.defaults) > len(header.names):
+                    raise fault(
+                        path, line, self._too_many_defaults(header.names) + " If it is a title, pass skip_rows."
+                    )
+                return header
+        after = f" after skip_rows={self.skip}" if self.skip else ""
+        raise PipelineError(f"CSVDataset can't read the data file: there is no header{after} in {self.files[:3]}.")
+
+    def _find_header(self, path: str, chunk: Chunk) -> tuple[int, Header] | None:
+        """The chunk's first record that is not an empty row, as a header, and its line."""
+        lines: list[Line] = []
+        empty = self.dialect.empty_rows().pattern
+        values, offsets = chunk.records.values, chunk.records.offsets
+        for row in range(len(chunk.records)):
+            record, number = values[offsets[row] : offsets[row + 1]].tobytes(), int(chunk.locations[row])
+            if empty.fullmatch(record):
+                continue
+            try:
+                lines.append(Line(number, decode(record, self.encoding)))
+            except ValueError as error:
+                if not lines:
+                    raise fault(path, number, str(error)) from None
+            if len(lines) > SAMPLE:
+                break
+        return (lines[0].number, read_header(path, self.dialect, lines[0], lines[1:])) if lines else None
+
+    def _matching_header(self, path: str, line: int, header: Header) -> int:
+        if header != self._header:
+            found, first = (list(names) + [""] * (width - len(names)) for names, width in (header, self._header))
+            reason = f"the header {_shown(found)} differs from the first file's, {_shown(first)}."
+            raise fault(path, line, f"{reason} If only the names differ, pass column_names with skip_rows={line}.")
+        return line
+
+    def _too_many_defaults(self, names: tuple[str, ...]) -> str:
+        return f"column_defaults has {len(self.defaults)} entries, but the columns are only {_shown(list(names))}."
+
+
+def _default(value: Any) -> Any:
+    """An entry of `column_defaults` as a NumPy scalar of the column's dtype, or None for text."""
+    if isinstance(value, str):
+        return None
+    if isinstance(value, np.generic) and value.dtype.kind in "iuf" and value.dtype.itemsize <= 8:
+        return value
+    if not isinstance(value, int | float | np.bool_):
+        raise TypeError(
+            f"column type in column_defaults is invalid: got {value!r}. "
+            "Each entry is a value such as 0, 0.0, '' or numpy.int64(0)."
+        )
+    dtype, wider = (np.dtype(np.float32), "float64") if isinstance(value, float) else (np.dtype(np.int32), "int64")
+    least, most = numerals.limits(dtype)
+    if (value < least or value > most) and abs(value) != np.inf:
+        raise ValueError(f"column_defaults holds {value}, which does not fit {dtype}: pass numpy.{wider}({value}).")
+    return dtype.type(value)
+
+
+def _shown(names: list[str]) -> str:
+    return numerals.shorten(repr(names))

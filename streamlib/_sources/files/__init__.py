@@ -1,0 +1,1 @@
+"""What all sources of files share: their order, their shards, and scanning them for records."""

@@ -1,0 +1,122 @@
+"""A list of files as a source: their order in each pass, their shards, and how a row's location in them is named."""
+
+import os
+from copy import copy
+from enum import StrEnum
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from streamlib._base import row_order
+from streamlib._base.randomness import Draw, key_for, permutation
+from streamlib._graph.contract import Flow, Node, digest
+from streamlib._io import filesystem
+from streamlib._ops import shuffle as buffered
+from streamlib._ops.shard import Shard
+from streamlib._ops.take import Take
+
+from . import interleave
+
+_LOCATION_BITS = 63 - row_order.FILE_BITS  # a row's origin is its file's number, then its line, offset or row
+WHOLE = Shard(1, 0, "pad")
+
+
+class Shuffle(StrEnum):
+    FALSE = "false"
+    FILES = "files"
+    GLOBAL = "global"
+    INFILE = "infile"
+    BLOCKS = "blocks"
+
+
+def shuffle_mode(shuffle: Any) -> Shuffle:
+    if shuffle is Shuffle.INFILE:
+        raise ValueError("Shuffle.INFILE is not supported. Pass Shuffle.GLOBAL, or Shuffle.FILES and call shuffle().")
+    if isinstance(shuffle, Shuffle):
+        return shuffle
+    if shuffle is not None and not isinstance(shuffle, bool):
+        raise TypeError(f"shuffle must be True, False, None or a Shuffle, got {shuffle!r}.")
+    return Shuffle.FALSE if shuffle is False else Shuffle.GLOBAL
+
+
+def with_buffer(node: Node, mode: Shuffle) -> Node:
+    return Node(buffered.BufferShuffle(row_order.GLOBAL_BUFFER), (node,)) if mode is Shuffle.GLOBAL else node
+
+
+def origins(file: int, locations: np.ndarray) -> np.ndarray:
+    return locations + (file << _LOCATION_BITS)
+
+
+def locate_row(files: list[str], unit: str, origin: int) -> str:
+    return f"file {files[origin >> _LOCATION_BITS]!r}, {unit} {origin & ((1 << _LOCATION_BITS) - 1)}"
+
+
+class Listing(Flow):
+    """Says which rows of its files each pass reads. With `by_file`, shards are whole files where there are enough."""
+
+    draws = Draw.SOURCE_ORDER
+    part: Shard | None = None  # what `Dataset.shard` has asked for
+    _identity: str
+
+    def __init__(
+        self, name: str, files: list[str], unit: str, mode: Shuffle, shard: tuple[int, int] | None, by_file: bool
+    ) -> None:
+        self._name = name
+        self._files = files
+        self._mode = mode
+        self.locate = partial(locate_row, files, unit)
+        self._divide(Shard(*shard, "pad") if shard else WHOLE, by_file)
+        self.shard = shard
+
+    def of_shard(self, shard: Shard) -> Self:
+        """The source that reads one shard's rows."""
+        source = copy(self)
+        source._divide(shard, by_file=False)
+        source.part, source._identity = shard, f"{self.label}, shard(tail={shard.tail})"
+        return source
+
+    def identity(self) -> str:
+        """The numbers of `shard` are not in it, as ranks.py decides who may load a state."""
+        return self._identity if self.part else self.label
+
+    def data(self) -> str:
+        sizes = [(os.path.basename(path), filesystem.stamp(path)[0]) for path in self._files]
+        return f"{len(sizes)} file(s) of {sum(size for _, size in sizes)} bytes ({digest(sizes)})"
+
+    def _divide(self, shard: Shard, by_file: bool) -> None:
+        count, self._share, self.shard = len(self._files), shard, (shard.shards, shard.number)
+        self._by_row = self.sharded and not (by_file and count >= shard.shards)
+        self.uneven = self.sharded and not self._by_row and self._mode is not Shuffle.FALSE
+        words = [f"{count} file{'s' * (count > 1)}"]
+        if self._mode is not Shuffle.FALSE:
+            words.append("shuffled in blocks" if self._mode is Shuffle.BLOCKS else "shuffled")
+        if self.sharded:
+            words.append(f"shard {shard.number} of {shard.shards} by {'row' if self._by_row else 'file'}")
+            words += [shard.tail] * (shard.tail != "pad")
+        self.label = f"{self._name}({', '.join(words)})"
+
+    def _agreed(self, path: tuple[int, ...], key: int) -> int:
+        """The key that decides which shard gets a row. Shards agree on it whatever their seeds."""
+        return key_for((0,), path) if self.sharded else key
+
+    def _order(self, path: tuple[int, ...], key: int) -> np.ndarray:
+        """The files of this pass: all, unless shards are whole files."""
+        count = len(self._files)
+        order = np.arange(count) if self._mode is Shuffle.FALSE else permutation(self._agreed(path, key), count)
+        return order if self._by_row else order[self._share.number :: self._share.shards]
+
+    def _bundles(self, units: interleave.Units, path: tuple[int, ...], key: int) -> list[tuple[np.ndarray, int]]:
+        """For `Shuffle.BLOCKS`: each bundle of this pass, with the key that shuffles it."""
+        found = interleave.bundles(units, self._share if self._by_row else WHOLE, self._agreed(path, key), key ^ 1)
+        return [(bundle, key_for((key, self._share.number), (number,)) >> 1) for number, bundle in enumerate(found)]
+
+
+def own_shard(node: Node, shard: Shard) -> Node | None:
+    """A file source's graph with the split made by its `Listing`, unless it has chosen among the rows already."""
+    if node.op.sharded or isinstance(node.op, Take):
+        return None
+    if isinstance(node.op, Listing):
+        return Node(node.op.of_shard(shard))
+    below = own_shard(node.inputs[0], shard)
+    return below and node.over(below)

@@ -1,0 +1,168 @@
+"""GeneratorDataset: rows from the user's own Python."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamlib._api.dataset import Dataset
+from streamlib._api.iterators import RowIterator
+from streamlib._base import checks, dtypes, row_order
+from streamlib._base.errors import BadValue
+from streamlib._base.randomness import Draw
+from streamlib._data.block import Block
+from streamlib._data.collect import RowForm, to_array
+from streamlib._graph.contract import Node, name_of
+from streamlib._ops.indices import Read, sampled
+from streamlib._ops.iterated import Iterated
+from streamlib._ops.round_robin import RoundRobin
+from streamlib._ops.shuffle import BufferShuffle
+from streamlib._ops.take import Take
+
+from .indexed import choose_sampler, wants_shuffle
+from .schema import as_schema
+
+if TYPE_CHECKING:
+    from streamlib._runtime.work import StepContext
+
+_SEVERAL = (tuple, list)
+_MISMATCH = "the source should return same number of NumPy arrays as specified in column_names"
+
+
+class GeneratorDataset(Dataset):
+    """Rows from an object with `__getitem__` and `__len__`, a generator function, an iterable or an iterator.
+
+    A row is a tuple or list with one value for each column or, for several columns, a dict that has their names.
+    An indexable source is shuffled unless `shuffle=False`.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        column_names: str | Sequence[str] | None = None,
+        column_types: Sequence[Any] | None = None,
+        schema: Any = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: int | None = None,
+        batch_sampler: None = None,
+        collate_fn: None = None,
+    ) -> None:
+        checks.absent("batch_sampler", batch_sampler, "pass a sampler and call batch()")
+        checks.absent("collate_fn", collate_fn, "call batch() and then map()")
+        names, types = _columns(column_names, column_types, schema)
+        form = RowForm(len(names), _SEVERAL, _MISMATCH, names)
+        check = _TypeCheck(form, types) if types else None
+        workers = checks.workers(num_parallel_workers)
+        local = not checks.flag("python_multiprocessing", python_multiprocessing)
+        label = f"GeneratorDataset({name_of(source)})"
+        self.source = source
+        if isinstance(source, RowIterator):  # it is read once, and its length falls meanwhile
+            source = (row for row in source)
+        if _indexable(source):
+            read = GetItem(label, source, names, form, check, workers, local)
+            sampler = choose_sampler(sampler, num_samples, shuffle, num_shards, shard_id)
+            super().__init__(Node(read, (sampled(sampler, read),)))
+            return
+        if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+            raise TypeError(f"source must be callable, iterable or random accessible, got {source!r}.")
+        if sampler is not None:
+            raise ValueError("sampler is not supported if source does not have attribute '__getitem__' and '__len__'.")
+        node = Node(
+            Iterated(label, source, names, form, check or _same, local=local, keeps_state=local or workers == 1)
+        )
+        if shard := checks.shard(num_shards, shard_id):
+            node = Node(RoundRobin(*shard, padded=False), (node,))
+        if count := checks.sample_count(num_samples):
+            node = Node(Take(count), (node,))
+        super().__init__(
+            Node(BufferShuffle(row_order.GLOBAL_BUFFER), (node,)) if wants_shuffle(shuffle, default=False) else node
+        )
+
+
+def _indexable(source: Any) -> bool:
+    torch_data = sys.modules.get("torch.utils.data")
+    if torch_data and isinstance(source, torch_data.IterableDataset):  # it inherits a `__getitem__` that only raises
+        return False
+    return hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, type)
+
+
+def _columns(column_names: Any, column_types: Any, schema: Any) -> tuple[tuple[str, ...], list[np.dtype]]:
+    if schema is not None:
+        if column_names is not None or column_types is not None:
+            raise ValueError(
+                "schema gives the names and types of the columns. Leave out column_names and column_types."
+            )
+        fields = as_schema(schema)._fields
+        return checks.names("schema", [field.name for field in fields]), [field.dtype for field in fields]
+    if column_names is None:
+        raise ValueError("Neither column_names nor schema is given. Pass column_names, such as ['image', 'label'].")
+    names = checks.names("column_names", column_names)
+    given = column_types if isinstance(column_types, list | tuple) else [] if column_types is None else [column_types]
+    if given and len(given) != len(names):
+        raise ValueError(f"column_types has {len(given)} entries for the {len(names)} column_names.")
+    return names, list(map(dtypes.to_numpy, given))
+
+
+def _same(row: Any) -> Any:
+    return row
+
+
+class _TypeCheck:
+    def __init__(self, form: RowForm, types: Sequence[np.dtype]) -> None:
+        self._form = form
+        self._columns = list(zip(form.keys, types, strict=True))
+
+    def __call__(self, row: Any) -> Any:
+        if isinstance(row, Mapping) and self._form.width > 1:
+            row = self._form.by_name(row)
+        for (name, wanted), value in zip(self._columns, row if isinstance(row, _SEVERAL) else (row,), strict=False):
+            found = to_array(value).dtype
+            if found != wanted and not (wanted.kind == "U" and found.kind in "SUO"):
+                raise BadValue(
+                    f"column {name!r} is {found}, but column_types says {dtypes.from_numpy(wanted)}. "
+                    "column_types only checks: convert the value in the source."
+                )
+        return row
+
+
+class GetItem(Read):
+    user_code = True
+    draws = Draw.SOURCE_CODE
+
+    def __init__(
+        self,
+        label: str,
+        source: Any,
+        names: tuple[str, ...],
+        form: RowForm,
+        check: Callable[[Any], Any] | None,
+        workers: int | None,
+        local: bool,
+    ) -> None:
+        self.label = label
+        self.names = names
+        self._source = source
+        self._form = form
+        self._check = check
+        self.workers = workers
+        self.local = local
+        self.keeps_state = local or workers == 1
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        get, check = self._source.__getitem__, self._check
+        function = get if check is None else lambda index: check(get(index))
+        for first, columns in context.each_row(function, zip(block.origin.tolist()), self._form, block):
+            yield block.holding(columns, first)
+            del columns

@@ -1,0 +1,156 @@
+"""ImageFolderDataset: a folder for each class."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamlib._base import checks
+from streamlib._base.errors import PipelineError
+from streamlib._base.randomness import Draw
+from streamlib._data.block import Block
+from streamlib._data.collect import RowForm
+from streamlib._data.columns import Bytes
+from streamlib._graph.contract import digest
+from streamlib._ops.indices import Read
+
+from .indexed import IndexedDataset
+
+if TYPE_CHECKING:
+    from streamlib._runtime.work import StepContext
+
+IMAGE_EXTENSIONS = (
+    ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif",
+    ".tiff", ".webp",
+)  # fmt: skip
+
+
+class ImageFolderDataset(IndexedDataset):
+    """`image`, a file's bytes or with `decode` its RGB pixels, and `label`, int32. The folders are listed at once."""
+
+    def __init__(
+        self,
+        dataset_dir: str | os.PathLike[str],
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        extensions: Sequence[str] | None = None,
+        class_indexing: Mapping[str, int] | None = None,
+        decode: bool = False,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+        decrypt: Callable[[str], bytes] | None = None,
+    ) -> None:
+        checks.no_cache(cache)
+        if decrypt is not None:
+            checks.function("decrypt", decrypt)
+        root, workers = checks.folder("dataset_dir", dataset_dir), checks.workers(num_parallel_workers)
+        classes = _classes(root, class_indexing)
+        files = {name: _images(os.path.join(root, name), _endings(extensions)) for name in classes}
+        if not any(files.values()):
+            raise PipelineError(
+                f"There are no images in the folders of {root!r}: can't read the data file. Each class needs a folder, "
+                f"with files that end in one of {list(_endings(extensions) or IMAGE_EXTENSIONS)}."
+            )
+        super().__init__(
+            ImageFiles(root, classes, files, decrypt, workers), sampler, num_samples, shuffle, num_shards, shard_id
+        )
+        if checks.flag("decode", decode):
+            from streamlib.vision import Decode
+
+            self._become(self.map(Decode(), "image", num_parallel_workers=workers)._node)
+
+
+def _endings(extensions: Any) -> tuple[str, ...]:
+    if not isinstance(extensions, list | tuple | None) or not all(isinstance(each, str) for each in extensions or ()):
+        raise TypeError(f"extensions must be a list such as ['.jpg', '.png'], got {extensions!r}.")
+    return tuple("." + each.lower().lstrip(".") for each in extensions or ())
+
+
+def _visible(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        found = [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+    return sorted(found, key=lambda entry: entry.name)
+
+
+def _classes(root: str, class_indexing: Any) -> dict[str, int]:
+    folders = [entry.name for entry in _visible(root) if entry.is_dir()]
+    if not isinstance(class_indexing, Mapping | None):
+        raise TypeError(f"class_indexing must be a dict from folder names to labels, got {class_indexing!r}.")
+    if not class_indexing:
+        return {name: label for label, name in enumerate(folders)}
+    if missing := sorted(set(class_indexing) - set(folders), key=str):
+        raise ValueError(f"class_indexing names {missing[0]!r}, which is not a folder in {root!r}.")
+    label = partial(checks.integer, "A label in class_indexing", least=-(2**31), most=2**31 - 1)
+    return {name: label(class_indexing[name]) for name in folders if name in class_indexing}
+
+
+def _images(folder: str, endings: tuple[str, ...]) -> list[str]:
+    entries = _visible(folder)
+    for entry in entries:
+        if entry.is_dir() and not endings:
+            raise PipelineError(
+                f"{entry.path!r} is a folder inside a class's folder. dataset_dir must be the folder that holds the "
+                "classes. To pass over inner folders, name the extensions."
+            )
+    return [
+        each.name for each in entries if each.name.lower().endswith(endings or IMAGE_EXTENSIONS) and not each.is_dir()
+    ]
+
+
+class ImageFiles(Read):
+    label = "ImageFolderDataset"
+    names = ("image", "label")
+
+    def __init__(
+        self,
+        root: str,
+        classes: dict[str, int],
+        files: dict[str, list[str]],
+        decrypt: Callable[[str], bytes] | None,
+        workers: int | None,
+    ) -> None:
+        # One buffer, as workers would copy the pages of a million strings just by counting references.
+        paths = Bytes.of([os.fsencode(f"{folder}/{name}") for folder, names in files.items() for name in names])
+        self._path = partial(_path, root, paths)
+        self._labels = np.repeat(np.array(list(classes.values()), np.int32), list(map(len, files.values())))
+        self._data = f"{len(paths)} files ({digest(paths.values.tobytes() + self._labels.tobytes())})"
+        self._decrypt = decrypt
+        self.locate = partial(_locate_file, self._path)
+        self.classes = classes
+        self.workers = workers
+        self.user_code = decrypt is not None
+        self.draws = Draw.SOURCE_CODE if self.user_code else None
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def labels(self) -> np.ndarray:
+        return self._labels
+
+    def data(self) -> str:
+        return self._data
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        for first, (images,) in context.each_row(self._read, zip(block.origin.tolist()), RowForm(1, (), ""), block):
+            yield block.holding([images, self._labels[block.origin[first : first + len(images)]]], first)
+
+    def _read(self, index: int) -> np.ndarray:
+        if self._decrypt:
+            return np.frombuffer(self._decrypt(self._path(index)), np.uint8)
+        with open(self._path(index), "rb", buffering=0) as file:
+            return np.frombuffer(file.read(), np.uint8)
+
+
+def _path(root: str, paths: Bytes, index: int) -> str:
+    return os.path.join(root, os.fsdecode(paths.values[paths.offsets[index] : paths.offsets[index + 1]].tobytes()))
+
+
+def _locate_file(path: Callable[[int], str], index: int) -> str:
+    return f"file {path(index)!r}"

@@ -1,0 +1,278 @@
+"""JSON lines: one object to a line, one column to a key."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlib._base import checks
+from streamlib._base.errors import BadRow, PipelineError
+from streamlib._data.columns import Bytes, Column
+from streamlib._io.compression import load_codecs
+from streamlib._io.filesystem import find_files
+from streamlib._io.records import Chunk, Format
+from streamlib._io.text_stream import check_encoding, fault
+from streamlib._sources.files.dataset import FileDataset, Shuffle
+
+from .records import decode_rows, shown, split_json
+from .types import OBJECT, Type, stated, suggested, to_column
+
+# The sample that settles the columns: the first rows, up to whichever of these comes first.
+SAMPLE_ROWS = 1000
+SAMPLE_BYTES = 8 << 20
+
+
+class JSONLinesDataset(FileDataset):
+    """One JSON object to a line. The columns are `columns_list`, or else the keys of the first 1,000 rows.
+
+    Each column has one type, from `column_types` or from those rows, and a value of another type is a bad row. So is
+    a null or a missing key, unless `fill_nulls` has a value for it.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Any,
+        columns_list: list[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        *,
+        column_types: Mapping[str, Any] | None = None,
+        fill_nulls: Mapping[str, Any] | None = None,
+        encoding: str = "utf-8",
+    ) -> None:
+        files = find_files(dataset_files)
+        format = JSONLinesFormat(files, columns_list, column_types, fill_nulls, encoding)
+        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None)
+
+
+class Key(NamedTuple):
+    name: str
+    path: tuple[str, ...]  # the keys that lead to it
+    type: Type
+    fill: Any  # None for no fill
+
+    @property
+    def fills_gaps(self) -> bool:
+        """Whether the fill stands for a null inside a list. A null in place of the list is then an empty one."""
+        return self.type.listed and self.fill is not None and type(self.fill) is not list
+
+    def accepted(self) -> Any:
+        return self.type.accepted(self.fills_gaps)
+
+
+class JSONLinesFormat(Format):
+    def __init__(self, files: list[str], wanted: Any, types: Any, fills: Any, encoding: str) -> None:
+        self._files = files
+        self._wanted = None if wanted is None else checks.names("columns_list", wanted)
+        self._types = {name: stated(name, entry) for name, entry in _by_column("column_types", types).items()}
+        self._fills = {name: _plain(name, value) for name, value in _by_column("fill_nulls", fills).items()}
+        self.encoding = check_encoding(encoding)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_decode"}
+
+    def settings(self) -> list[Any]:
+        return [[(key.path, str(key.type), key.fill) for key in self._keys], self.encoding]
+
+    def prepare(self) -> None:
+        load_codecs(self._files)
+        self._decode  # noqa: B018
+
+    def columns(self) -> tuple[str, ...]:
+        return tuple(key.name for key in self._keys)
+
+    def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
+        return split_json(path, self.encoding, mark)
+
+    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+        rows, bad = decode_rows(records, self.encoding, self._decode, self._explain)
+        while rows:  # each column finds its own first fault
+            try:
+                columns = [to_column(key.name, key.type, _values(rows, key)) for key in self._keys]
+            except BadRow as misfit:
+                rows, bad = rows[: misfit.index], misfit
+            else:
+                yield columns
+                break
+        if bad:
+            raise bad
+
+    @cached_property
+    def _decode(self) -> Callable[[bytes], Any]:
+        return _decoder(_struct(self._keys, 0))
+
+    def _explain(self, error: str, record: bytes) -> str | None:
+        try:
+            row = json.loads(record)
+        except ValueError:
+            return None
+        for key in self._keys if type(row) is dict else ():
+            for depth in range(1, len(key.path)):
+                if not isinstance(outer := _at(row, key.path[:depth]), dict | None):
+                    name = ".".join(key.path[:depth])
+                    return (
+                        f"key {name!r} holds {shown(outer)}, which is not an object and so has no {key.path[depth]!r}. "
+                        f"Name {name!r} itself in columns_list."
+                    )
+            way_out = f"fill_nulls={{{key.name!r}: ...}}"
+            if (value := _at(row, key.path)) is None and key.fill is None:
+                return f"key {key.name!r} is null or missing. Pass {way_out}, or leave it out of columns_list."
+            if value is not None and not _is_of(key, value):
+                if key.type.listed and type(value) is list and None in value and not key.fills_gaps:
+                    return f"key {key.name!r} has a null in its list. Pass one value for such: {way_out}."
+                better = suggested([value]) if type(value) is float or key.type.listed else OBJECT
+                source = "" if key.name in self._types else ", as the first rows suggest"
+                return (
+                    f"key {key.name!r} holds {shown(value)}, but its column is {key.type}{source}. "
+                    f"ReplaceBadRows the row, or state the type, as in column_types={{{key.name!r}: {better}}}."
+                )
+        return f"failed to parse JSON: {error}." if type(row) is dict else None
+
+    @cached_property
+    def _keys(self) -> list[Key]:
+        rows = self._sample()
+        seen = list(dict.fromkeys(name for row in rows for name in row))
+        names = self._wanted or checks.names("The JSON keys, which columns_list can choose among,", seen)
+        checks.column_indices("column_types", list(self._types), names)
+        checks.column_indices("fill_nulls", list(self._fills), names)
+        keys = []
+        for name in names:
+            path = (name,) if name in seen else tuple(name.split("."))
+            values = [value for row in rows if (value := _at(row, path)) is not None]
+            if not (values or name in seen or name in self._types or name in self._fills):
+                raise PipelineError(
+                    f"columns_list: failed to find key {name!r} in the first {len(rows):,} rows, which have "
+                    f"{shown(seen)}. If only later rows have it, give it an entry in fill_nulls."
+                )
+            fill = self._fills.get(name)
+            in_list = type(fill) is not list and any(type(value) is list for value in values)
+            kind = self._types.get(name) or suggested([*values, [fill] if in_list else fill])
+            keys.append(_checked(Key(name, path, kind, fill)))
+        return keys
+
+    def _sample(self) -> list[dict[str, Any]]:
+        """Bad rows are passed over here, and reported in their turn."""
+        rows: list[dict[str, Any]] = []
+        decode, size, first = _decoder(dict), 0, None
+        try:
+            for path, line, record in islice(self._records(), SAMPLE_ROWS):
+                found, bad = decode_rows(record, self.encoding, decode, lambda *_: None)
+                rows += filter(None, found)
+                first = first or fault(path, line, str(bad or "the object has no keys to take the columns from."))
+                if (size := size + len(record.values)) >= SAMPLE_BYTES:
+                    break
+        except PipelineError as error:
+            if not rows or (isinstance(error.__cause__, OSError) and error.__cause__.errno):
+                raise  # a failure that may pass must not decide the types
+        if not rows:
+            raise first or PipelineError(f"There are no rows in {self._files[:3]}: can't read the data file.")
+        return rows
+
+    def _records(self) -> Iterator[tuple[str, int, Bytes]]:
+        for path in self._files:
+            for chunk in self.split(path):
+                for row, line in enumerate(chunk.locations.tolist()):
+                    yield path, line, chunk.records[row : row + 1]
+
+
+def _by_column(name: str, value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f"{name} must be a dict with column names as its keys, got {value!r}.")
+    return value or {}
+
+
+def _plain(name: str, fill: Any) -> Any:
+    """An entry of `fill_nulls`, as if it had been read from a file."""
+    with suppress(TypeError, ValueError):
+        if fill is not None:
+            return json.loads(json.dumps(fill.tolist() if isinstance(fill, np.ndarray | np.generic) else fill))
+    raise TypeError(f"fill_nulls[{name!r}] must be a number, a bool, a str, a list or a dict, got {fill!r}.")
+
+
+def _checked(key: Key) -> Key:
+    value = [key.fill] if key.fills_gaps else key.fill
+    with suppress(BadRow):
+        if value is None or (_is_of(key, value) and len(to_column(key.name, key.type, [value]))):
+            return key
+    raise ValueError(f"fill_nulls[{key.name!r}] is {key.fill!r}, which does not fit the column's type, {key.type}.")
+
+
+def _is_of(key: Key, value: Any) -> bool:
+    import msgspec
+
+    try:
+        msgspec.convert(value, key.accepted())
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _at(value: Any, path: tuple[str, ...]) -> Any:
+    for name in path:
+        value = value.get(name) if type(value) is dict else None
+    return value
+
+
+def _attribute(name: str) -> str:
+    """A JSON key need not be an identifier."""
+    return "_" + name.encode(errors="surrogatepass").hex()
+
+
+def _struct(keys: list[Key], depth: int) -> Any:
+    """The type of an object that holds these keys. Other keys' values are checked for syntax, and never built."""
+    import msgspec
+
+    groups: dict[str, list[Key]] = {}
+    for key in keys:
+        groups.setdefault(key.path[depth], []).append(key)
+    fields: list[Any] = []
+    for name, group in groups.items():
+        whole = [key for key in group if len(key.path) == depth + 1]
+        if whole and len(group) > 1:
+            raise ValueError(f"columns_list names both {whole[0].name!r} and a key inside it. Keep one of the two.")
+        kind = whole[0].accepted() if whole else _struct(group, depth + 1)
+        optional = all(key.fill is not None for key in group)
+        fields.append((_attribute(name), kind | None, None) if optional else (_attribute(name), kind))
+    if odd := [name for name in groups if any(char in '"\\' or char < " " for char in name)]:
+        raise ValueError(
+            f"The key {odd[0]!r} holds a quote, backslash or control character: leave it out of columns_list."
+        )
+    return msgspec.defstruct("Row", fields, kw_only=True, gc=False, rename={_attribute(name): name for name in groups})
+
+
+def _decoder(kind: Any) -> Callable[[bytes], Any]:
+    import msgspec
+
+    strict = msgspec.json.Decoder(kind).decode
+
+    def decode(record: bytes) -> Any:
+        """NaN and Infinity are not JSON, but Python writes them."""
+        try:
+            return strict(record)
+        except msgspec.DecodeError as error:
+            if b"NaN" not in record and b"Infinity" not in record:
+                raise
+            try:
+                value = json.loads(record, parse_float=msgspec.json.decode)  # which refuses 1e999
+            except ValueError:
+                raise error from None
+            return msgspec.convert(value, kind)
+
+    return decode
+
+
+def _values(rows: list[Any], key: Key) -> list[Any]:
+    for name in key.path:
+        rows = list(map(getattr, rows, repeat(_attribute(name)), repeat(None)))
+    if key.fills_gaps:
+        return [
+            [key.fill if each is None else each for each in row] if row and None in row else row or [] for row in rows
+        ]
+    return rows if key.fill is None else [key.fill if value is None else value for value in rows]

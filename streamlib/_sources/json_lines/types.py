@@ -1,0 +1,130 @@
+"""The types of columns that are read from JSON: as stated, or as a sample suggests; and values into such columns."""
+
+import array
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlib._base.dtypes import from_numpy, to_numpy
+from streamlib._base.errors import BadRow
+from streamlib._data import numerals
+from streamlib._data.columns import Cells, Column, Pickled, RaggedColumn, Text, offsets_of
+from streamlib._data.stack import PADDED_TEXT_BYTES
+from streamlib.workers import dumps
+
+from .records import shown
+
+_DTYPES: dict[type, np.dtype] = {
+    bool: np.dtype(bool),
+    int: np.dtype(np.int64),
+    float: np.dtype(np.float64),
+    str: np.dtype(str),
+}
+_NOT_NULL = bool | int | float | str | list | dict
+_ACCEPTED: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": int | float, "U": str, "O": _NOT_NULL}
+
+
+class Type(NamedTuple):
+    dtype: np.dtype  # `object` leaves each value as Python has it
+    listed: bool = False  # each value is a list of them
+
+    def __str__(self) -> str:
+        """As `column_types` takes it."""
+        name = "object" if self == OBJECT else repr(from_numpy(self.dtype).name.lower())
+        return f"[{name}]" if self.listed else name
+
+    def accepted(self, gaps: bool = False) -> Any:
+        """The Python type, for msgspec. To it a bool is no int, and neither is 1.0. `gaps` are nulls in a list."""
+        accepted = _ACCEPTED[self.dtype.kind] | None if gaps else _ACCEPTED[self.dtype.kind]
+        return list[accepted] if self.listed else accepted  # type: ignore[valid-type]
+
+
+OBJECT = Type(np.dtype(object))
+
+
+def stated(name: str, entry: Any) -> Type:
+    """An entry of `column_types`."""
+    if entry is object:
+        return OBJECT
+    listed = isinstance(entry, list) and len(entry) == 1
+    try:
+        if (dtype := to_numpy(entry[0] if listed else entry)).kind != "c":
+            return Type(dtype, listed)
+    except TypeError:
+        pass
+    raise TypeError(
+        f"column_types[{name!r}] must be a type such as streamlib.float32 or 'string', one of those in a list, "
+        f"as in [streamlib.int32], or object; got {entry!r}."
+    )
+
+
+def suggested(values: Sequence[Any]) -> Type:
+    """The type of most of these values, so that a stray one is a bad row. One float makes all numbers floats."""
+    types = Counter(filter(None, map(_type_of, values)))
+    for listed in (False, True):
+        if (floats := Type(_DTYPES[float], listed)) in types:
+            types[floats] += types.pop(Type(_DTYPES[int], listed), 0)
+    return types.most_common(1)[0][0] if types else OBJECT
+
+
+def _type_of(value: Any) -> Type | None:
+    """None for a value that does not tell."""
+    listed = type(value) is list
+    if not (kinds := set(map(type, value if listed else [value])) - {type(None)}):
+        return None
+    kind = float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else object
+    return Type(_DTYPES[kind], listed) if kind in _DTYPES else OBJECT
+
+
+def to_column(name: str, kind: Type, values: list[Any]) -> Column:
+    """The values are of the accepted Python type. Raises `BadRow` for the first number that the dtype cannot hold."""
+    if kind == OBJECT:
+        return Pickled.of(list(map(dumps, values)))
+    if kind.dtype.kind == "U":
+        return Cells(list(map(_strings, values))) if kind.listed else Text.of_strings(values)
+    numbers = _numbers(list(chain.from_iterable(values)) if kind.listed else values, kind.dtype)
+    if numbers is None:
+        raise _misfit(name, kind, values)
+    return RaggedColumn(numbers, offsets_of(list(map(len, values)))) if kind.listed else numbers
+
+
+def _strings(strings: list[str]) -> np.ndarray:
+    padded = 4 * len(strings) * max(map(len, strings), default=0)
+    return np.array(strings, object if len(strings) > 1 and padded > PADDED_TEXT_BYTES else str)
+
+
+def _numbers(values: list[Any], dtype: np.dtype) -> np.ndarray | None:
+    """None if one of them does not fit."""
+    if dtype.kind == "b":
+        return np.array(values, bool)
+    try:
+        wide = np.asarray(array.array({"i": "q", "u": "Q", "f": "d"}[dtype.kind], values))
+    except OverflowError:
+        return None
+    least, most = (-(2**53) + 1, 2**53 - 1) if dtype == np.float64 else numerals.limits(dtype)
+    doubtful = np.flatnonzero((wide < least) | (wide > most)).tolist()
+    return numerals.to_array(wide, dtype) if all(_fits(values[at], dtype) for at in doubtful) else None
+
+
+def _fits(number: float, dtype: np.dtype) -> bool:
+    """The narrow floats are asked for in order to round. float64 is also inferred, so it rounds no integer."""
+    least, most = numerals.limits(dtype)
+    if number < least or number > most:
+        return abs(number) == np.inf
+    return dtype != np.float64 or type(number) is float or float(number) == number
+
+
+def _misfit(name: str, kind: Type, values: list[Any]) -> BadRow:
+    row, number = next(
+        (row, number)
+        for row, value in enumerate(values)
+        for number in (value if kind.listed else [value])
+        if not _fits(number, kind.dtype)
+    )
+    wider = map(np.dtype, ["float64"] if type(number) is float else ["int64", "uint64"])
+    better = next((Type(dtype, kind.listed) for dtype in wider if _fits(number, dtype)), OBJECT)
+    reason = f"key {name!r} holds {shown(number)}, which does not fit {kind.dtype}."
+    return BadRow(row, f"{reason} Pass column_types={{{name!r}: {better}}}.")

@@ -1,0 +1,94 @@
+"""MnistDataset and FashionMnistDataset, from their unpacked IDX files."""
+
+import os
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from streamlib._base import checks
+from streamlib._base.errors import PipelineError
+
+from .indexed import IndexedDataset
+from .numpy_slices import Slices
+
+_PREFIXES = {"train": ("train-",), "test": ("t10k-",), "all": ("",)}
+_ARCHIVES = (".gz", ".zip", ".bz2", ".xz")
+
+
+class MnistDataset(IndexedDataset):
+    """`image`, uint8 of shape (28, 28, 1), and `label`, uint32. The files are read at once."""
+
+    def __init__(
+        self,
+        dataset_dir: str | os.PathLike[str],
+        usage: str | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+    ) -> None:
+        checks.no_cache(cache)
+        prefixes = _PREFIXES[checks.choice("usage", "all" if usage is None else usage, _PREFIXES)]
+        folder = checks.folder("dataset_dir", dataset_dir)
+        image_files, label_files = (
+            _find(folder, prefixes, "-images", "idx3"),
+            _find(folder, prefixes, "-labels", "idx1"),
+        )
+        if not image_files or len(image_files) != len(label_files):
+            raise PipelineError(
+                f"{folder!r} has {len(image_files)} image and {len(label_files)} label files for this usage, so "
+                f"{type(self).__name__} can't read the data file. It needs pairs such as train-images-idx3-ubyte and "
+                "train-labels-idx1-ubyte, unpacked from their .gz."
+            )
+        images, labels = (
+            [_read(path, 2051, (28, 28)) for path in image_files],
+            [_read(path, 2049, ()) for path in label_files],
+        )
+        for path, these, those in zip(image_files, images, labels, strict=True):
+            if len(these) != len(those):
+                raise PipelineError(
+                    f"Failed to parse file {path!r}: it has {len(these)} images for {len(those)} labels."
+                )
+        if not sum(map(len, images)):
+            raise PipelineError(f"There are no rows in {image_files}: can't read the data file.")
+        columns: list[Any] = [np.concatenate(images)[..., None], np.concatenate(labels).astype(np.uint32)]
+        read = _Digits(type(self).__name__, ("image", "label"), columns, checks.workers(num_parallel_workers))
+        super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
+
+
+class FashionMnistDataset(MnistDataset):
+    """The same files and columns as MNIST."""
+
+
+class _Digits(Slices):
+    def labels(self) -> np.ndarray:
+        return np.asarray(self._columns[1])
+
+
+def _find(folder: str, prefixes: tuple[str, ...], *parts: str) -> list[str]:
+    found = []
+    for name in sorted(os.listdir(folder)):
+        plain, path = name.lower(), os.path.join(folder, name)
+        named = plain.startswith(prefixes) and all(part in plain for part in (*parts, "-ubyte"))
+        if named and name[0] != "." and not plain.endswith(_ARCHIVES) and os.path.isfile(path):
+            found.append(path)
+    return found
+
+
+def _read(path: str, magic: int, shape: tuple[int, ...]) -> np.ndarray:
+    data, start = np.fromfile(path, np.uint8), 8 + 4 * len(shape)
+    header = data[:start].view(">u4").tolist() if len(data) >= start else [None, 0]
+    if [header[0], *header[2:]] != [magic, *shape]:
+        raise PipelineError(
+            f"Failed to parse file {path!r}: its header must be {[magic, 'count', *shape]}, but is {header}. "
+            "If it is compressed, unpack it."
+        )
+    if len(data) - start != (wanted := (header[1] or 0) * prod(shape)):
+        raise PipelineError(
+            f"Failed to parse file {path!r}: its header promises {wanted} bytes, but {len(data) - start} follow."
+        )
+    return data[start:].reshape(-1, *shape)

@@ -1,0 +1,265 @@
+"""`ParquetDataset`: a light flow lists the row groups of a pass, and the workers read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamlib._api.dataset import Dataset
+from streamlib._base import checks, row_order
+from streamlib._base.bars import bar
+from streamlib._base.errors import PipelineError
+from streamlib._data.block import BLOCK_BYTES, Block, Cursor
+from streamlib._data.columns import RaggedColumn, offsets_of
+from streamlib._graph.contract import FlowContext, Node, Size, Step, digest
+from streamlib._io.filesystem import find_files, map_files, stamp
+from streamlib._ops.shard import Shard
+from streamlib._ops.take import Take
+from streamlib._sources.files import interleave, pieces
+from streamlib._sources.files.listing import Listing, Shuffle, locate_row, origins, own_shard, shuffle_mode, with_buffer
+
+if TYPE_CHECKING:
+    from streamlib._runtime.work import StepContext
+
+    from .footer import Footer
+    from .leaves import Leaf
+
+PART_BYTES = 2 << 20
+_COLUMN_BYTES = 256 << 10  # of a part, where there are many. Arrow decodes shorter stretches more slowly
+_SPARE_PARTS = 6  # a stream's first parts are small, and its end shows only on asking for one more
+_KEPT_FOOTER_BYTES = 32 << 20  # in each worker, beside the last footer that it has read
+
+
+class ParquetDataset(Dataset):
+    """The rows of Parquet files. A struct's fields are columns with dotted names, such as `image.bytes`.
+
+    A null makes a bad row, unless `fill_nulls` has a value for its column.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Any,
+        columns_list: list[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        *,
+        fill_nulls: Mapping[str, Any] | None = None,
+    ) -> None:
+        mode, shard, count = shuffle_mode(shuffle), checks.shard(num_shards, shard_id), checks.sample_count(num_samples)
+        workers = checks.workers(num_parallel_workers)
+        wanted = None if columns_list is None else checks.names("columns_list", columns_list)
+        if not isinstance(fill_nulls, Mapping | None):
+            raise TypeError(f"fill_nulls must be a dict such as {{'label': -1}}, got {fill_nulls!r}.")
+        catalog = Catalog(find_files(dataset_files), wanted)
+        read = ReadGroups(catalog, fill_nulls or {}, mode is Shuffle.BLOCKS, workers)
+        node = Node(read, (Node(Groups(catalog, mode, shard)),))
+        super().__init__(with_buffer(Node(Take(count), (node,)) if count else node, mode))
+
+    def _own_shard(self, part: Shard) -> Node | None:
+        return own_shard(self._node, part)
+
+
+def _footer(path: str) -> Footer:
+    from .footer import Footer  # which imports pyarrow
+
+    return Footer.of(path)
+
+
+class Catalog:
+    """What the footers of all files say. A unit is a row group, or a run of small ones."""
+
+    def __init__(self, files: list[str], wanted: tuple[str, ...] | None) -> None:
+        self.files, self._wanted = files, wanted
+        self.leaves: list[Leaf] = []
+        self.sizes = [stamp(path)[0] for path in files]
+        self.layouts: list[str] = []  # of each file's row groups
+        found: list[tuple[int, ...]] = []
+        with bar("Reading Parquet footers", len(files), " files") as progress:
+            for file, footer in enumerate(map_files(_footer, files)):
+                self.layouts.append(digest(footer.firsts))
+                if footer.firsts[-1]:  # the schema of a file without rows is often a guess
+                    if not self.leaves:
+                        self.leaves, self._model = _choose(footer, wanted), footer.path
+                    found += [(file, *unit) for unit in footer.units(self.chosen(footer))]
+                progress.update()
+        self.leaves = self.leaves or _choose(_footer(files[0]), wanted)
+        self.file, self.first, rows, nbytes, pages = np.array(found, np.int64).reshape(-1, 5).T
+        self.units = interleave.Units(
+            rows, nbytes, np.maximum(pages, 2 * row_order.STREAM_BYTES), np.zeros(len(rows), bool)
+        )
+
+    def chosen(self, footer: Footer) -> list[Leaf]:
+        """A file's leaves for the columns, which must be those of the first file."""
+        own = {leaf.name: leaf for leaf in _choose(footer, self._wanted)}
+        kinds = {leaf.name: leaf.kind for leaf in self.leaves}
+        for name in [*kinds, *own]:
+            there, here = kinds.get(name, "missing"), own[name].kind if name in own else "missing"
+            if here != there:
+                raise PipelineError(
+                    f"Column {name!r} is {here} in file {footer.path!r}, but {there} in file {self._model!r}. "
+                    "Name in columns_list only the columns on which all files agree."
+                )
+        return [own[name] for name in kinds]
+
+    def changed(self, file: int) -> PipelineError:
+        return PipelineError(f"File {self.files[file]!r} has changed since the dataset was created. Create it again.")
+
+
+def _choose(footer: Footer, wanted: tuple[str, ...] | None) -> list[Leaf]:
+    """A struct's name stands for all of its fields."""
+    named: dict[str, list[Leaf]] = {}
+    for leaf in footer.leaves:
+        for depth in range(len(leaf.path)):
+            named.setdefault(".".join(leaf.path[: depth + 1]), []).append(leaf)
+    for name in wanted or ():
+        if name not in named:
+            raise PipelineError(
+                f"columns_list: failed to find column name {name!r} in file {footer.path!r}, which has "
+                f"{[leaf.name for leaf in footer.leaves]}."
+            )
+    chosen = [leaf for name in wanted for leaf in named[name]] if wanted else footer.leaves
+    if not chosen:
+        raise PipelineError(f"File {footer.path!r} has no columns.")
+    if twice := checks.repeated([leaf.name for leaf in chosen]):
+        raise PipelineError(f"File {footer.path!r} would give column {twice[0]!r} twice. Choose with columns_list.")
+    for leaf in chosen:
+        if leaf.dtype is None:
+            raise PipelineError(
+                f"Column {leaf.name!r} of file {footer.path!r} has the type {leaf.stored}, which makes no array. "
+                "Name the other columns in columns_list."
+            )
+    return chosen
+
+
+class Groups(Listing):
+    """One row for each task: its pieces, and the key that shuffles them. A position is all that it needs to seek."""
+
+    def __init__(self, catalog: Catalog, mode: Shuffle, shard: tuple[int, int] | None) -> None:
+        super().__init__("row groups", catalog.files, "row", mode, shard, by_file=False)
+        self._catalog = catalog
+
+    def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return "pieces", "key"
+
+    def size(self, *inputs: Size) -> Size:
+        """The rows that its tasks stand for, as only `ReadGroups` asks."""
+        return pieces.run_of(self._share, int(self._catalog.units.rows.sum()))[1]
+
+    def prepared(self) -> Groups:
+        for file, path in enumerate(self._files):
+            if stamp(path)[0] != self._catalog.sizes[file]:
+                raise self._catalog.changed(file)
+        return self
+
+    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        units, path = self._catalog.units, context.turn.path
+        if self._mode is Shuffle.BLOCKS:
+            bundles = self._bundles(units, path, context.key)
+            own = np.concatenate([np.empty((0, 3), np.int64), *[bundle for bundle, _ in bundles]])
+            edges, keys = offsets_of([len(bundle) for bundle, _ in bundles]), np.array([key for _, key in bundles])
+        else:
+            turns = np.argsort(self._order(path, context.key))[self._catalog.file]
+            own = pieces.share(pieces.whole(units.rows)[np.argsort(turns, kind="stable")], self._share)
+            edges, keys = np.arange(len(own) + 1), np.zeros(len(own), np.int64)
+        if len(keys):
+            yield Block([RaggedColumn(own, edges), keys], np.arange(len(keys)))
+
+
+class ReadGroups(Step):
+    reads = True
+    expands = True
+    one_to_one = False
+    label = "ParquetDataset"
+
+    def __init__(self, catalog: Catalog, fill_nulls: Mapping[str, Any], interleaves: bool, workers: int | None) -> None:
+        from .leaves import filler
+
+        self.workers = workers
+        self._catalog = catalog
+        self._interleaves = interleaves
+        widths = [leaf.row_bytes for leaf in catalog.leaves]
+        self.dense_rows = PART_BYTES // 2 // sum(widths) if all(widths) else 0
+        self._footers: dict[int, tuple[Footer, list[Leaf]]] = {}
+        checks.column_indices("fill_nulls", list(fill_nulls), self.columns())
+        self._fills = [
+            filler(leaf, fill_nulls[leaf.name]) if leaf.name in fill_nulls else None for leaf in catalog.leaves
+        ]
+
+    def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(leaf.name for leaf in self._catalog.leaves)
+
+    def prepared(self) -> ReadGroups:
+        prepared = copy(self)
+        prepared._footers = {}
+        return prepared
+
+    def identity(self) -> str:
+        fills = [fill.item() if isinstance(fill, np.ndarray) else fill for fill in self._fills]
+        kinds = [leaf.kind for leaf in self._catalog.leaves]
+        return f"{self.label} with settings {digest([self.columns(), kinds, fills])}"
+
+    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
+        tasks, keys = block.columns
+        assert isinstance(tasks, RaggedColumn) and isinstance(keys, np.ndarray)
+        for row, task in enumerate(tasks.cells()):
+            faults: dict[int, str] = {}  # by origin, of the rows that have been read and not yet given
+            streams = [
+                (self._stream(unit, ranges, faults), sum(stop - start for start, stop in ranges))
+                for unit, ranges in pieces.by_unit(task).items()
+            ]
+            for part in interleave.interleaved(streams, int(keys[row])) if self._interleaves else streams[0][0]:
+                part.keys = np.broadcast_to(np.int32(block.key(row)), len(part))
+                yield from self._with_holes(part, faults, context) if faults else [part]
+                del part
+
+    def _stream(self, unit: int, ranges: list[tuple[int, int]], faults: dict[int, str]) -> Iterator[Block]:
+        file, first = int(self._catalog.file[unit]), int(self._catalog.first[unit])
+        units, width = self._catalog.units, len(self._catalog.leaves)
+        size = row_order.STREAM_BYTES if self._interleaves else min(max(PART_BYTES, width * _COLUMN_BYTES), BLOCK_BYTES)
+        size = max(size, width << 14)
+
+        def parts(row: int, stop: int) -> Iterator[Block]:
+            footer, chosen = self._opened(file)
+            for columns, bad in footer.read(chosen, self._fills, first + row, first + stop, size):
+                origin = origins(file, np.arange(first + row, first + row + len(columns[0])))
+                for at, reason in bad.items():
+                    if any(start <= row + at < stop for start, stop in ranges):
+                        faults[int(origin[at])] = reason
+                yield Block(columns, origin, row)
+                row += len(origin)
+
+        blocks = parts(ranges[0][0], ranges[-1][1])
+        if self._interleaves and units.nbytes[unit] <= 2 * units.open_bytes[unit]:
+            # While it is open, a small unit holds its file's footer, which may be far larger. So read it at once.
+            blocks = chain(list(islice(blocks, int(units.nbytes[unit]) // size + _SPARE_PARTS)), blocks)
+        yield from pieces.within(blocks, ranges)
+
+    def _opened(self, file: int) -> tuple[Footer, list[Leaf]]:
+        if file not in self._footers:
+            footer = _footer(self._catalog.files[file])
+            if digest(footer.firsts) != self._catalog.layouts[file]:
+                raise self._catalog.changed(file)
+            kept = sum(each.nbytes for each, _ in self._footers.values())
+            while kept > _KEPT_FOOTER_BYTES:
+                kept -= self._footers.pop(next(iter(self._footers)))[0].nbytes
+            self._footers[file] = footer, self._catalog.chosen(footer)
+        return self._footers[file]
+
+    def _with_holes(self, part: Block, faults: dict[int, str], context: StepContext) -> Iterator[Block]:
+        first = 0
+        for row, origin in enumerate(part.origin.tolist()):
+            if reason := faults.pop(origin, None):
+                if first < row:
+                    yield part[first:row]
+                where = locate_row(self._catalog.files, "row", origin)
+                yield context.hole(part[row : row + 1], f"Failed to parse {where}: {reason}")
+                first = row + 1
+        if first < len(part):
+            yield part[first:]

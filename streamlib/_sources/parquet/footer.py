@@ -1,0 +1,154 @@
+"""One Parquet file: what its footer says, and its rows as a stream."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute  # for casts, now, so that forked workers inherit it
+import pyarrow.parquet as pq
+
+from streamlib._base import row_order
+from streamlib._base.errors import PipelineError
+from streamlib._data import arrow
+from streamlib._data.columns import Column
+from streamlib._io.filesystem import open_file, seeks_quickly, stamp
+from streamlib._io.urls import Url
+
+from .leaves import BYTES, TEXT, Faults, Leaf, convert, leaves
+
+MOST_WITHOUT_RANGES = 16 << 20  # bytes
+
+_BUFFER_BYTES = 1 << 18  # for each column. Without a buffer, Arrow reads a row group's columns whole
+
+_UNREADABLE = (OSError, ValueError, pa.ArrowException)
+
+
+class Footer(NamedTuple):
+    path: str
+    metadata: Any
+    leaves: list[Leaf]
+    firsts: list[int]  # the first row of each row group, and last the number of rows
+
+    @classmethod
+    def of(cls, path: str) -> Footer:
+        if not seeks_quickly(path) and stamp(path)[0] > MOST_WITHOUT_RANGES:
+            raise PipelineError(
+                f"The server of {path!r} ignores ranges, so each jump in this Parquet file would fetch it again. "
+                f"The limit for that is {MOST_WITHOUT_RANGES >> 20} MiB: download the file first."
+            )
+        try:
+            with _reader(path, None) as reader:
+                metadata, found = reader.metadata, leaves(reader.schema_arrow)
+        except _UNREADABLE as error:
+            raise PipelineError(f"Failed to read file {path!r} as Parquet: {error}") from error
+        rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+        if sum(rows) != metadata.num_rows or min(rows, default=0) < 0:
+            raise PipelineError(f"Failed to read file {path!r} as Parquet: its counts of rows disagree. It is damaged.")
+        return cls(path, metadata, found, [0, *accumulate(rows)])
+
+    @property
+    def nbytes(self) -> int:
+        """About what it takes in memory: 1 KiB for each column of each row group. None counts as less than 256 KiB."""
+        return max(len(self.leaves) * len(self.firsts), 256) << 10
+
+    def units(self, chosen: list[Leaf]) -> Iterator[tuple[int, int, int, int]]:
+        """For each run of row groups: its first row, its rows, their bytes, and the bytes of a page of each column."""
+        first = 0
+        while first < self.firsts[-1]:
+            group = self.metadata.row_group(bisect_right(self.firsts, first) - 1)
+            size = pages = 0
+            for leaf in chosen:
+                chunk = group.column(leaf.number)
+                stored = chunk.total_uncompressed_size if leaf.dtype in (TEXT, BYTES) else 0
+                decoded = max(stored, chunk.num_values * leaf.value_bytes, 1)
+                size += decoded
+                pages += min(
+                    decoded, max(row_order.PAGE_BYTES, row_order.PAGE_VALUES * decoded // max(chunk.num_values, 1))
+                )
+            # The next row groups are taken to be like this one, as a footer may list a million chunks.
+            wanted = first + max(group.num_rows * row_order.UNIT_BYTES // size, 1)
+            rows = self.firsts[bisect_left(self.firsts, min(wanted, self.firsts[-1]))] - first
+            yield first, rows, size * rows // group.num_rows, pages
+            first += rows
+
+    def read(
+        self, chosen: list[Leaf], fills: list[Any], start: int, stop: int, part_bytes: int
+    ) -> Iterator[tuple[list[Column], Faults]]:
+        """A range of rows, in parts of about that size. Damage is raised after all the rows before it."""
+        most, damage = row_order.PART_ROWS, None
+        while True:
+            try:
+                for columns, faults in self._parts(chosen, fills, start, stop, part_bytes, most):
+                    start += len(columns[0])
+                    yield columns, faults
+            except _UNREADABLE as error:
+                damage = error
+                if most > 1:  # Arrow drops the batch in which it meets damage, so come closer in smaller ones
+                    stop, most = min(stop, start + most), max(most // 64, 1)
+                    continue
+            if damage is None:
+                return
+            raise PipelineError(f"Failed to read file {self.path!r}, row {start}: {damage}") from damage
+
+    def _parts(
+        self, chosen: list[Leaf], fills: list[Any], start: int, stop: int, part_bytes: int, most: int
+    ) -> Iterator[tuple[list[Column], Faults]]:
+        groups = range(bisect_right(self.firsts, start) - 1, bisect_left(self.firsts, stop))
+        # The footer cannot tell how large a dictionary's strings become, so such parts grow by what they measure.
+        widths = [leaf.row_bytes for leaf in chosen]
+        row, rows = self.firsts[groups[0]], _fitting(part_bytes // sum(widths)) if all(widths) else row_order.FIRST_ROWS
+
+        def wanted() -> int:
+            return min(rows, start - row) if row < start else min(rows, most, stop - row)
+
+        with _reader(self.path, self.metadata) as reader:
+            # Each row group has dictionaries of its own, which Arrow cannot join inside a list or a struct.
+            apart = any(pa.types.is_dictionary(leaf.stored) for leaf in chosen)
+            batches = chain.from_iterable(
+                reader.iter_batches(wanted(), run, [leaf.number for leaf in chosen], use_threads=False)
+                for run in ([[group] for group in groups] if apart else [list(groups)])
+            )
+            while row < stop:
+                reader.set_batch_size(wanted())
+                if (batch := next(batches, None)) is None:
+                    raise ValueError("its pages hold fewer rows than its footer says. It is damaged.")
+                faults: Faults = {}
+                columns = [
+                    convert(leaf, batch.column(leaf.path[0]), fill, faults)
+                    for leaf, fill in zip(chosen, fills, strict=True)
+                ]
+                size = sum([column.nbytes for column in columns]) or 1
+                rows = _fitting(min(len(batch) * part_bytes // size, 64 * rows))
+                if row >= start:
+                    yield columns, faults
+                row += len(batch)
+
+
+def _fitting(rows: int) -> int:
+    return max(min(rows, row_order.PART_ROWS), 1)
+
+
+def _native(path: str) -> Any:
+    """Arrow reads its own kind of file with one copy less."""
+    return pa.OSFile(os.fsencode(path), memory_pool=arrow.pool())
+
+
+@contextmanager
+def _reader(path: str, metadata: Any) -> Iterator[Any]:
+    with open_file(path) as opened, _native(path) if not isinstance(path, Url) else opened as file:
+        reader = pq.ParquetReader(arrow.pool())
+        reader.open(
+            file,
+            metadata=metadata,
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # nanoseconds would overflow, in silence, after the year 2262
+        )
+        yield reader

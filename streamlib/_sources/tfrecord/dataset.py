@@ -1,0 +1,55 @@
+"""`TFRecordDataset`: files of TensorFlow `Example` messages, read without TensorFlow or protobuf."""
+
+import os
+from typing import Any
+
+from streamlib._base import checks
+from streamlib._io.filesystem import find_files
+from streamlib._sources.files.dataset import FileDataset, Shuffle
+from streamlib._sources.schema import Schema, as_schema
+
+from .format import TFRecordFormat
+
+__all__ = ["TFRecordDataset"]
+
+
+class TFRecordDataset(FileDataset):
+    """One row a record. The columns are the schema's, or else the first record's features, sorted by name.
+
+    Shards take whole files unless `shard_equal_rows` is set or there are fewer files than shards.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Any,
+        schema: Schema | str | os.PathLike[str] | None = None,
+        columns_list: list[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: Shuffle | bool | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        shard_equal_rows: bool = False,
+        cache: Any = None,
+        compression_type: str | None = None,
+    ) -> None:
+        files = find_files(dataset_files)
+        fields = []
+        if schema is not None:
+            schema = as_schema(schema)
+            fields = schema._fields
+            if not fields:
+                raise RuntimeError("The schema has no columns. Add them, or leave it out to use the first record's.")
+            num_samples = checks.sample_count(num_samples) or schema._num_rows
+        wanted = None if columns_list is None else checks.names("columns_list", columns_list)
+        format = TFRecordFormat(files, fields, wanted, _compression(compression_type))
+        by_file = not checks.flag("shard_equal_rows", shard_equal_rows)
+        super().__init__(
+            files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, by_file=by_file
+        )
+
+
+def _compression(name: Any) -> str | None:
+    if name is not None and (not isinstance(name, str) or name.upper() not in ("", "GZIP", "ZLIB")):
+        raise ValueError(f"compression_type must be 'GZIP', 'ZLIB', or None to have it recognised, got {name!r}.")
+    return name.upper() if name else None

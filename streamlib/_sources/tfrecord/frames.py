@@ -1,0 +1,187 @@
+"""A TFRecord file's framing. The file, which may be one gzip or zlib stream, is a run of these, little-endian:
+
+| length: 8 bytes | checksum of the length: 4 | payload: `length` bytes | checksum of the payload: 4 |
+"""
+
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from io import BufferedReader
+
+import google_crc32c
+import numpy as np
+
+from streamlib._base.errors import PipelineError
+from streamlib._data.columns import Bytes
+from streamlib._io.compression import from_offset
+from streamlib._io.filesystem import open_file
+from streamlib._io.records import Chunk
+from streamlib.workers import empty
+
+MAX_PAYLOAD = 256 << 20
+HEADER, FOOTER = 12, 4
+
+_HEADER = struct.Struct("<QI")
+_INFLATE_INPUT, _INFLATE_OUTPUT = 1 << 16, 1 << 20
+
+Scan = Callable[[np.ndarray], np.ndarray]
+ReadInto = Callable[[memoryview], int]
+
+
+class _Unreadable(Exception):
+    """Nothing can be read from here on, for the reason given."""
+
+
+def fault(path: str, offset: int, reason: str) -> PipelineError:
+    return PipelineError(f"Failed to parse file {path!r}, offset {offset}: {reason}")
+
+
+def checksum(data: bytes) -> int:
+    """CRC-32C, masked as TensorFlow stores it."""
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFF_FFFF
+
+
+def scan(data: np.ndarray) -> np.ndarray:
+    """The edges of the whole records that `data` starts with, up to the first whose length cannot be trusted."""
+    edges, view = [0], data.data
+    while len(view) - (at := edges[-1]) >= HEADER:
+        length = _length(bytes(view[at : at + HEADER]))
+        if length is None or length > min(MAX_PAYLOAD, len(view) - at - HEADER - FOOTER):
+            break
+        edges.append(at + HEADER + length + FOOTER)
+    return np.array(edges, np.int64)
+
+
+def chunks(path: str, compression: str | None, start: int, size: int, scan: Scan = scan) -> Iterator[Chunk]:
+    """A file's records with their framing, from offset `start` of its uncompressed content.
+
+    A chunk is the records that fit in `size` bytes, or one larger record.
+    """
+    try:
+        with open_file(path) as file:
+            source = _Source(_reader(file, compression, start))
+            data = np.empty(0, np.uint8)
+            while True:
+                data = source.extend(data, size)
+                edges = scan(data)
+                if len(edges) == 1:
+                    if len(data) == 0 and not source.damage:
+                        return
+                    data = source.whole_record(data)
+                    edges = np.array([0, len(data)], np.int64)
+                records, data = data[: edges[-1]], data[edges[-1] :]
+                yield Chunk(Bytes(records, edges), start + edges[:-1], start)
+                start += len(records)
+    except (_Unreadable, OSError) as error:
+        raise fault(path, start, str(error)) from None
+
+
+def _length(header: bytes) -> int | None:
+    """The payload's length, if its checksum holds."""
+    length, stored = _HEADER.unpack(header)
+    return length if stored == checksum(header[:8]) else None
+
+
+class _Source:
+    """Uncompressed bytes. Damage to the compression, or a failed read, is kept until the records before it are out."""
+
+    def __init__(self, read_into: ReadInto) -> None:
+        self._read_into = read_into
+        self.damage = ""
+
+    def extend(self, head: np.ndarray, size: int) -> np.ndarray:
+        """`head` and the bytes that follow it: `size` in all, or as many as there are."""
+        data, filled = empty((size,), np.uint8), len(head)
+        data[:filled] = head
+        try:
+            while filled < size and not self.damage and (count := self._read_into(data.data[filled:])):
+                filled += count
+        except (_Unreadable, OSError) as error:
+            self.damage = str(error)
+        return data[:filled]
+
+    def whole_record(self, head: np.ndarray) -> np.ndarray:
+        """The record that starts with `head`, and that `scan` stopped at: it is large, or it is at fault."""
+        if len(head) < HEADER:
+            raise _Unreadable(self.damage or _cut_off(len(head), HEADER, "header"))
+        length = _length(head[:HEADER].tobytes())
+        if length is None:
+            raise _Unreadable(
+                "the checksum of the record's length does not match. The file is damaged or is not a TFRecord file."
+            )
+        if length > MAX_PAYLOAD:
+            raise _Unreadable(
+                f"the record holds {length} bytes, and the limit is {MAX_PAYLOAD}. Write smaller records."
+            )
+        size = HEADER + length + FOOTER
+        record = self.extend(head, size)
+        if len(record) < size:
+            raise _Unreadable(self.damage or _cut_off(len(record), size, "record"))
+        return record
+
+
+def _cut_off(found: int, size: int, part: str) -> str:
+    return f"the file ends {found} bytes into a {part} of {size} bytes. It is cut off, or is not a TFRecord file."
+
+
+def _reader(file: BufferedReader, compression: str | None, start: int) -> ReadInto:
+    head = file.read(HEADER)
+    found = _compression(head)
+    if head and compression not in (None, found):
+        raise _Unreadable(
+            f"compression_type is {compression!r}, but the file is {found or 'not compressed'}. "
+            "Leave compression_type out to have it recognised."
+        )
+    if found is None:
+        file.seek(start)
+        return file.readinto1
+    file.seek(0)
+    pieces = from_offset(_inflate(file), start)
+    left = memoryview(b"")
+
+    def read_into(target: memoryview) -> int:
+        nonlocal left
+        left = left or memoryview(next(pieces, b""))
+        count = min(len(left), len(target))
+        target[:count], left = left[:count], left[count:]
+        return count
+
+    return read_into
+
+
+def compressed(path: str) -> bool:
+    with open_file(path) as file:
+        return _compression(file.read(HEADER)) is not None
+
+
+def _compression(head: bytes) -> str | None:
+    """A record's length can look like either magic number, so its checksum is asked first."""
+    if len(head) < 2 or (len(head) == HEADER and _length(head) is not None):
+        return None
+    if head.startswith(b"\x1f\x8b"):
+        return "GZIP"
+    return "ZLIB" if head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0 else None
+
+
+def _inflate(file: BufferedReader) -> Iterator[bytes]:
+    """The content of gzip or zlib streams laid end to end, in pieces of bounded size."""
+    new_stream = partial(zlib.decompressobj, zlib.MAX_WBITS | 32)
+    stream = new_stream()
+    while packed := stream.unused_data or stream.unconsumed_tail or file.read1(_INFLATE_INPUT):
+        if stream.eof:
+            stream = new_stream()
+        before = stream.copy()
+        try:
+            yield stream.decompress(packed, _INFLATE_OUTPUT)
+        except zlib.error as error:
+            # zlib drops what it has inflated in a call that fails, and that holds the rows before the damage.
+            try:
+                yield from (before.decompress(packed[at : at + 1]) for at in range(len(packed)))
+            except zlib.error:
+                pass
+            raise _Unreadable(f"the compressed stream is damaged ({error}).") from None
+    yield stream.flush()
+    if not stream.eof:
+        raise _Unreadable("the file ends inside its compressed stream. It is cut off.")

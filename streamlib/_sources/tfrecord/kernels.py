@@ -1,0 +1,397 @@
+"""Compiled framing, checksums and decoding for TFRecord files. Importing this loads numba and compiles them.
+
+The kernels explain nothing. They stop at the first record that is faulty or unusual, and leave it to the plain code in
+`tfrecord_frames` and `example`. numba checks no bounds, so every read here is behind a comparison with the end of its
+message or, if it is wide, of the data. `locate` checks and measures whole records; `copy_bytes` and `decode_ints` then
+take only what it has passed.
+
+They share one file because numba renews its cache only when a kernel's own file changes.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import int64
+from numba.extending import intrinsic
+
+from streamlib._base import simd
+from streamlib._base.compiling import helper, kernel
+
+from .example import (  # fmt: skip
+    BYTES,
+    FIELD_1,
+    FIELD_2,
+    FIELD_3,
+    FIXED32,
+    FIXED64,
+    FLOATS,
+    INTS,
+    NO_KIND,
+    ONE_FLOAT,
+    ONE_INT,
+    SIZED,
+    VARINT,
+)
+from .frames import FOOTER, HEADER
+
+DOUBT = -1
+LONGEST_VARINT = 10
+
+# What `locate` notes of each wanted feature of each record: its list's offset, its values, and their bytes.
+START, STOP, COUNT, SIZE = range(4)
+
+_DATA = "Array(uint8, 1, 'C', readonly=True)"
+_INDICES = "Array(int64, 1, 'C', readonly=True)"
+_SPANS = "Array(int64, 2, 'A', readonly=True)"
+
+# Nothing here allocates, so reference counting (`_nrt`) is off. Helpers are called only by kernels.
+_helper = helper(forceinline=True)
+_U = np.uint64
+_intrinsic: Any = intrinsic
+
+
+def _crc_tables() -> np.ndarray:
+    """Row k holds the CRC-32C remainder of each byte followed by k zero bytes."""
+    remainders, rows = np.arange(256, dtype=np.int64), []
+    for _ in range(8):
+        for _ in range(8):
+            remainders = (remainders >> 1) ^ (remainders & 1) * 0x82F63B78
+        rows.append(remainders)
+    return np.array(rows)
+
+
+_CRC = _crc_tables()
+
+
+@_helper
+def _byte(data: np.ndarray, at: int) -> Any:
+    return np.int64(data[np.uint64(at)])  # an unsigned index spares the test for a negative one
+
+
+@_helper
+def _word(data: np.ndarray, at: int) -> int:
+    return _byte(data, at) | _byte(data, at + 1) << 8 | _byte(data, at + 2) << 16 | _byte(data, at + 3) << 24
+
+
+def _eight_by_tables(crc: int, low: int, high: int) -> int:
+    low ^= crc
+    crc = _CRC[3, high & 255] ^ _CRC[2, high >> 8 & 255] ^ _CRC[1, high >> 16 & 255] ^ _CRC[0, high >> 24 & 255]
+    return crc ^ _CRC[7, low & 255] ^ _CRC[6, low >> 8 & 255] ^ _CRC[5, low >> 16 & 255] ^ _CRC[4, low >> 24 & 255]
+
+
+@_intrinsic
+def _eight(typing: Any, crc: Any, low: Any, high: Any) -> Any:
+    """The CRC after two more words: by the instruction for it, if the processor that it is compiled for has one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if "+sse4.2" not in context.codegen().magic_tuple()[2]:
+            return context.compile_internal(builder, _eight_by_tables, signature, values)
+        crc, low, high = values
+        step = builder.module.declare_intrinsic(
+            "llvm.x86.sse42.crc32.64.64", (), ir.FunctionType(crc.type, [crc.type] * 2)
+        )
+        return builder.call(step, [crc, builder.or_(low, builder.shl(high, crc.type(32)))])
+
+    return int64(int64, int64, int64), emit
+
+
+@_helper
+def _checksum_follows(data: np.ndarray, at: int, stop: int) -> bool:
+    """Whether the four bytes at `stop` are the masked CRC-32C of those from `at`."""
+    crc = 0xFFFF_FFFF
+    while at + 8 <= stop:
+        crc = _eight(crc, _word(data, at), _word(data, at + 4))
+        at += 8
+    for rest in range(at, stop):
+        crc = _CRC[0, (crc ^ _byte(data, rest)) & 255] ^ crc >> 8
+    crc ^= 0xFFFF_FFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFF_FFFF == _word(data, stop)
+
+
+@kernel(f"int64({_DATA}, int64, int64[::1])")
+def scan(data: np.ndarray, longest: int, edges: np.ndarray) -> int:
+    at = count = edges[0] = 0
+    while at + HEADER <= len(data) and _checksum_follows(data, at, at + 8):
+        length = _word(data, at)
+        if _word(data, at + 4) or length > longest or at + HEADER + length + FOOTER > len(data):
+            break
+        at += HEADER + length + FOOTER
+        count += 1
+        edges[count] = at
+    return count
+
+
+@_helper
+def _short_varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
+    """A tag or a size, and where it ends."""
+    value = shift = 0
+    while at < stop and shift < 28:
+        byte = _byte(data, at)
+        value |= (byte & 127) << shift
+        at += 1
+        if byte < 128:
+            return value, at
+        shift += 7
+    return DOUBT, stop
+
+
+@_helper
+def _field(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int]:
+    """The tag of the field at `at`, and where its content starts and stops."""
+    tag, start = _short_varint(data, at, stop)
+    wire, size = tag & 7, DOUBT
+    if wire == SIZED:
+        size, start = _short_varint(data, start, stop)
+    elif wire == VARINT:
+        for last in range(start, min(start + LONGEST_VARINT, stop)):
+            if _byte(data, last) < 128:
+                size = last + 1 - start
+                break
+    elif wire == FIXED32:
+        size = 4
+    elif wire == FIXED64:
+        size = 8
+    if tag < 8 or size == DOUBT or start + size > stop:
+        return DOUBT, stop, stop
+    return tag, start, start + size
+
+
+@_helper
+def _holds_values(tag: int, kind: int) -> bool:
+    return tag == FIELD_1 or (tag == ONE_INT and kind == INTS) or (tag == ONE_FLOAT and kind == FLOATS)
+
+
+@_helper
+def _continued(data: np.ndarray, at: int, stop: int) -> Any:
+    """A bit for each of the next 64 bytes before `stop`, which is set where a varint goes on."""
+    size = min(stop - at, simd.BYTES)
+    if at + simd.BYTES <= len(data):
+        return simd.high_bits(data, at) & _first_bits(size)
+    bits = _U(0)
+    for index in range(size):
+        bits |= _U(_byte(data, at + index) >> 7) << _U(index)
+    return bits
+
+
+@_helper
+def _first_bits(count: int) -> Any:
+    return ~_U(0) >> _U(64 - count)
+
+
+@_helper
+def _runs_of_eight(bits: Any) -> Any:
+    """Where eight set bits in a row begin."""
+    bits &= bits >> _U(1)
+    bits &= bits >> _U(2)
+    return bits & bits >> _U(4)
+
+
+@_helper
+def _count_ints(data: np.ndarray, start: int, stop: int) -> int:
+    count, overlong = stop - start, _U(0)
+    step = simd.BYTES - LONGEST_VARINT  # so that every run of that many is seen whole
+    for at in range(start, stop, step):
+        bits = _continued(data, at, stop)
+        count -= simd.ones(bits & _first_bits(step))
+        overlong |= _runs_of_eight(bits) & _runs_of_eight(bits) >> _U(LONGEST_VARINT - 8)
+    return DOUBT if overlong or (start < stop and _byte(data, stop - 1) > 127) else count
+
+
+@_helper
+def _measure(data: np.ndarray, kind: int, at: int, stop: int) -> tuple[int, int]:
+    """How many values a list holds, and how many bytes they take in the record."""
+    count = size = 0
+    while at < stop:
+        tag, start, at = _field(data, at, stop)
+        if tag == DOUBT:
+            return DOUBT, 0
+        if _holds_values(tag, kind):
+            found = 1 if kind == BYTES else (at - start) // 4 if kind == FLOATS else _count_ints(data, start, at)
+            if found == DOUBT or (kind == FLOATS and (at - start) % 4):
+                return DOUBT, 0
+            count += found
+            size += at - start
+    return count, size
+
+
+@_helper
+def _entry(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int, int, int]:
+    """An entry of the feature map: the kind of its list, and where its name and its list start and stop."""
+    kind, name, name_stop, start, end = NO_KIND, DOUBT, DOUBT, at, at
+    while at < stop:
+        tag, inner, at = _field(data, at, stop)
+        if tag == FIELD_1 and name == DOUBT:
+            name, name_stop = inner, at
+        elif tag != FIELD_2:
+            return DOUBT, 0, 0, 0, 0
+        while tag == FIELD_2 and inner < at:
+            list_tag, list_start, inner = _field(data, inner, at)
+            is_list = list_tag in (FIELD_1, FIELD_2, FIELD_3)
+            if list_tag == DOUBT or (is_list and kind != NO_KIND):
+                return DOUBT, 0, 0, 0, 0
+            if is_list:
+                kind, start, end = list_tag // 8, list_start, inner
+    return DOUBT if name == DOUBT else kind, name, name_stop, start, end
+
+
+@kernel(f"int64({_DATA}, int64, int64)")
+def name_hash(data: np.ndarray, start: int, stop: int) -> int:
+    value = 0
+    for at in range(start, stop):
+        value = (value * 109 + _byte(data, at)) & 0xFFFF_FFFF
+    return value ^ value >> 11
+
+
+@_helper
+def _column(data: np.ndarray, start: int, stop: int, names: np.ndarray, edges: np.ndarray, table: np.ndarray) -> int:
+    """The column with the name that lies between `start` and `stop`, or -1."""
+    slot = name_hash(data, start, stop)
+    while table[slot & len(table) - 1] >= 0:
+        column = table[slot & len(table) - 1]
+        if edges[column + 1] - edges[column] == stop - start:
+            at, shift = start, edges[column] - start
+            while at < stop and _byte(data, at) == _byte(names, at + shift):
+                at += 1
+            if at == stop:
+                return column
+        slot += 1
+    return -1
+
+
+@_helper
+def _is_utf8(data: np.ndarray, at: int, stop: int) -> bool:
+    while at < stop:
+        lead = _byte(data, at)
+        at += 1
+        if lead < 128:
+            continue
+        following = 1 + (lead >= 0xE0) + (lead >= 0xF0)
+        if not 0xC2 <= lead <= 0xF4 or at + following > stop:
+            return False
+        point = lead & 63 >> following
+        for _ in range(following):
+            if _byte(data, at) >> 6 != 2:
+                return False
+            point = point << 6 | _byte(data, at) & 63
+            at += 1
+        if not 1 << 5 * following + 1 <= point <= 0x10FFFF or 0xD800 <= point < 0xE000:
+            return False
+    return True
+
+
+@kernel(f"int64({_DATA}, {_INDICES}, {_DATA}, {_INDICES}, {_INDICES}, int64, int64[::1], int64[:, :, ::1])")
+def locate(
+    data: np.ndarray,
+    edges: np.ndarray,
+    names: np.ndarray,
+    name_edges: np.ndarray,
+    table: np.ndarray,
+    most_values: int,
+    kinds: np.ndarray,
+    spans: np.ndarray,
+) -> int:
+    """Fill in `kinds`, from the first record, and `spans`. Returns how many records passed."""
+    for row in range(len(edges) - 1):
+        at, stop = edges[row] + HEADER, edges[row + 1] - FOOTER
+        if at < HEADER or at > stop or stop + FOOTER > len(data) or not _checksum_follows(data, at, stop):
+            return row
+        for column in range(len(kinds)):
+            spans[row, column, START] = DOUBT
+        while at < stop:
+            tag, inner, at = _field(data, at, stop)
+            if tag == DOUBT:
+                return row
+            while tag == FIELD_1 and inner < at:
+                entry_tag, entry, inner = _field(data, inner, at)
+                if entry_tag == DOUBT:
+                    return row
+                if entry_tag != FIELD_1:
+                    continue
+                kind, name, name_stop, start, end = _entry(data, entry, inner)
+                count, size = _measure(data, kind, start, end)
+                if kind == DOUBT or count == DOUBT or count > most_values:
+                    return row
+                column = _column(data, name, name_stop, names, name_edges, table)
+                if column < 0:
+                    if not _is_utf8(data, name, name_stop):
+                        return row
+                    continue
+                if kind == NO_KIND or (row and kind != kinds[column]):
+                    return row
+                kinds[column] = kind
+                span = spans[row, column]
+                span[START], span[STOP], span[COUNT], span[SIZE] = start, end, count, size
+        for column in range(len(kinds)):
+            if spans[row, column, START] == DOUBT:
+                return row
+    return len(edges) - 1
+
+
+@kernel(f"void({_DATA}, {_SPANS}, int64, uint8[::1], int64[::1])")
+def copy_bytes(data: np.ndarray, spans: np.ndarray, kind: int, out: np.ndarray, edges: np.ndarray) -> None:
+    """Gather the bytes of floats, or of byte strings with their edges."""
+    filled = strings = 0
+    for row in range(len(spans)):
+        at, stop = spans[row, START], spans[row, STOP]
+        while at < stop:
+            tag, start, at = _field(data, at, stop)
+            if _holds_values(tag, kind):
+                for step in range(at - start):
+                    out[np.uint64(filled + step)] = data[np.uint64(start + step)]
+                filled += at - start
+                if kind == BYTES:
+                    strings += 1
+                    edges[strings] = filled
+
+
+@_helper
+def _any_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled: int) -> int:
+    """Decode varints to `out` from `filled` on, and return how far it is filled then."""
+    value = shift = 0
+    for at in range(start, stop):  # without a branch, as numbers' lengths cannot be predicted
+        byte = _byte(data, at)
+        more = byte >> 7
+        value |= (byte & 127) << shift
+        out[_U(filled)] = value
+        filled += 1 - more
+        shift = (shift + 7) & -more
+        value &= -more
+    return filled
+
+
+@_helper
+def _short_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled: int) -> int:
+    """The same, or `DOUBT` if one has over eight bytes. Each is laid in its place, and then all are decoded at once."""
+    begin = filled
+    while start < stop:
+        bits = _continued(data, start, stop)
+        if _runs_of_eight(bits):
+            return DOUBT
+        first, ends = start + 1, bits ^ _first_bits(min(stop - start, simd.BYTES))
+        while ends:
+            out[_U(filled)] = simd.eight(data, start)
+            filled, start = filled + 1, first + simd.lowest(ends)
+            ends &= ends - _U(1)
+    for at in range(begin, filled):
+        value = _U(out[_U(at)])
+        last = ~value & _U(0x8080_8080_8080_8080)
+        value &= last ^ (last - _U(1))
+        # Close the gaps between neighbours, then between pairs and fours.
+        value = value & _U(0x007F_007F_007F_007F) | (value & _U(0x7F00_7F00_7F00_7F00)) >> _U(1)
+        value = value & _U(0x0000_3FFF_0000_3FFF) | (value & _U(0x3FFF_0000_3FFF_0000)) >> _U(2)
+        out[_U(at)] = value & _U(0x0FFF_FFFF) | value >> _U(32) << _U(28)
+    return filled
+
+
+@kernel(f"void({_DATA}, {_SPANS}, int64[::1])")
+def decode_ints(data: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
+    filled = 0
+    for row in range(len(spans)):
+        at, stop = spans[row, START], spans[row, STOP]
+        while at < stop:
+            tag, start, at = _field(data, at, stop)
+            if _holds_values(tag, INTS):
+                wide = start + 16 < at <= len(data) - 8
+                done = _short_ints(data, start, at, out, filled) if wide else DOUBT
+                filled = _any_ints(data, start, at, out, filled) if done == DOUBT else done

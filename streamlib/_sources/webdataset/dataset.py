@@ -1,0 +1,212 @@
+"""Tar shards in the WebDataset layout: one row to a sample, one column to a file extension."""
+
+import io
+import json
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlib._base import checks, row_order
+from streamlib._base.errors import BadRow, PipelineError
+from streamlib._data import numerals
+from streamlib._data.collect import freeze
+from streamlib._data.columns import Bytes, Column, Pickled, RaggedColumn, Text
+from streamlib._io.compression import load_codecs
+from streamlib._io.filesystem import find_files
+from streamlib._io.records import Chunk, Format
+from streamlib._sources.files.dataset import FileDataset, Shuffle
+from streamlib._sources.json_lines.records import MAX_DEPTH, TOO_DEEP, first_too_deep, shown
+from streamlib.workers import dumps
+
+from . import samples, tar
+
+KEY = "__key__"
+
+
+class WebDataset(FileDataset):
+    """One row a sample. The columns are `columns_list`, or else `__key__` and the first sample's extensions, sorted.
+
+    `cls` is an int64, `txt` text, `json` its Python value and `npy` its array. Any other member, and any column in
+    `raw_columns`, is its bytes as uint8. Shards take whole files unless `shard_equal_rows` is set or there are fewer
+    files than shards.
+    """
+
+    def __init__(
+        self,
+        dataset_files: Any,
+        columns_list: list[str] | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        *,
+        shard_equal_rows: bool = False,
+        raw_columns: list[str] | None = None,
+    ) -> None:
+        files = find_files(dataset_files)
+        format = WebDatasetFormat(files, columns_list, raw_columns)
+        by_file = not checks.flag("shard_equal_rows", shard_equal_rows)
+        super().__init__(
+            files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None, by_file=by_file
+        )
+
+
+class Rule(NamedTuple):
+    """How a member's bytes become a value, and such values a column."""
+
+    read: Callable[[bytes], Any]
+    column: Callable[[list[Any]], Column]
+
+
+def _label(data: bytes) -> float:
+    try:
+        return numerals.read_number(_text(data), np.dtype(np.int64))
+    except ValueError:
+        raise ValueError(f"{shown(data[:200])} is not an int64") from None
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig")
+
+
+def _json(data: bytes) -> bytes:
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and first_too_deep(Bytes.of([data])) is not None:
+        raise ValueError(TOO_DEEP.rstrip("."))
+    if (value := json.loads(data)) is None:
+        raise ValueError("it is null")
+    return dumps(value)
+
+
+def _array(data: bytes) -> np.ndarray:
+    try:
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception as error:  # a bad header raises many kinds
+        raise ValueError(str(error)) from None
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+_RAW = Rule(bytes, RaggedColumn.of)
+_RULES = {
+    "cls": Rule(_label, freeze),
+    "txt": Rule(_text, Text.of_strings),
+    "json": Rule(_json, Pickled.of),
+    "npy": Rule(_array, freeze),
+}
+
+
+class MemberColumn(NamedTuple):
+    name: str
+    extensions: tuple[str, ...]  # the first that a sample has is read
+    rule: str  # a key of `_RULES`, or "" for bytes
+
+
+class Member(NamedTuple):
+    name: bytes
+    kind: int
+    start: int
+    stop: int
+
+
+class WebDatasetFormat(Format):
+    unit = "offset"
+
+    def __init__(self, files: list[str], wanted: Any, raw: Any) -> None:
+        self._files = files
+        self._wanted = None if wanted is None else checks.names("columns_list", wanted)
+        self._raw = () if raw is None or raw in ([], ()) else checks.names("raw_columns", raw)
+
+    def settings(self) -> list[Any]:
+        return list(map(tuple, self._fields))
+
+    def prepare(self) -> None:
+        load_codecs(self._files)
+
+    def columns(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self._fields)
+
+    def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
+        return samples.chunks(path, mark or 0, row_order.CHUNK_BYTES)
+
+    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+        rows, bad = [], None
+        for record in records.pieces():
+            key, members = _members(record)
+            try:
+                rows.append([key if field.name == KEY else _value(record, members, field) for field in self._fields])
+            except ValueError as error:
+                bad = BadRow(len(rows), f"sample {key!r} {error}")
+                break
+        if rows:
+            rules = [_RULES.get(field.rule, _RAW) for field in self._fields]
+            yield [rule.column(list(values)) for rule, values in zip(rules, zip(*rows, strict=True), strict=True)]
+        if bad:
+            raise bad
+
+    @cached_property
+    def _fields(self) -> list[MemberColumn]:
+        if self._wanted:
+            entries = [tuple(entry.split(";")) for entry in self._wanted]
+        else:
+            entries = [(name,) for name in (KEY, *self._first_extensions())]
+        names = checks.names("columns_list", [entry[0] for entry in entries])
+        checks.column_indices("raw_columns", self._raw, [name for name in names if name != KEY])
+        return [self._field(name, tuple(map(str.lower, entry))) for name, entry in zip(names, entries, strict=True)]
+
+    def _field(self, name: str, extensions: tuple[str, ...]) -> MemberColumn:
+        endings = {"txt" if name == KEY else extension.rpartition(".")[2] for extension in extensions}
+        rules = {ending if ending in _RULES and name not in self._raw else "" for ending in endings}
+        if len(rules) > 1:
+            raise ValueError(f"columns_list joins {';'.join(extensions)!r}, which are not read as one type.")
+        return MemberColumn(name, extensions, rules.pop())
+
+    def _first_extensions(self) -> list[str]:
+        for path in self._files:
+            for chunk in samples.chunks(path, 0, 1):
+                return sorted(_members(chunk.records[:1].pieces()[0])[1])
+        raise PipelineError(
+            f"There are no samples in {self._files[:3]}: can't read the data file. Members need names like '001.jpg'."
+        )
+
+
+def _members(record: bytes) -> tuple[str, dict[str, list[Member]]]:
+    """A sample's key, and its members by extension."""
+    members: dict[str, list[Member]] = {}
+    at, sample = 0, b""
+    while at < len(record):
+        kind, name, start, stop, at = tar.member(record, at)
+        if (key := samples.key_of(kind, name)) is not None:
+            sample = key
+            members.setdefault(_name(name[len(key) + 1 :]).lower(), []).append(Member(name, kind, start, stop))
+    return _name(sample), members
+
+
+def _name(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
+def _value(record: bytes, members: dict[str, list[Member]], field: MemberColumn) -> Any:
+    """Raises `ValueError` with the rest of a sentence about the sample."""
+    for extension in field.extensions:
+        if found := members.get(extension):
+            break
+    else:
+        raise ValueError(
+            f"has no {';'.join(field.extensions)!r}, only {sorted(members)}. A sample's members must be consecutive, "
+            "as with tar --sort=name. Name in columns_list what every sample has; 'jpg;png' takes either."
+        )
+    name, kind, start, stop = found[0]
+    if len(found) > 1:
+        raise ValueError(f"has {extension!r} twice: {[_name(each.name) for each in found[:2]]}. Keys must differ.")
+    if kind != tar.FILE:
+        how = "a hard link: pack it with --hard-dereference" if kind == tar.HARD_LINK else "sparse: pack it without -S"
+        raise ValueError(f"cannot be read. {_name(name)!r} is {how}.")
+    try:
+        return _RULES.get(field.rule, _RAW).read(record[start:stop])
+    except ValueError as error:
+        raise ValueError(
+            f"has a member {_name(name)!r} that cannot be read as {field.rule}: {error}. "
+            f"To get its bytes, pass raw_columns=[{field.name!r}]."
+        ) from None
