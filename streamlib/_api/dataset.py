@@ -4,30 +4,39 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from streamlib._base import checks, compat, settings
+from streamlib._base.ranks import Shard, asked_shard
 from streamlib._data.stack import pads
-from streamlib._graph.contract import Node, Op
-from streamlib._ops import indices, project, shard, split
-from streamlib._ops.batch import Batch, BatchInfo, VaryingBatch
+from streamlib._graph.contract import Op
+from streamlib._graph.node import Node
+from streamlib._ops import project, shard, split
+from streamlib._ops.batch import Batch, BatchInfo
 from streamlib._ops.batch_map import BatchMap
-from streamlib._ops.bucket import Bucket, Length
-from streamlib._ops.cache.step import Cache, CachedShuffle
-from streamlib._ops.concat import Concat, Repeat, common_columns
+from streamlib._ops.bucket import Bucket
+from streamlib._ops.cache.shuffle import CachedShuffle
+from streamlib._ops.cache.step import Cache
+from streamlib._ops.concat import Concat
 from streamlib._ops.filter import Filter
+from streamlib._ops.frozen import Frozen
+from streamlib._ops.joining import common_columns
+from streamlib._ops.length import Length
 from streamlib._ops.map import Map
 from streamlib._ops.mix import Mix, checked_weights
-from streamlib._ops.shard import Shard
+from streamlib._ops.repeat import Repeat
 from streamlib._ops.shuffle import BufferShuffle
-from streamlib._ops.take import Skip, Take
+from streamlib._ops.skip import Skip
+from streamlib._ops.take import Take
 from streamlib._ops.token_batch import TokenBatch
+from streamlib._ops.varying_batch import VaryingBatch
 from streamlib._ops.zip import Zip
-from streamlib._plan.plan import locator_of
 from streamlib._runtime import counting
 
-from .readable import Columns, Readable
+from . import sampling
+from .readable import Columns, Readable, node_of
 
 BatchSize = int | Callable[[BatchInfo], int]
 
@@ -40,11 +49,8 @@ class Dataset(Readable):
         def __getattr__(self, name: str) -> Any:
             raise compat.missing_method(name)
 
-    def _then(self, op: Op) -> Dataset:
-        return Dataset(Node(op, (self._node,)))
-
-    def _ordered(self, column_order: Any) -> Dataset:
-        return self if column_order is None else self.project(checks.names("column_order", column_order))
+    def _then(self, *ops: Op) -> Dataset:
+        return Dataset(reduce(lambda node, op: Node(op, (node,)), ops, self._node))
 
     def map(
         self,
@@ -74,7 +80,7 @@ class Dataset(Readable):
         names = self._node.columns
         inputs, outputs = _in_and_out(input_columns, output_columns, names[:1])
         workers, local = checks.workers(num_parallel_workers), _local(python_multiprocessing)
-        return self._then(Map(functions, names, inputs, outputs, workers, local))._ordered(column_order)
+        return _ordered(self._then(Map(functions, names, inputs, outputs, workers, local)), column_order)
 
     def filter(
         self,
@@ -111,14 +117,15 @@ class Dataset(Readable):
         padding = {} if pad_info is None else pads(pad_info, self._node.columns)
         if callable(batch_size):
             checks.function("batch_size", batch_size, "a BatchInfo")
-            batched = self._then(VaryingBatch(batch_size, drop, padding, mapped, local))
+            batched = Node(VaryingBatch(batch_size, drop, padding, mapped, local), (self._node,))
         else:
-            batched = self._then(Batch(checks.integer("batch_size", batch_size, 1), drop, workers, padding, mapped))
+            size = checks.integer("batch_size", batch_size, 1)
+            batched = Node(Batch(size, drop, workers, padding, mapped), (self._node,))
         if per_batch_map is not None:
             names = self._node.columns
             inputs, outputs = _in_and_out(input_columns, output_columns, names)
-            batched = batched._then(BatchMap(per_batch_map, names, inputs, outputs, workers, local))
-        return batched._ordered(column_order)
+            batched = Node(BatchMap(per_batch_map, names, inputs, outputs, workers, local), (batched,))
+        return _ordered(Dataset(batched), column_order)
 
     def padded_batch(
         self,
@@ -146,7 +153,7 @@ class Dataset(Readable):
         widest = checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
         to_boundary = list(pad_info or length.measured) if widest else []
         padding, drop = pads({} if pad_info is None else pad_info, names), checks.flag("drop_remainder", drop_remainder)
-        return self._then(length)._then(Bucket(bucket_boundaries, bucket_batch_sizes, padding, to_boundary, drop))
+        return self._then(length, Bucket(bucket_boundaries, bucket_batch_sizes, padding, to_boundary, drop))
 
     def batch_by_tokens(
         self,
@@ -166,9 +173,7 @@ class Dataset(Readable):
         rows = None if max_rows is None else checks.integer("max_rows", max_rows, 1)
         window = None if sort_window is None else checks.integer("sort_window", sort_window, 2, 2**62)
         length = Length("batch_by_tokens", element_length_function, names, column_names, tokens)
-        return self._then(length)._then(
-            TokenBatch(tokens, rows, window, pads({} if pad_info is None else pad_info, names))
-        )
+        return self._then(length, TokenBatch(tokens, rows, window, pads({} if pad_info is None else pad_info, names)))
 
     def shuffle(self, buffer_size: int) -> Dataset:
         """Shuffle through a buffer of that many rows, anew on each pass."""
@@ -179,10 +184,10 @@ class Dataset(Readable):
         """Keep the first whole pass in the folder `path`, or in a temporary file, and give the same rows ever after."""
         path = os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path  # or it would make a "~"
         folder = None if path is None else checks.folder("path", path, may_be_new=True)
-        if counting.endless(self._node):
+        if self._node.endless:
             raise ValueError("An endless dataset cannot be cached. Put cache() before repeat().")
-        node = indices.settled(self._node)
-        return Dataset(Node(Cache(node, folder, settings.current.seed or 0, locator_of(node)), (node,)))
+        node = sampling.settled(self._node)
+        return Dataset(Node(Cache(node, folder, settings.current.seed or 0), (node,)))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Go through the rows `count` times; with None or -1, for ever."""
@@ -217,7 +222,7 @@ class Dataset(Readable):
         for part in parts:
             if not isinstance(part, Dataset):
                 raise TypeError(f"datasets must be a dataset or a list of them, got {type(part).__name__}.")
-            nodes += part._node.inputs if isinstance(part._node.op, Concat) else [part._node]
+            nodes += node.inputs if isinstance((node := node_of(part)).op, Concat) else [node]
         return _joined(Concat(), nodes)
 
     def __add__(self, other: Dataset) -> Dataset:
@@ -226,7 +231,7 @@ class Dataset(Readable):
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
         """Join the datasets that `func` returns, given each row's columns. This dataset is read at once."""
         checks.function("func", func)
-        if not (rows := counting.rows(self._node)):
+        if not (rows := counting.first_rows(self._node)):
             raise RuntimeError("flat_map needs at least one row, to learn its columns.")
         parts = [func(*row) for row in rows]
         for part in parts:
@@ -244,16 +249,16 @@ class Dataset(Readable):
         """Parts of these sizes or fractions. Each has the same rows in the same order in every epoch."""
         split.check_sizes(sizes)
         checks.flag("randomize", randomize)
-        if self._sharded():
+        if self._node.sharded:
             raise RuntimeError("Dataset should not be sharded before split. Shard the parts, with shard().")
         seed = settings.current.seed or 0
-        node = indices.settled(self._node)
-        rows = counting.counted_size(Node(split.Frozen(seed), (node,)))
+        node = sampling.settled(self._node)
+        rows = counting.counted_size(Node(Frozen(seed), (node,)))
         return tuple(map(Dataset, split.parts(node, split.counts(list(sizes), rows), randomize, seed)))
 
     def shard(self, num_shards: int | None = None, shard_id: int | None = None, tail: str = "pad") -> Dataset:
         """One rank's part of the rows. Both numbers default to torchrun's; `tail` is "pad", "drop" or "keep"."""
-        part = shard.asked(num_shards, shard_id, tail)
+        part = asked_shard(num_shards, shard_id, tail)
         return Dataset(self._own_shard(part) or shard.sharded(self._node, part))
 
     def _own_shard(self, part: Shard) -> Node | None:
@@ -262,11 +267,11 @@ class Dataset(Readable):
 
     def add_sampler(self, new_sampler: Any) -> None:
         """In place: let the sampler choose among the rows that the present one gives."""
-        self._become(indices.resampled(self._node, new_sampler, replace=False))
+        self._become(sampling.resampled(self._node, new_sampler, replace=False))
 
     def use_sampler(self, new_sampler: Any) -> None:
         """In place: put the sampler in place of the outermost one."""
-        self._become(indices.resampled(self._node, new_sampler, replace=True))
+        self._become(sampling.resampled(self._node, new_sampler, replace=True))
 
 
 def zip(datasets: tuple[Dataset, ...]) -> Dataset:
@@ -275,7 +280,7 @@ def zip(datasets: tuple[Dataset, ...]) -> Dataset:
         raise TypeError(f"datasets must be a tuple of datasets, got {datasets!r}.")
     if len(datasets) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(datasets)}.")
-    return _joined(Zip(), [each._node for each in datasets])
+    return _joined(Zip(), [node_of(each) for each in datasets])
 
 
 def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, *, on_exhausted: str = "stop") -> Dataset:
@@ -288,8 +293,12 @@ def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, *, 
     if not datasets:
         raise ValueError("datasets is empty: pass at least one dataset.")
     shares = checked_weights(weights, len(datasets))
-    common_columns("mix", [each._node.columns for each in datasets])
-    return _joined(Mix(shares, on_exhausted), [each._node for each in compress(datasets, shares)])
+    common_columns("mix", [node_of(each).columns for each in datasets])
+    return _joined(Mix(shares, on_exhausted), [node_of(each) for each in compress(datasets, shares)])
+
+
+def _ordered(dataset: Dataset, column_order: Any) -> Dataset:
+    return dataset if column_order is None else dataset.project(checks.names("column_order", column_order))
 
 
 def _joined(op: Op, inputs: list[Node]) -> Dataset:

@@ -1,22 +1,26 @@
 """The half of a dataset's methods that read it: iterators and getters."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamlib._base import checks, settings
 from streamlib._base.errors import PipelineError
 from streamlib._data.sparse import Ragged
-from streamlib._graph.contract import Node, Op
-from streamlib._ops.concat import Repeat
+from streamlib._graph.contract import Op
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe
 from streamlib._ops.project import project
 from streamlib._plan.explain import explain
-from streamlib._plan.plan import plan
+from streamlib._plan.planner import plan
 from streamlib._runtime import counting
+from streamlib._runtime.epochs import Epochs
 from streamlib._runtime.length_hints import Unhinted
+from streamlib._runtime.runner import Delivery, Row, Runner
+from streamlib.workers import needs_extra
 
-from .iterators import DictIterator, Place, RowIterator, TupleIterator
+from .iterators import DictIterator, TupleIterator, as_dicts, as_lists
 
 if TYPE_CHECKING:
     from streamlib._frameworks.torch.loader import TorchLoader
@@ -24,27 +28,34 @@ if TYPE_CHECKING:
 ESTIMATE_ROWS = 16
 
 Columns = str | Sequence[str]
-AnyIterator = TypeVar("AnyIterator", bound=RowIterator[Any])
 
 
 class Readable(Unhinted):
     def __init__(self, node: Node) -> None:
-        self._epoch = 0  # for the next `for` loop
-        self._loader_epoch = 0  # for the next `to_torch`: the one after the last that a loader has finished
-        self._place: Place | None = None  # of the last iterator whose epochs count
-        self._told: int | None = None  # the last answer of `get_dataset_size`
+        self._epochs = Epochs()
         self._become(node)
 
     def _become(self, node: Node) -> None:
-        self._node = node
-        self._counted: int | None = None
+        self._node, self._epochs.counted = node, None
         self._peeked: dict[int, Any] = {}
+
+    def __repr__(self) -> str:
+        try:
+            columns = f", columns {self.get_col_names()}"
+        except Exception:  # the files' heads cannot be read, as the first iterator will say
+            columns = ""
+        return f"<{type(self).__name__}: {self._node}{columns}>"
+
+    def _recipe(self) -> Recipe:
+        """For a cache downstream of user code that holds this dataset."""
+        return Recipe("dataset", contents=self._node.ops())
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False, *, epoch: int | None = None
     ) -> DictIterator:
         """Start the workers, and yield each row as a dict."""
-        return self._iterator(DictIterator, self._node, num_epochs, output_numpy, epoch)
+        deliver = as_dicts(self._node.columns, checks.flag("output_numpy", output_numpy))
+        return DictIterator(self._runner(self._node, deliver, num_epochs, epoch))
 
     def create_tuple_iterator(
         self,
@@ -56,52 +67,32 @@ class Readable(Unhinted):
         epoch: int | None = None,
     ) -> TupleIterator:
         """Start the workers, and yield each row as a list."""
-        node = self._node
+        node, deliver = self._node, as_lists(checks.flag("output_numpy", output_numpy))
         if columns is not None:
             node = Node(project(node.columns, checks.names("columns", columns)), (node,))
-        return self._iterator(TupleIterator, node, num_epochs, output_numpy, epoch)
+        return TupleIterator(self._runner(node, deliver, num_epochs, epoch))
 
     def __iter__(self) -> TupleIterator:
         """This dataset object's next epoch, so that the usual loop reshuffles."""
-        iterator = TupleIterator(self._node, 1, False, self._next_epoch(), self._finished)
-        self._epoch += not self._sharded()
-        self._place, iterator._counted = iterator._place, self._counted
+        runner = Runner(self._node, as_lists(False), self._epochs, self._epochs.next(), 1, bare=True)
         self._note_iter()
-        return iterator
+        return TupleIterator(runner)
 
     def to_torch(self, device: Any = None) -> "TorchLoader":
         """Start the workers, and stand in for a DataLoader: each loop is an epoch, and each row a dict of tensors."""
-        from streamlib._frameworks.torch.loader import TorchLoader
+        with needs_extra("torch", "to_torch"):
+            from streamlib._frameworks.torch.loader import TorchLoader, as_tensors
 
-        return TorchLoader(self, device)
+        deliver = as_tensors(self._node.columns, device)
+        return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.after_loader))
 
-    def _iterator(
-        self, kind: type[AnyIterator], node: Node, num_epochs: int, output_numpy: bool, epoch: int | None
-    ) -> AnyIterator:
+    def _runner(self, node: Node, deliver: Delivery[Row], num_epochs: int, epoch: int | None) -> Runner[Row]:
         if num_epochs == 0:
             raise RuntimeError("num_epochs must be at least 1, or -1 for any number, got 0.")
-        epochs, plain = checks.count("num_epochs", num_epochs), checks.flag("output_numpy", output_numpy)
-        first = None if epoch is None else checks.integer("epoch", epoch, 0)
-        if self._sharded():
-            iterator = kind(node, epochs, plain, self._next_epoch() if first is None else first, self._finished)
-            self._place = iterator._place
-        else:
-            iterator = kind(node, epochs, plain, first or 0, None)
-        iterator._counted = self._counted
-        return iterator
-
-    def _next_epoch(self) -> int:
-        """A loop of `get_dataset_size()` steps has read its epoch to the end, though it never saw the end."""
-        if self._place and self._told and self._place.position >= self._told:
-            self._finished(self._place.progress.epoch)
-        return self._epoch
-
-    def _sharded(self) -> bool:
-        """If so, only whole epochs count, so that one rank's peek cannot put it out of step with the others."""
-        return any(op.sharded for op in self._node.ops())
-
-    def _finished(self, epoch: int) -> None:
-        self._epoch = max(self._epoch, epoch + 1)
+        count = checks.count("num_epochs", num_epochs)
+        if epoch is None:
+            epoch = self._epochs.next() if node.sharded else 0
+        return Runner(node, deliver, self._epochs, checks.integer("epoch", epoch, 0), count)
 
     def explain(self) -> str:
         """The plan as text: which steps share a process, how many workers each pool has, and where the rings are."""
@@ -109,11 +100,7 @@ class Readable(Unhinted):
 
     def get_dataset_size(self) -> int:
         """The rows (after `batch`, the batches) of one epoch. An endless `repeat` counts as one pass."""
-        size = counting.known_size(self._node) if self._counted is None else self._counted
-        if size is None:
-            size = self._counted = counting.counted_size(self._node)
-        self._told = size
-        return size
+        return self._epochs.size(self._node)
 
     def __len__(self) -> int:
         self._refuse_hint()
@@ -134,11 +121,11 @@ class Readable(Unhinted):
 
     def get_batch_size(self) -> int:
         """That of the last `batch`, -1 if it varies, or 1."""
-        return next((op.batch_size for op in self._trunk() if op.batch_size), 1)
+        return next((op.batch_size or -1 for op in self._trunk() if op.gives_groups), 1)
 
     def get_repeat_count(self) -> int:
         """That of the last `repeat`, -1 if it is endless, or 1."""
-        return next((op.count for op in self._trunk() if isinstance(op, Repeat)), 1)
+        return next((op.repeats for op in self._trunk() if op.repeats), 1)
 
     def num_classes(self) -> int | None:
         """None for a source without classes."""
@@ -156,10 +143,14 @@ class Readable(Unhinted):
 
     def _first_rows(self, count: int) -> list[list[tuple[tuple[int, ...], np.dtype]]]:
         if count not in self._peeked:
-            if not (rows := counting.rows(self._node, count)):
+            if not (rows := counting.first_rows(self._node, count)):
                 raise PipelineError("The dataset has no rows, so it has no shapes or types.")
             self._peeked[count] = [list(map(_shape_and_type, row)) for row in rows]
         return self._peeked[count]
+
+
+def node_of(dataset: Readable) -> Node:
+    return dataset._node  # noqa: SLF001
 
 
 def _shape_and_type(cell: Any) -> tuple[tuple[int, ...], np.dtype]:

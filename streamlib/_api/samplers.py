@@ -1,44 +1,15 @@
 """Samplers: which rows of an indexable source make an epoch, and in which order."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError
 from streamlib._base.randomness import Draws, below, bits, generator, permutation
-from streamlib._graph.contract import digest
-
-Order = Callable[[np.ndarray], np.ndarray]  # from positions in the epoch to indices of the source
-
-
-class Rows(NamedTuple):
-    """What a sampler chooses among."""
-
-    size: int
-    labels: Any = None
-
-
-class BaseSampler:
-    num_samples: int | None = None
-    dataset_size = 0
-    _child: Any = None
-
-    def __init__(self, num_samples: int | None = None) -> None:
-        self.num_samples = checks.sample_count(num_samples)
-
-    def add_child(self, sampler: Any) -> None:
-        """Choose among the rows that `sampler` has chosen. Call it before giving this sampler to a dataset."""
-        if self._child is not None:
-            raise RuntimeError("This sampler has a child already. Add the new one to that child.")
-        self._child = sampler
-
-    def get_child(self) -> Any:
-        return self._child
-
-    def get_num_samples(self) -> int | None:
-        return self.num_samples
+from streamlib._graph.recipe import digest
+from streamlib._graph.sampler import BaseSampler, BuiltinSampler, Order, Population
 
 
 class Sampler(BaseSampler):
@@ -48,48 +19,26 @@ class Sampler(BaseSampler):
         raise NotImplementedError(f"{type(self).__name__} must define __iter__, to yield the indices of one epoch.")
 
 
-class BuiltinSampler(BaseSampler):
-    """A pure function of the rows, a random key and the position. Its repr is part of a saved state."""
-
-    _shard: tuple[int, int] | None = None
-
-    def __init__(self, num_samples: int | None, **shown: object) -> None:
-        super().__init__(num_samples)
-        self._shown = shown
-
-    def __repr__(self) -> str:
-        shown = self._shown | {"num_samples": self.num_samples}
-        return (
-            f"{type(self).__name__}({', '.join(f'{key}={value}' for key, value in shown.items() if value is not None)})"
-        )
-
-    def _count(self, rows: Rows) -> int:
-        available = self._available(rows)
-        return min(available, self.num_samples or available)
-
-    def _available(self, rows: Rows) -> int:
-        raise NotImplementedError
-
-    def _order(self, rows: Rows, key: int) -> Order:
-        raise NotImplementedError
-
-
 class SequentialSampler(BuiltinSampler):
+    _kind = "sequential_sampler"
+
     def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
         self._start = 0 if start_index is None else checks.integer("start_index", start_index, 0)
         super().__init__(num_samples, start_index=self._start or None)
 
-    def _available(self, rows: Rows) -> int:
+    def _available(self, rows: Population) -> int:
         if self._start and self._start >= rows.size:
             raise PipelineError(f"{self}: start_index must be less than num_rows, which is {rows.size}.")
         return rows.size - self._start
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    def _order(self, rows: Population, key: int) -> Order:
         return lambda positions: positions + self._start
 
 
 class RandomSampler(BuiltinSampler):
     """A new permutation on each pass or, with replacement, independent draws, which may outnumber the rows."""
+
+    _kind = "random_sampler"
 
     def __init__(self, replacement: bool = False, num_samples: int | None = None, shuffle: object = "global") -> None:
         self._replacement = checks.flag("replacement", replacement)
@@ -97,10 +46,10 @@ class RandomSampler(BuiltinSampler):
             raise ValueError(f"RandomSampler only shuffles with Shuffle.GLOBAL, got shuffle={shuffle!r}.")
         super().__init__(num_samples, replacement=self._replacement or None)
 
-    def _available(self, rows: Rows) -> int:
+    def _available(self, rows: Population) -> int:
         return (self.num_samples or rows.size) if self._replacement and rows.size else rows.size
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    def _order(self, rows: Population, key: int) -> Order:
         if self._replacement:
             return lambda positions: below(key, positions, rows.size)
         return permutation(key, rows.size).__getitem__
@@ -108,6 +57,8 @@ class RandomSampler(BuiltinSampler):
 
 class DistributedSampler(BuiltinSampler):
     """Deals the rows to the shards in rotation. Without an offset, the first rows fill all shards to one size."""
+
+    _kind = "distributed_sampler"
 
     def __init__(
         self, num_shards: int, shard_id: int, shuffle: bool = True, num_samples: int | None = None, offset: int = -1
@@ -120,12 +71,12 @@ class DistributedSampler(BuiltinSampler):
         shown = {"shuffle": self._shuffle, "offset": None if self._padded else offset}
         super().__init__(num_samples, num_shards=self._shards, shard_id=int(shard_id), **shown)
 
-    def _available(self, rows: Rows) -> int:
+    def _available(self, rows: Population) -> int:
         if self._padded:
             return -(-rows.size // self._shards)
         return len(range(self._first, rows.size, self._shards)) or min(rows.size, 1)  # a shard is never empty
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    def _order(self, rows: Population, key: int) -> Order:
         shuffled = permutation(key, rows.size) if self._shuffle else None
         first = self._first if self._padded or self._first < rows.size else 0
 
@@ -139,28 +90,34 @@ class DistributedSampler(BuiltinSampler):
 class SubsetSampler(BuiltinSampler):
     """These indices, in this order."""
 
+    _kind = "subset_sampler"
+
     def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
         self._indices = _numbers("indices", indices, "iu").astype(np.int64)
         super().__init__(num_samples, indices=_summary(self._indices))
 
-    def _available(self, rows: Rows) -> int:
+    def _available(self, rows: Population) -> int:
         for index in self._indices[(self._indices < 0) | (self._indices >= rows.size)][:1]:
             raise PipelineError(f"{self}: the index {index} is out of bound for {rows.size} rows.")
         return len(self._indices)
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    def _order(self, rows: Population, key: int) -> Order:
         return self._indices.__getitem__
 
 
 class SubsetRandomSampler(SubsetSampler):
     """These indices, in a new order on each pass."""
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    _kind = "subset_random_sampler"
+
+    def _order(self, rows: Population, key: int) -> Order:
         return self._indices[permutation(key, len(self._indices))].__getitem__
 
 
 class WeightedRandomSampler(BuiltinSampler):
     """Draws index i in proportion to `weights[i]`. A zero weight is never drawn."""
+
+    _kind = "weighted_random_sampler"
 
     def __init__(self, weights: Iterable[float], num_samples: int | None = None, replacement: bool = True) -> None:
         weights = _numbers("weights", weights, "biuf").astype(np.float64)
@@ -170,12 +127,12 @@ class WeightedRandomSampler(BuiltinSampler):
         self._replacement = checks.flag("replacement", replacement)
         super().__init__(num_samples, weights=_summary(weights), replacement=self._replacement)
 
-    def _available(self, rows: Rows) -> int:
+    def _available(self, rows: Population) -> int:
         if len(self._weights) > rows.size:
             raise PipelineError(f"{self}: there are more weights than the {rows.size} rows.")
         return (self.num_samples or rows.size) if self._replacement else int(np.count_nonzero(self._weights))
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    def _order(self, rows: Population, key: int) -> Order:
         drawable = np.flatnonzero(self._weights)
         weights = self._weights[drawable]
         if not self._replacement:  # a race of exponential clocks
@@ -189,6 +146,8 @@ class WeightedRandomSampler(BuiltinSampler):
 
 class PKSampler(BuiltinSampler):
     """`num_val` rows of each class, drawn with replacement. `shuffle` permutes the classes."""
+
+    _kind = "pk_sampler"
 
     def __init__(
         self,
@@ -205,10 +164,10 @@ class PKSampler(BuiltinSampler):
         self._shuffle = checks.flag("shuffle", shuffle)
         super().__init__(num_samples, num_val=self._each, shuffle=self._shuffle)
 
-    def _available(self, rows: Rows) -> int:
+    def _available(self, rows: Population) -> int:
         return len(np.unique(rows.labels)) * self._each
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    def _order(self, rows: Population, key: int) -> Order:
         by_class = np.argsort(rows.labels, kind="stable")
         _, firsts, sizes = np.unique(rows.labels[by_class], return_index=True, return_counts=True)
         classes = np.repeat(permutation(key, len(sizes)) if self._shuffle else np.arange(len(sizes)), self._each)

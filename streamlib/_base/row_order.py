@@ -1,7 +1,8 @@
 """The constants that decide the order of rows, their random draws, or what a seek means.
 
 Users have stored states and caches that rest on these values, so none of them is there to be tuned. A change makes a
-resumed run lose or repeat rows. `tests/released/` pins them, with the arithmetic in `randomness.py` that uses them.
+resumed run lose or repeat rows. `tests/released/` pins them, and with them the arithmetic that uses them:
+`randomness.py`, `_graph/tasks.py`, `_plan/rewrite.py`, and `interleave.py` and `pieces.py` in `_sources/files/`.
 """
 
 # User code is seeded for each task. Tasks grow with their position, by powers of two.
@@ -23,6 +24,7 @@ STRATA = 64  # so many neighbouring pieces come evenly from all parts of the dat
 # Parquet. Under `Shuffle.BLOCKS`, windows end where the parts that are read do.
 UNIT_BYTES = 1 << 20  # smaller row groups are read together with their neighbours
 STREAM_BYTES = 1 << 19  # of a part, where many row groups are read side by side
+STREAM_COLUMN_BYTES = 1 << 14  # at least, for each column of such a part
 PART_ROWS = 1 << 16  # at most, in a part
 FIRST_ROWS = 16  # in the first part, from which the size of a row is learnt
 PAGE_BYTES, PAGE_VALUES = 1 << 20, 1024  # writers end a page at this size, but look only after this many values

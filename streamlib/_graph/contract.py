@@ -1,176 +1,250 @@
-"""The dataset graph, and the two kinds of operator in it.
+"""The operator's contract: all that the planner and the runtime ever ask of an operator.
 
-A `Step` works on each block alone, so any worker can run it on any task. A `Flow` needs the stream as a whole: it
-makes one (a sampler, a file, a generator) or rearranges one (shuffle, repeat, zip).
+An operator is one of four kinds:
+
+    Source   makes a stream: of indices, of a file's raw records, or of a generator's rows
+    Step     works on each block alone, so that any worker can run it on any task: parsing, map, filter
+    Group    makes one row of several: batches, buckets, token budgets
+    Flow     needs its streams as a whole in any other way: shuffle, repeat, zip
+
+It must state `label`, `rows`, `where`, `code` and `recipe`, which have no default. Whatever else it leaves out makes a
+pipeline slower, or raises when it is needed, and never changes a row.
 """
 
 from __future__ import annotations
 
-import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from copy import copy
+from enum import Enum, IntEnum, auto
+from typing import TYPE_CHECKING, Any, Self
 
-from streamlib._base.randomness import Draw, SeedWords
+from streamlib._base.randomness import Draw
+from streamlib._base.ranks import Shard
 from streamlib._data.block import Block, Cursor
 
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
+from .context import FlowContext, StepContext
+from .recipe import Recipe
 
-MAX_DEPTH = 150
+if TYPE_CHECKING:
+    from .node import Node
 
 Size = float | None  # a number of rows, `math.inf` for endless, or None if only running the pipeline can tell
 
 
-class Op:
+class Rows(Enum):
+    """How many rows an operator makes of each that it is given."""
+
+    ONE = auto()
+    FEWER = auto()  # one or none
+    MORE = auto()  # any number
+    GROUPS = auto()  # one of several
+
+
+class Where(IntEnum):
+    """Where an operator may run. Each is stricter than the one before."""
+
+    ANYWHERE = auto()
+    THIS_MACHINE = auto()
+    ONE_PROCESS = auto()
+    CALLING_THREAD = auto()
+
+
+class Code(Enum):
+    """Whose code an operator runs."""
+
+    BUILT_IN = auto()
+    USER = auto()  # it is seeded for each task, and nothing is moved past it
+    STATEFUL = auto()  # the user's, and what it gives may depend on all that it has seen
+
+
+class Joins(Enum):
+    """How a flow puts several inputs together."""
+
+    PAIRED = auto()  # row with row
+    IN_SEQUENCE = auto()
+    INTERLEAVED = auto()
+
+
+def placing(workers: int | None, local: bool = False) -> tuple[Where, Code]:
+    """`where` and `code` for the user's own function. One that is given one process may keep state in it."""
+    if local or workers == 1:
+        return Where.CALLING_THREAD if local else Where.ONE_PROCESS, Code.STATEFUL
+    return Where.ANYWHERE, Code.USER
+
+
+class Op(ABC):
     """An operator never changes, and does not refer to its inputs, so that it can be sent to a worker alone."""
 
-    label: str  # as messages and `explain` show it
-    draws: Draw | None = None  # what it needs random numbers for
-    shard: tuple[int, int] | None = None
-    seed: int | None = None  # replaces the user's, for everything upstream
-    batch_size: int | None = None  # if its rows are batches; -1 if their sizes vary
-    classes: dict[str, int] | None = None  # a source's labels, by name
-    uneven = False  # its `size` holds for the first pass only
-    user_code = False
-    local = False  # must run on the calling thread
-    holds_memory = False  # it reads this machine's memory, so it cannot run on a cluster
-    stands_alone = False  # it already has all that its inputs would give, so they are not run
-    keeps_state = False  # what it gives may depend on all that it has seen
-    # Turns a row's origin into words. Sources set it; it holds until rows are batched or zipped.
-    locate: Callable[[int], str] | None = None
+    # What it must state.
 
-    @property
-    def sharded(self) -> bool:
-        return self.shard is not None and self.shard[0] > 1
+    label: str  # as messages and `explain` show it
+    rows: Rows
+    where: Where
+    code: Code
+
+    @abstractmethod
+    def recipe(self) -> Recipe:
+        """All that decides its rows, and nothing else: no worker count, and nothing that it has noted while running."""
+
+    # What it must state if it applies.
+
+    draws: Draw | None = None  # what it needs random numbers for. User code always does
+    joins: Joins | None = None
+    seed: int | None = None  # replaces the user's, for everything upstream
+    shard: tuple[int, int] | None = None  # (num_shards, shard_id), if it gives one shard's rows
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return inputs[0] if inputs else ()
 
     def size(self, *inputs: Size) -> Size:
         """Its rows in one pass, worked out without running user code."""
-        return inputs[0]
+        return sum(rows or 0 for rows in inputs) if self.rows is Rows.ONE and None not in inputs else None
 
-    def prepared(self) -> Op:
-        """The operator for one iterator, with what it must know or load before the workers start."""
+    def endless(self, *inputs: bool) -> bool:
+        return any(inputs)
+
+    def prepared(self, paired: bool) -> Op:
+        """The operator for one runner, with what it must know or load before the workers start.
+
+        `paired` says that a zip comes later.
+        """
         return self
 
-    def identity(self) -> str:
-        """What a saved state must agree on. The text is stored, so it must not change between releases."""
-        return self.label
+    def resumed(self, epoch: int, consumed: int, passes: Iterator[int]) -> Op:
+        """The operator for a run that starts in this epoch, of which another number of ranks has `consumed` rows.
 
-    def data(self) -> str:
-        """Likewise for a source's data."""
-        return ""
+        One that answers `passes_made` takes the next of `passes`: what that was when the run first began.
+        """
+        return self
+
+    # What it may offer. Each lets the planner or a getter take a shorter way.
+
+    workers: int | None = None  # as the user asked
+    batch_size: int | None = None  # of a group, if that is fixed
+    reads = False  # a step that turns a source's indices or records into rows
+    only_columns = False  # a step that only rearranges columns, so it is not worth a process and cannot fail
+    dense_rows = 0  # a step that expands into plain arrays: about how many rows its smaller blocks have
+    any_rows = False  # a flow that only chooses and orders rows, so it may run before the steps that make them
+    heavy = False  # a flow with enough work that it should overlap with the trainer, in a producer
+    limit: int | None = None  # a flow that gives this many of its input's first rows
+    repeats: int | None = None  # a flow that goes through its input this often, or with -1 for ever
+    caches = False  # a flow that stores one pass of its input
+    stands_alone = False  # it has all that its inputs would give, so they are not run
+    rank_shard: Shard | None = None  # what `Dataset.shard` asked of it, so that other ranks may load its states
+    uneven = False  # its `size` holds for the first pass only
+    classes: dict[str, int] | None = None  # a source's labels, by name
+    locate: Callable[[int], str] | None = None  # of a source: turns a row's origin into words
+
+    def stored_rows(self) -> int | None:
+        """Its size, if it knows that without its inputs."""
+        return None
+
+    def passes_made(self) -> int | None:
+        """Of a source that iterates an object of the user's: how often it has done so in this process."""
+        return None
+
+    def first(self, count: int) -> Op | None:
+        """Of a source that can stop by itself: the one that gives only its first `count` rows."""
+        return None
+
+    def tuned(self, node: Node) -> Node:
+        """Its node, or one that gives the same rows sooner."""
+        return node
+
+    def is_heavy_after(self, below: Op) -> bool:
+        return self.heavy
+
+    # What follows from the above.
+
+    is_step = False
+
+    @property
+    def one_to_one(self) -> bool:
+        return self.is_step and self.rows is Rows.ONE
+
+    @property
+    def expands(self) -> bool:
+        """It reads many rows for each, such as a row group's, and gives them that row's position as their `keys`.
+
+        Each row is then a task, and its chain ends with it. It reports a bad row by `context.hole`.
+        """
+        return self.reads and self.rows is Rows.MORE
+
+    @property
+    def gives_groups(self) -> bool:
+        return self.rows is Rows.GROUPS
+
+    @property
+    def reads_all(self) -> bool:
+        """Whether it finishes every pass of its inputs."""
+        return self.is_step or self.rows in (Rows.ONE, Rows.GROUPS)
+
+    @property
+    def states_size(self) -> bool:
+        return self.rows is Rows.ONE or type(self).size is not Op.size
+
+    @property
+    def user_code(self) -> bool:
+        return self.code is not Code.BUILT_IN
+
+    @property
+    def has_history(self) -> bool:
+        """An indexable source is taken to answer by the index alone, whatever its worker count."""
+        return self.code is Code.STATEFUL and not self.reads
+
+    @property
+    def sharded(self) -> bool:
+        return self.shard is not None and self.shard[0] > 1
+
+    def replace(self, **attributes: Any) -> Self:
+        """A copy with these attributes."""
+        changed = copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def check(self, inputs: int) -> None:
+        """Raise if it has left out a part of the contract. Every node calls this."""
+        for part, kind in (("label", str), ("rows", Rows), ("where", Where), ("code", Code)):
+            self._require(isinstance(getattr(self, part, None), kind), part, f"as a {kind.__name__}")
+        self._require(self.draws is not None or not self.user_code, "draws", "as it runs user code")
+        self._require(self.joins is not None or inputs < 2, "joins", "as it has several inputs")
+        shared = self.code is Code.STATEFUL and self.where < Where.ONE_PROCESS
+        self._require(not shared, "where", "as one process or the calling thread, as it keeps state")
+
+    def _require(self, holds: bool, part: str, how: str) -> None:
+        if not holds:
+            raise TypeError(f"{type(self).__name__} must state `{part}`, {how}: see streamlib/_graph/contract.py.")
 
 
 class Step(Op):
-    workers: int | None = None  # as the user asked
-    one_to_one = True
-    free = False  # only rearranges columns, so it is not worth a process and cannot fail
-    reads = False  # turns a source's indices or records into rows
-    # Makes many rows of each, such as those of a row group, and gives them that row's position as their `keys`.
-    # Each row is then a task, and its chain ends with it. It is not `one_to_one`, and reports by `context.hole`.
-    expands = False
-    dense_rows = 0  # if it expands into plain arrays: about how many rows its smaller blocks have
+    is_step = True
 
+    @abstractmethod
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """Yield the result in one or more parts. At a bad row, yield the rows before it and raise `BadRow`."""
-        raise NotImplementedError
 
     def failure(self, row: int, location: str, reason: str) -> str:
         return f"{self.label} failed at row {row}{f' ({location})' if location else ''}: {reason}"
 
 
 class Flow(Op):
-    heavy = False  # enough work that it should overlap with the trainer, in a producer
-    any_rows = False  # only chooses and orders rows, so it may run before the steps that make them
-    earlier_passes = 0  # `passes_made` when the run began. An iterator sets it on its own copy, from a saved state
-    may_stop_early = False  # may leave a pass of its input unfinished
+    earlier_passes = 0  # what `resumed` took of `passes`
 
+    @abstractmethod
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         """One pass, in blocks that are not empty, from `cursor.position` or any row before it."""
-        raise NotImplementedError
-
-    def passes_made(self) -> int:
-        """Of a source that keeps state: how many the user's object has made in this process."""
-        return 0
-
-    def first(self, count: int) -> Flow | None:
-        """For a source that can stop by itself: the one that gives only its first `count` rows."""
-        return None
 
 
-class Pass(NamedTuple):
-    """One pass over a stream: an epoch, and within it a round of each `repeat` downstream."""
-
-    path: tuple[int, ...]
-    ends: tuple[int, ...]  # where each number of the path stops, or -1 if it never does
-
-    def inner(self, turn: int, count: int) -> Pass:
-        return Pass((*self.path, turn), (*self.ends, count))
-
-    def following(self) -> Pass | None:
-        """The pass that is expected next, for workers to start on early."""
-        for level in reversed(range(len(self.path))):
-            if self.path[level] + 1 != self.ends[level]:
-                rest = (0,) * (len(self.path) - level - 1)
-                return Pass((*self.path[:level], self.path[level] + 1, *rest), self.ends)
-        return None
+class Source(Flow):
+    rows = Rows.MORE
+    reads_all = True
 
 
-class Input(Protocol):
-    def read(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
-        """One pass, from exactly `cursor.position`. Opening a pass abandons the one before."""
+class Group(Flow):
+    rows = Rows.GROUPS
+    heavy = True
 
-
-class FlowContext(NamedTuple):
-    inputs: list[Input]
-    turn: Pass
-    key: int  # for its random draws in this pass
-    names: tuple[str, ...]  # of its columns
-    notify: Callable[[Any], None]
-    peeking: bool  # a getter is looking, so the rows will be wanted again
-
-    def read(self, cursor: Cursor) -> Iterator[Block]:
-        return self.inputs[0].read(self.turn, cursor)
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    op: Op
-    inputs: tuple[Node, ...] = ()
-    seed_words: SeedWords = ()  # set by the planner: what the operator's random keys are mixed from
-
-    def __post_init__(self) -> None:
-        if self.depth > MAX_DEPTH:
-            raise ValueError(
-                f"A pipeline may be {MAX_DEPTH} steps deep, and {self.op.label} would pass that. "
-                "One map takes a list of any number of operations."
-            )
-
-    @cached_property
-    def depth(self) -> int:
-        return 1 + max((node.depth for node in self.inputs), default=0)
-
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
-        return self.op.columns(*[node.columns for node in self.inputs])
-
-    def over(self, *inputs: Node) -> Node:
-        return Node(self.op, inputs, self.seed_words)
-
-    def ops(self) -> list[Op]:
-        """Sources first."""
-        return [op for node in self.inputs for op in node.ops()] + [self.op]
-
-
-def name_of(function: Any) -> str:
-    function = getattr(function, "func", function)  # functools.partial
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
-def digest(value: Any) -> str:
-    """Stands for a long value in a saved state."""
-    return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:12]
+    def groups(self, blocks: Iterator[Block], names: tuple[str, ...]) -> Iterator[Block]:
+        """With a `batch_size`, it is fused with the one-to-one steps before it, and this is called for `blocks`."""
+        raise TypeError(f"{type(self).__name__} has a `batch_size`, so it must state `groups`.")

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from enum import Enum
 from functools import partial
@@ -22,9 +22,10 @@ from typing import Any
 import numpy as np
 
 from streamlib._data.collect import to_array
-from streamlib._io import filesystem
+from streamlib._data.columns import Cells, RaggedColumn, pack
 
-from .contract import Node, Op
+from .contract import Op
+from .node import Node
 
 DEEPEST = 10  # levels of attributes, items and functions that are followed from a step
 MOST_ITEMS = 100_000  # a longer list or dict is sampled at even steps
@@ -35,39 +36,48 @@ _PLAIN = (
     *(Enum, date, timedelta, np.generic, np.dtype, os.PathLike),
 )
 _LIBRARY = re.compile(r"(site|dist)-packages|/lib/python3|<frozen")
-# Attributes of streamlib's own objects that say how a step runs, or what it has done so far.
-_IDLE = {"workers", "local", "keeps_state", "places", "_indexes", "_history", "_once", "_scratch", "upstream"}
 
 
-def of_graph(node: Node) -> str:
+def of_contents(node: Node) -> str:
+    """Of the user's functions, objects and arrays in a graph."""
+    return digest_of(piece for op in node.ops() for piece in Walk().pieces(list(op.recipe().contents), DEEPEST))
+
+
+def digest_of(pieces: Iterable[Any]) -> str:
     digest = hashlib.sha256()
-    for op in node.ops():
-        for piece in _Walk().pieces(op, DEEPEST):
-            digest.update(piece if isinstance(piece, bytes) else ascii(piece).encode())
+    for piece in pieces:
+        digest.update(piece if isinstance(piece, bytes) else ascii(piece).encode())
     return digest.hexdigest()
 
 
-def of_files(op: Op) -> list[Any]:
-    """The files that a source reads, as they are now."""
-    return [(path, filesystem.stamp(path)) for path in getattr(op, "_files", ()) if isinstance(path, str)]
+class Walk:
+    """Takes a value apart into plain ones."""
 
-
-class _Walk:
     def __init__(self) -> None:
         self._seen: dict[int, tuple[int, Any]] = {}  # keeps each object alive, so that no other gets its id
 
+    def stand_in(self, value: Any) -> Any:
+        """What counts for one of streamlib's own objects: its recipe, so that its class and attributes may change."""
+        if isinstance(value, RaggedColumn | Cells):
+            return pack(value)
+        if not (state := value.recipe if isinstance(value, Op) else getattr(value, "_recipe", None)):
+            return value
+        recipe = state()
+        return [str(recipe), recipe.data, *recipe.files, *recipe.contents]
+
     def pieces(self, value: Any, depth: int) -> Iterator[Any]:
+        original, value = value, self.stand_in(value) if _ours(type(value)) else value
         yield type(value).__qualname__
         if isinstance(value, _PLAIN):
             yield os.fspath(value) if isinstance(value, os.PathLike) else value
-        elif id(value) in self._seen:
-            yield self._seen[id(value)][0]
+        elif id(original) in self._seen:
+            yield self._seen[id(original)][0]
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            self._seen[id(value)] = len(self._seen), value
+            self._seen[id(original)] = len(self._seen), original
             step = value.nbytes // MOST_BYTES + 1
             yield from (value.dtype, value.shape, (value if step == 1 else value[::step]).tobytes())
         elif depth:
-            self._seen[id(value)] = len(self._seen), value
+            self._seen[id(original)] = len(self._seen), original
             for member in _members(value):
                 yield from self.pieces(member, depth - 1)
 
@@ -151,8 +161,7 @@ def _of_object(value: Any) -> Iterator[Any]:
     slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if name[:2] != "__"]
     attributes = {name: getattr(value, name, None) for name in slots} | dict(getattr(value, "__dict__", {}))
     for name, attribute in attributes.items():
-        if not (name in _IDLE and _ours(type(value))):
-            yield from (name, attribute)
+        yield from (name, attribute)
 
 
 def _is_plain(value: Any) -> bool:
@@ -168,4 +177,4 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _ours(value: Any) -> bool:
-    return str(value.__module__).startswith("streamlib.")
+    return str(value.__module__).partition(".")[0] == "streamlib"

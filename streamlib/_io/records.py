@@ -24,6 +24,15 @@ class Format(ABC):
     encoding = "utf-8"  # of a text format
     may_be_empty = False  # whether files that hold no row at all are an empty dataset rather than an error
 
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """The format's name in saved states and cache keys, so it never changes. A class attribute will do."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The arguments that decide which rows and values a file gives, as the settings of a `Recipe`."""
+
     @abstractmethod
     def columns(self) -> tuple[str, ...]:
         """The column names. Asked in the user's process before any worker starts; it may read the files' heads."""
@@ -51,7 +60,3 @@ class Format(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Load whatever is slow to load. Called in the user's process, so that forked workers inherit it."""
-
-    def settings(self) -> list[Any]:
-        """The arguments that decide which rows and values a file gives. A saved state holds a digest of their repr."""
-        return []

@@ -102,7 +102,7 @@ class ObjectStore(Link):
 
     @property
     def _path(self) -> str:
-        return self.system._strip_protocol(self.url.whole)
+        return self.system._strip_protocol(self.url.whole)  # noqa: SLF001
 
     def glob(self) -> list[str]:
         self.system.invalidate_cache()

@@ -1,11 +1,13 @@
-"""ReplaceBadRows: deals with the holes that bad rows leave under `ErrorSamplesMode.SKIP` and `REPLACE`."""
+"""Skips or replaces the holes that bad rows leave under `ErrorSamplesMode.SKIP` and `REPLACE`."""
 
 from collections.abc import Iterator
 from copy import deepcopy
 
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor
-from streamlib._graph.contract import Flow, FlowContext
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Flow, Rows, Where
+from streamlib._graph.recipe import Recipe
 
 MOST_OWED = 10_000  # bad rows before the first good one; an endless stream might have none
 
@@ -16,12 +18,19 @@ class ReplaceBadRows(Flow):
     Its seek is [input position, output position, input's seek] at the last block of good rows.
     """
 
+    where, code = Where.ANYWHERE, Code.BUILT_IN
+    reads_all = True
+
     def __init__(self, number: int, replace: bool, zipped: bool, cached: bool) -> None:
         self._cached = cached  # if so, its pass is always that of epoch 0, in whichever epoch the cache is filled
         self._zipped = zipped  # whether its rows are paired later on, by position
-        self._number = number  # among the plan's Mends
+        self._number = number  # among the plan's operators of this kind
         self._replace = replace
         self.label = "replace bad rows" if replace else "skip bad rows"
+        self.rows = Rows.ONE if replace else Rows.FEWER
+
+    def recipe(self) -> Recipe:
+        return Recipe("bad_rows", {"replace": self._replace})
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         start, position, input_seek = seek = cursor.seek or [0, 0, None]

@@ -1,10 +1,8 @@
 """per_batch_map: the user's function sees each batch as lists of rows, and what it returns is stacked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +13,18 @@ from streamlib._data.block import Block
 from streamlib._data.collect import RowForm, freeze
 from streamlib._data.columns import Column, cells
 from streamlib._data.stack import stack
-from streamlib._graph.contract import Step, name_of
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Rows, Step, placing
+from streamlib._graph.recipe import Recipe, name_of
 
 from .batch import BatchInfo
 from .map import OutputLayout
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 
 class BatchMap(Step):
     """It follows a loose batch, each of whose cells is a column."""
 
-    user_code = True
-    draws = Draw.TRANSFORM
+    rows, draws = Rows.ONE, Draw.TRANSFORM
 
     def __init__(
         self,
@@ -43,16 +39,16 @@ class BatchMap(Step):
         checks.function("per_batch_map", function, *inputs, "a BatchInfo")
         self._function = function
         self._layout = OutputLayout(self.label, names, inputs, outputs)
-        self._outputs = len(outputs)
         self.workers = workers
-        self.local = local
-        self.keeps_state = local or workers == 1
+        self.where, self.code = placing(workers, local)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._layout.names
 
-    def identity(self) -> str:
-        return f"{self.label} {self._layout}"
+    def recipe(self) -> Recipe:
+        return Recipe(
+            "per_batch_map", {"function": name_of(self._function)} | self._layout.settings(), [self._function]
+        )
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         batches = zip(block.all_keys().tolist(), *map(cells, block.columns), strict=True)
@@ -62,13 +58,13 @@ class BatchMap(Step):
 
     def _one(self, epoch: int, number: int, *columns: Column) -> list[Any]:
         result = self._function(
-            *[list(cells(columns[index])) for index in self._layout.inputs], BatchInfo(epoch, number)
+            *[list(cells(columns[index])) for index in self._layout.indices], BatchInfo(epoch, number)
         )
         made = result if isinstance(result, tuple) else (result,)
-        if len(made) != self._outputs:
+        if len(made) != len(self._layout.outputs):
             raise BadValue(
                 "the sequences returned should match the number of 'output_columns': "
-                f"expected {self._outputs}, got {len(made)}. Return a tuple with one list for each."
+                f"expected {len(self._layout.outputs)}, got {len(made)}. Return a tuple with one list for each."
             )
         arranged = self._layout.arrange(columns, list(map(_column, made)))
         if len(sizes := set(map(len, arranged))) > 1 and len(arranged) > len(made):

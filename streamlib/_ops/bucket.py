@@ -1,83 +1,21 @@
 """bucket_batch_by_length: rows of like length make a batch."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from operator import index
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from streamlib._base import checks
-from streamlib._base.errors import BadRow, BadValue, PipelineError
-from streamlib._base.randomness import Draw
+from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor, join
-from streamlib._data.collect import RowForm
-from streamlib._data.columns import Column, RaggedColumn, cells
 from streamlib._data.stack import Padding
-from streamlib._graph.contract import Flow, FlowContext, Size, Step, name_of
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Group, Where
+from streamlib._graph.recipe import Recipe
 
-from .batch import Stacker
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
-
-
-class Length(Step):
-    """Puts each row's length before its columns, for `Bucket` and `TokenBatch`. A row over `most` is a bad one."""
-
-    def __init__(self, step: str, function: Any, names: Sequence[str], measured: Any, most: int | None = None) -> None:
-        self.measured = checks.names("column_names", measured)
-        if function is not None:
-            checks.function("element_length_function", function, *self.measured)
-        elif len(self.measured) != 1:
-            raise ValueError("If element_length_function is not specified, exactly one column name should be passed.")
-        self.label = f"length({name_of(function or len)} of {', '.join(self.measured)})"
-        self._function: Callable[..., Any] | None = function
-        self._inputs = checks.column_indices(step, self.measured, names)
-        self._most = most
-        self.user_code = function is not None
-        self.draws = Draw.TRANSFORM if self.user_code else None
-
-    def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return "length", *inputs[0]
-
-    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
-        given = [block.columns[index] for index in self._inputs]
-        if self._function is None and (lengths := _first_axis(given[0])) is not None:
-            if good := int(np.append(lengths > (self._most or np.inf), True).argmax()):
-                yield block.holding([lengths[:good], *block[:good].columns])
-            if good < len(block):
-                raise BadRow(good, self._too_long(lengths[good]))
-            return
-        rows = zip(*map(cells, given), strict=True)
-        for first, (found,) in context.each_row(self._checked, rows, RowForm(1, (), ""), block):
-            yield block.holding([found, *block[first : first + len(found)].columns], first)
-
-    def _too_long(self, length: int) -> str:
-        return f"its length {length} is over max_tokens, {self._most}. Truncate it in a map, or raise max_tokens."
-
-    def _checked(self, *values: Any) -> int:
-        length = self._length(*values)
-        if self._most and length > self._most:
-            raise BadValue(self._too_long(length))
-        return length
-
-    def _length(self, *values: Any) -> int:
-        if self._function:
-            return index(np.asarray(self._function(*values)).item())
-        if not np.ndim(values[0]):
-            raise BadValue("a scalar has no length. Pass element_length_function.")
-        return len(values[0])
-
-
-def _first_axis(column: Column) -> np.ndarray | None:
-    """Each row's length, where the column's form tells it."""
-    if type(column) is RaggedColumn:
-        return np.diff(column.offsets)
-    return np.full(len(column), column.shape[1]) if isinstance(column, np.ndarray) and column.ndim > 1 else None
+from .stacker import Stacker, pad_settings
 
 
 @dataclass
@@ -88,12 +26,11 @@ class _OpenBatch:
     held: list[Block] = field(default_factory=list)  # each has the seek of the block that it came from
 
 
-class Bucket(Flow):
+class Bucket(Group):
     """Its seek is [input position, input's seek, batches so far, rows in each bucket] at an input block: the last
     one that is not after any row still held."""
 
-    heavy = True
-    batch_size = -1
+    where, code = Where.ANYWHERE, Code.BUILT_IN
 
     def __init__(
         self, boundaries: Any, sizes: Any, pads: Mapping[str, Padding], to_boundary: Sequence[str], drop_remainder: bool
@@ -115,11 +52,9 @@ class Bucket(Flow):
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return inputs[0][1:]
 
-    def size(self, *inputs: Size) -> Size:
-        return None
-
-    def identity(self) -> str:
-        return f"{Stacker(self.label, self._pads).identity()}, {list(self._to_boundary)}, {self._drop_remainder}"
+    def recipe(self) -> Recipe:
+        settings = {"boundaries": self._boundaries, "sizes": self._sizes, "drop_remainder": self._drop_remainder}
+        return Recipe("bucket", settings | {"pads": pad_settings(self._pads), "to_boundary": list(self._to_boundary)})
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         position, seek, number, counts = cursor.seek or (0, None, 0, [0] * len(self._sizes))

@@ -1,10 +1,8 @@
 """filter: keeps the rows that a predicate accepts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +12,14 @@ from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
 from streamlib._data.columns import Column, cells
-from streamlib._graph.contract import Size, Step, name_of
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Rows, Step, placing
+from streamlib._graph.recipe import Recipe, name_of
 from streamlib.workers import dumps, loads
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 
 class Filter(Step):
-    one_to_one = False
-    user_code = True
-    draws = Draw.TRANSFORM
+    rows, draws = Rows.FEWER, Draw.TRANSFORM
 
     def __init__(
         self, predicate: Callable[..., Any], names: Sequence[str], inputs: Sequence[str], workers: int | None
@@ -32,15 +27,12 @@ class Filter(Step):
         self.label = f"filter({name_of(predicate)})"
         self._predicate = predicate
         self._inputs = checks.column_indices(self.label, inputs, names)
-        self._identity = f"{self.label} on {', '.join(inputs)}"
+        self._columns = tuple(inputs)
         self.workers = workers
-        self.keeps_state = workers == 1
+        self.where, self.code = placing(workers)
 
-    def size(self, *inputs: Size) -> Size:
-        return None
-
-    def identity(self) -> str:
-        return self._identity
+    def recipe(self) -> Recipe:
+        return Recipe("filter", {"function": name_of(self._predicate), "inputs": self._columns}, [self._predicate])
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         arguments = zip(*[cells(_copy(block.columns[index])) for index in self._inputs], strict=True)

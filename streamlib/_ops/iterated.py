@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from copy import copy
 from itertools import islice, repeat
 from types import GeneratorType
 from typing import Any, Self
@@ -16,7 +15,9 @@ from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
 from streamlib._base.randomness import Draw, UserDraws
 from streamlib._data.block import Block, Cursor
 from streamlib._data.collect import Collector, RowForm
-from streamlib._graph.contract import Flow, FlowContext, Size
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Op, Size, Source, Where
+from streamlib._graph.recipe import Recipe, name_of
 
 from .one_shot import READ_ONCE, OneShot, is_one_shot
 
@@ -45,37 +46,28 @@ class _History:
         return _History, (), {"passes": self.passes}
 
 
-class Iterated(Flow):
+class Iterated(Source):
     """It cannot seek, so every pass starts at the first row. A pass is one stream of random draws."""
 
     heavy = True
-    user_code = True
     draws = Draw.SOURCE_CODE
+    _kind = "generator"
 
     def __init__(
-        self,
-        label: str,
-        source: Any,
-        names: tuple[str, ...],
-        form: RowForm,
-        check: Callable[[Any], Any],
-        *,
-        local: bool,
-        keeps_state: bool,
+        self, label: str, source: Any, form: RowForm, check: Callable[[Any], Any], where: Where, code: Code
     ) -> None:
         self.label = label
         self._source = source
-        self._names = names
         self._form = form
         self._check = check  # given each item; returns it as a row
         self._limit: int | None = None
         self._once = OneShot(label) if is_one_shot(source) else None
-        self.local = local or self._once is not None  # a forked copy would never advance the original
-        self.keeps_state = keeps_state or self._once is not None
+        # A forked copy of a one-shot iterator would never advance the original.
+        self.where, self.code = (Where.CALLING_THREAD, Code.STATEFUL) if self._once else (where, code)
         self._history = _History()
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return self._names
+        return self._form.keys
 
     def size(self, *inputs: Size) -> Size:
         try:
@@ -84,21 +76,18 @@ class Iterated(Flow):
             return None
         return rows if self._limit is None else min(rows, self._limit)
 
-    def prepared(self) -> Self:
-        prepared = copy(self)
-        prepared.earlier_passes = self._history.passes
-        return prepared
+    def resumed(self, epoch: int, consumed: int, passes: Iterator[int]) -> Op:
+        return self.replace(earlier_passes=next(passes, 0))
 
     def passes_made(self) -> int:
         return self._history.passes
 
-    def identity(self) -> str:
-        return self.label + ("" if self._limit is None else f" up to {self._limit} rows")
+    def recipe(self) -> Recipe:
+        contents = [self._source, self._form.keys, self._check]
+        return Recipe(self._kind, {"source": name_of(self._source), "limit": self._limit}, contents)
 
     def first(self, count: int) -> Self:
-        shorter = copy(self)
-        shorter._limit = min(count, self._limit or count)
-        return shorter
+        return self.replace(_limit=min(count, self._limit or count))
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         self._history.passes += not context.peeking

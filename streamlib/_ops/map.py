@@ -1,10 +1,10 @@
 """map: replaces columns with what operations make of them, row by row."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +13,26 @@ from streamlib._base.randomness import Draw, Draws, bits
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
 from streamlib._data.columns import cells
-from streamlib._graph.contract import Step, name_of
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Rows, Step, Where, placing
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe, name_of
 from streamlib.transforms.base import Operation, any_random, any_user_code, built_in, in_turn
-from streamlib.transforms.fusion import fused
+from streamlib.transforms.fusion import Fused, fused
 
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
+from .read import Read
+
+# Of uint8 pixels in one pass. From here on, the kernel wins back the time to load numba within a few epochs.
+KERNEL_BYTES = 64 << 20
 
 
 class OutputLayout:
     """Where outputs land: each in its input's place if they are as many, else before the untouched columns."""
 
     def __init__(self, step: str, names: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self.inputs = checks.column_indices(step, inputs, names, "doesn't exist")
-        untouched = [index for index in range(len(names)) if index not in self.inputs]
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.indices = checks.column_indices(step, inputs, names, "doesn't exist")
+        untouched = [index for index in range(len(names)) if index not in self.indices]
         for index in untouched:
             if names[index] in outputs:
                 raise ValueError(
@@ -35,15 +41,14 @@ class OutputLayout:
                 )
         made = range(len(names), len(names) + len(outputs))
         if len(inputs) == len(outputs):
-            replaced = dict(zip(self.inputs, made, strict=True))
+            replaced = dict(zip(self.indices, made, strict=True))
             self._order = [replaced.get(index, index) for index in range(len(names))]
         else:
             self._order = [*made, *untouched]
         self.names = tuple(self.arrange(names, outputs))
-        self._text = f"from {', '.join(inputs)} to {', '.join(outputs)}"
 
-    def __str__(self) -> str:
-        return self._text
+    def settings(self) -> dict[str, Any]:
+        return {"inputs": self.inputs, "outputs": self.outputs}
 
     def arrange(self, old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
         both = [*old, *new]
@@ -51,7 +56,8 @@ class OutputLayout:
 
 
 class Map(Step):
-    compiled = False  # whether fused image transforms use their kernel, which `compiled_maps` decides
+    rows = Rows.ONE
+    _compiled = False  # whether fused image transforms use their kernel
 
     def __init__(
         self,
@@ -64,26 +70,42 @@ class Map(Step):
     ) -> None:
         self.label = f"map({', '.join(map(name_of, operations))})"
         self.operations = list(operations)
-        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self._layout = OutputLayout(self.label, names, inputs, outputs)
         self._form = RowForm(len(outputs), (tuple,), "the values returned should match the number of 'output_columns'")
         self.workers = workers
-        self.user_code = any_user_code(operations)
+        self.where, self.code = (
+            placing(workers, local) if any_user_code(operations) else (Where.ANYWHERE, Code.BUILT_IN)
+        )
         self._random = any_random(operations)
         self.draws = Draw.TRANSFORM if self.user_code or self._random else None
-        self.local = self.user_code and local
-        self.keeps_state = self.user_code and (local or workers == 1)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._layout.names
 
-    def identity(self) -> str:
-        return f"{self.label} {self._layout}"
+    def recipe(self) -> Recipe:
+        return Recipe(
+            "map", {"functions": list(map(name_of, self.operations))} | self._layout.settings(), self.operations
+        )
+
+    def tuned(self, node: Node) -> Node:
+        """With the image kernel, if that pays. It is loaded now, so that forked workers inherit it."""
+        (below,), run = node.inputs, fused(self.operations, compiled=True)[0]
+        if len(self._layout.inputs) != 1 or not isinstance(run, Fused):
+            return node
+        if (shape := _many_images(below, self._layout.inputs[0])) is None or not run.suits_kernel(shape):
+            return node
+        import_module("streamlib.transforms.kernels")
+        if isinstance(below.op, Read):  # only the kernel will see its images
+            below = Node(below.op.strided(), below.inputs, below.seed_words)
+        return Node(self.replace(_compiled=True), (below,), node.seed_words)
+
+    def writes(self, name: str) -> bool:
+        return name in self._layout.outputs
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """The leading transforms take whole columns for as long as they will. The rest go row by row."""
-        given = [block.columns[index] for index in self._layout.inputs]
-        rest = fused(self.operations, compiled=self.compiled)
+        given = [block.columns[index] for index in self._layout.indices]
+        rest = fused(self.operations, compiled=self._compiled)
         draws = Draws(bits(context.key, block.all_keys()) if self._random else np.zeros(len(block), np.uint64))
         while rest and len(given) == 1 and (transform := built_in(rest[0])) and not transform._user_code:
             own = Draws(draws.key, draws.drawn)
@@ -106,3 +128,16 @@ class Map(Step):
 
 def _one_row(operations: list[Operation], drawn: int, key: int, *values: Any) -> tuple[Any, ...]:
     return in_turn(operations, Draws(key, drawn), values)
+
+
+def _many_images(node: Node, name: str) -> tuple[int, ...] | None:
+    """The shape of a column's rows, if they are many uint8 images that come unchanged from an indexable source."""
+    source = node
+    while not isinstance(op := source.op, Read):
+        if len(source.inputs) != 1 or op.gives_groups or (isinstance(op, Map) and op.writes(name)):
+            return None
+        source = source.inputs[0]
+    if name not in source.columns or (shape := op.image_shape(name)) is None:
+        return None
+    rows = node.size()
+    return shape if (len(op) if rows is None else rows) * prod(shape) >= KERNEL_BYTES else None

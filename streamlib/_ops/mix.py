@@ -17,11 +17,13 @@ import numpy as np
 from streamlib._base import checks
 from streamlib._base.randomness import Draw, bits
 from streamlib._data.block import Block, Cursor, join
-from streamlib._graph.contract import Flow, FlowContext, Size
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Flow, Joins, Rows, Size, Where
+from streamlib._graph.recipe import Recipe
 
-from .concat import Agreement, common_columns
+from .joining import Agreement, common_columns
 
-RULES = ("stop", "continue", "restart")
+RULES = {"stop": Rows.FEWER, "continue": Rows.ONE, "restart": Rows.MORE}
 WIDEST_RATIO = 1e12  # of two weights that are not zero
 
 
@@ -57,21 +59,24 @@ class _Branch:
 class Mix(Flow):
     """Its seek is, for each input, [rows given, size or -1, turn or -1, rows in earlier turns, its seek]."""
 
+    where, code = Where.ANYWHERE, Code.BUILT_IN
+    draws, joins = Draw.SHUFFLE, Joins.INTERLEAVED
     heavy = True
-    draws = Draw.SHUFFLE
-    checks_types = True
 
     def __init__(self, weights: Sequence[float], rule: Any) -> None:
         """An input's weight is not zero, as such datasets are left out of the graph."""
         self.rule = checks.choice("on_exhausted", rule, RULES)
-        self.may_stop_early = rule != "continue"
+        self.rows = RULES[rule]
         self._numbers = [number for number, weight in enumerate(weights) if weight]  # as the user counts them
         # As fractions, so that 70 rows at 0.7 last exactly as long as 30 at 0.3.
         self._gaps = [Fraction(max(weights) / weight).limit_denominator(10**6) for weight in weights if weight]
         self.label = f"mix({', '.join(f'{weight:g}' for weight in weights)}, {rule})"
 
-    def identity(self) -> str:
-        return f"mix(gaps {' '.join(map(str, self._gaps))}, {self.rule})"
+    def recipe(self) -> Recipe:
+        return Recipe("mix", {"gaps": list(map(str, self._gaps)), "on_exhausted": self.rule})
+
+    def endless(self, *inputs: bool) -> bool:
+        return all(inputs) if self.rule == "stop" else any(inputs)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return common_columns("mix", inputs)
@@ -142,8 +147,7 @@ class Mix(Flow):
             source.turn = source.turn + 1 if restarts and source.given > source.before else -1
             source.before, source.seek, source.blocks = source.given, None, None
             return
-        if self.checks_types:
-            agreement.check(self._numbers[number], block)
+        agreement.check(self._numbers[number], block)
         rows = np.arange(source.given, source.given + len(block))
         within = ((bits(context.key, rows * len(self._gaps) + number) >> 48) + 0.5) / 2**16
         source.head, source.seek, source.times = block, block.seek, (rows + within) * float(self._gaps[number])

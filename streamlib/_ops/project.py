@@ -1,25 +1,26 @@
 """project and rename: choose, order and name columns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from streamlib._base import checks
 from streamlib._data.block import Block
-from streamlib._graph.contract import Step
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Rows, Step, Where
+from streamlib._graph.recipe import Recipe
 
 
 class Project(Step):
-    free = True
+    rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
+    only_columns = True
 
-    def __init__(self, label: str, indices: Sequence[int], names: Sequence[str]) -> None:
+    def __init__(self, label: str, recipe: Recipe, indices: Sequence[int], names: Sequence[str]) -> None:
         self.label = label
+        self._stated = recipe
         self._indices = indices
         self._names = tuple(names)
+
+    def recipe(self) -> Recipe:
+        return self._stated
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._names
@@ -29,7 +30,8 @@ class Project(Step):
 
 
 def project(names: Sequence[str], wanted: Sequence[str]) -> Project:
-    return Project(f"project({', '.join(wanted)})", checks.column_indices("project", wanted, names), wanted)
+    recipe = Recipe("project", {"columns": tuple(wanted)})
+    return Project(f"project({', '.join(wanted)})", recipe, checks.column_indices("project", wanted, names), wanted)
 
 
 def rename(names: Sequence[str], old: Sequence[str], new: Sequence[str]) -> Project:
@@ -40,4 +42,5 @@ def rename(names: Sequence[str], old: Sequence[str], new: Sequence[str]) -> Proj
         renamed[index] = name
     if clash := checks.repeated(renamed):
         raise RuntimeError(f"rename would give two columns the name {clash[0]!r}. Rename the other one too.")
-    return Project(f"rename({', '.join(old)} to {', '.join(new)})", range(len(names)), renamed)
+    recipe = Recipe("rename", {"inputs": tuple(old), "outputs": tuple(new)})
+    return Project(f"rename({', '.join(old)} to {', '.join(new)})", recipe, range(len(names)), renamed)

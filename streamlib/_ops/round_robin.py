@@ -7,19 +7,17 @@ from math import inf
 import numpy as np
 
 from streamlib._data.block import Block, Cursor, after
-from streamlib._graph.contract import Flow, FlowContext, Node, Size, Step
-
-
-def can_seek(node: Node) -> bool:
-    """Whether a row is the same whatever was read before it. An indexable source is taken to answer by index alone."""
-    return not any(op.keeps_state and not (isinstance(op, Step) and op.reads) for op in node.ops())
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Flow, Rows, Size, Where
+from streamlib._graph.recipe import Recipe
 
 
 class RoundRobin(Flow):
     """One shard's rows. Its seek is [input position, input's seek] at a block."""
 
-    # (epoch, rows): another number of ranks has had the first rows of that epoch. An iterator sets it on its own copy
-    dealt = (0, 0)
+    rows, where, code = Rows.FEWER, Where.ANYWHERE, Code.BUILT_IN
+    reads_all = True
+    _consumed = (0, 0)  # (epoch, rows): another number of ranks has had the first rows of that epoch
 
     def __init__(self, shards: int, shard: int, *, padded: bool, dropped: bool = False, seeks: bool = True) -> None:
         self.shard = self._shards, self._shard = shards, shard
@@ -28,15 +26,18 @@ class RoundRobin(Flow):
         self._seeks = seeks  # `can_seek` of its input
         self.label = f"deal(shard {shard} of {shards}{', padded' * padded})"
 
+    def recipe(self) -> Recipe:
+        return Recipe("round_robin", {"num_shards": self._shards, "shard_id": self._shard, "padded": self._padded})
+
     def size(self, *inputs: Size) -> Size:
         (rows,) = inputs
         if rows is None or rows == inf:
             return rows
-        rounds, rest = divmod(max(int(rows) - self.dealt[1], 0), self._shards)
+        rounds, rest = divmod(max(int(rows) - self._consumed[1], 0), self._shards)
         return rounds + (not self._dropped and rest > (0 if self._padded else self._shard))
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        shards, first = self._shards, self.dealt[1] if context.turn.path[0] == self.dealt[0] else 0
+        shards, first = self._shards, self._consumed[1] if context.epoch == self._consumed[0] else 0
         # Without a seek it starts a round early, to learn where the input ends even if the next row is padding.
         start = Cursor(*cursor.seek) if cursor.seek else Cursor(first + max(cursor.position - 1, 0) * shards)
         if not self._seeks and (self._padded or first):

@@ -9,7 +9,9 @@ import numpy as np
 from streamlib._base.randomness import Draw, below, permutation
 from streamlib._data.block import BLOCK_BYTES, Block, Cursor
 from streamlib._data.columns import Cells, Column, RaggedColumn, cells, form
-from streamlib._graph.contract import Flow, FlowContext
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Flow, Rows, Where
+from streamlib._graph.recipe import Recipe
 
 DENSE_ROW_BYTES = 4096  # larger rows are kept one by one, so that the buffer is never copied as a whole
 
@@ -21,13 +23,16 @@ class BufferShuffle(Flow):
     [that row's position, input's seek].
     """
 
-    heavy = True
-    any_rows = True
+    rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
+    heavy = any_rows = True
     draws = Draw.SHUFFLE
 
     def __init__(self, size: int) -> None:
         self._size = size
         self.label = f"shuffle({size})"
+
+    def recipe(self) -> Recipe:
+        return Recipe("shuffle", {"buffer_size": self._size})
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         size, key = self._size, context.key

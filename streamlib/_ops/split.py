@@ -11,8 +11,12 @@ import numpy as np
 from streamlib._base import row_order
 from streamlib._base.randomness import key_for, permutation
 from streamlib._data.block import Block, Cursor
-from streamlib._graph.contract import Flow, FlowContext, Node, Pass, Size, Step
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Flow, Rows, Size, Where
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe
 
+from .frozen import Frozen
 from .shuffle import BufferShuffle
 
 
@@ -58,34 +62,26 @@ def parts(node: Node, sizes: list[int], randomize: bool, seed: int) -> list[Node
 
 def _peeled(node: Node) -> tuple[Node, list[Node]]:
     """The graph without its last one-to-one steps, and those."""
-    if isinstance(node.op, Step) and node.op.one_to_one:
+    if node.op.one_to_one:
         order, steps = _peeled(node.inputs[0])
         return order, [*steps, node]
-    if isinstance(node.op, Flow) and node.op.any_rows:
+    if node.op.any_rows:
         order, steps = _peeled(node.inputs[0])
         return node.over(order), steps
     return node, []
 
 
-class Frozen(Flow):
-    """Gives the same pass of its input every time, under a seed of its own."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-        self.label = f"same order each pass(seed {seed})"
-
-    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        return context.inputs[0].read(Pass((0,), (1,)), cursor)
-
-
 class Choose(Flow):
     """The rows at some of the input's positions: a range of them or, with a seed, a range of their permutation."""
 
-    may_stop_early = True
+    rows, where, code = Rows.FEWER, Where.ANYWHERE, Code.BUILT_IN
 
     def __init__(self, start: int, stop: int, rows: int, seed: int | None) -> None:
         self._start, self._stop, self._rows, self._seed = start, stop, rows, seed
         self.label = f"split({start} to {stop} of {rows}{', at random' * (seed is not None)})"
+
+    def recipe(self) -> Recipe:
+        return Recipe("split", {"start": self._start, "stop": self._stop, "of": self._rows, "seed": self._seed})
 
     def size(self, *inputs: Size) -> Size:
         return self._stop - self._start

@@ -7,23 +7,24 @@ import numpy as np
 from streamlib._base.randomness import Draw, key_for, permutation
 from streamlib._data.block import Block, Cursor, join
 from streamlib._data.stack import Padding
-from streamlib._graph.contract import Flow, FlowContext, Size
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Group, Where
+from streamlib._graph.recipe import Recipe
 
-from .batch import Stacker
+from .stacker import Stacker, pad_settings
 
 
-class TokenBatch(Flow):
+class TokenBatch(Group):
     """It follows a `Length`, which has refused any row that is over the budget by itself.
 
     Its seek is [batches so far, input position, input's seek], at the first row of a batch or of its window.
     """
 
-    heavy = True
-    batch_size = -1
+    where, code = Where.ANYWHERE, Code.BUILT_IN
 
     def __init__(self, tokens: int, rows: int | None, window: int | None, pads: Mapping[str, Padding]) -> None:
         self._tokens = tokens
-        self._rows = rows or tokens
+        self._max_rows, self._rows = rows, rows or tokens
         self._window = window
         self.draws = Draw.SHUFFLE if window else None
         options = f", max_rows={rows}" * bool(rows) + f", sort_window={window}" * bool(window)
@@ -33,11 +34,9 @@ class TokenBatch(Flow):
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return inputs[0][1:]
 
-    def size(self, *inputs: Size) -> Size:
-        return None
-
-    def identity(self) -> str:
-        return self._stacker.identity()
+    def recipe(self) -> Recipe:
+        settings = {"max_tokens": self._tokens, "max_rows": self._max_rows, "sort_window": self._window}
+        return Recipe("batch_by_tokens", {**settings, "pads": pad_settings(self._stacker.pads)})
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         number, position, seek = cursor.seek or (0, 0, None)

@@ -5,14 +5,22 @@ from math import inf
 
 from streamlib._base import checks
 from streamlib._data.block import Block, Cursor
-from streamlib._graph.contract import Flow, FlowContext, Size
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Code, Flow, Joins, Rows, Size, Where
+from streamlib._graph.recipe import Recipe
 
 
 class Zip(Flow):
     """Its seek is the list of its inputs' seeks. It copies nothing."""
 
-    label = "zip"
-    may_stop_early = True
+    label, joins = "zip", Joins.PAIRED
+    rows, where, code = Rows.FEWER, Where.ANYWHERE, Code.BUILT_IN
+
+    def recipe(self) -> Recipe:
+        return Recipe("zip")
+
+    def endless(self, *inputs: bool) -> bool:
+        return all(inputs)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         names = sum(inputs, ())

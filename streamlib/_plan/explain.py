@@ -3,26 +3,24 @@
 from collections.abc import Iterator
 from itertools import count
 
-from streamlib._runtime.ray_stage import RayStage
-from streamlib._runtime.stage import ChainEnd, Stage
-from streamlib._runtime.streams import Producer, Stream, chain_label
+from .plan import ChainPlan, Plan, ProducerPlan, RayStagePlan, StagePlan, chain_label
 
 CALLER = "calling thread"
 
 
-def explain(root: Stream) -> str:
+def explain(root: Plan) -> str:
     lines, host = _describe(root, CALLER, count(1))
     return "\n".join(_add(lines, host, CALLER, "iterator"))
 
 
-def _describe(stream: Stream, reader: str, numbers: Iterator[int]) -> tuple[list[str], str]:
-    """The lines for a stream that `reader` reads, and the process of the last line."""
-    if isinstance(stream, Producer):
-        return _describe(stream.inputs[0], f"producer {next(numbers)}", numbers)
-    if isinstance(stream, ChainEnd):
-        return _describe(stream.inputs[0], reader, numbers)
-    branches = [_describe(each, reader, numbers) for each in stream.inputs]
-    labels = chain_label(stream.ops)
+def _describe(plan: Plan, reader: str, numbers: Iterator[int]) -> tuple[list[str], str]:
+    """The lines for a plan that `reader` reads, and the process of the last line."""
+    if isinstance(plan, ProducerPlan):
+        return _describe(plan.inputs[0], f"producer {next(numbers)}", numbers)
+    if isinstance(plan, ChainPlan):
+        return _describe(plan.inputs[0], reader, numbers)
+    branches = [_describe(each, reader, numbers) for each in plan.inputs]
+    labels = chain_label(plan.ops)
     if len(branches) == 1:
         lines, host = branches[0]
     else:
@@ -32,13 +30,13 @@ def _describe(stream: Stream, reader: str, numbers: Iterator[int]) -> tuple[list
                 f"branch {number}:",
                 *(f"    {line}" for line in branch + [f"  ↓ {_way(last)}"] * (last != reader)),
             ]
-    if not (isinstance(stream, Stage) and stream.workers):
+    if not (isinstance(plan, StagePlan) and plan.workers):
         return _add(lines, host, reader, labels), reader
-    pool = f"pool of {stream.workers} worker{'s' * (stream.workers > 1)}"
-    if isinstance(stream, RayStage):
-        pool = f"{pool if stream.asked else 'pool of one worker for each CPU'} on Ray"
+    pool = f"pool of {plan.workers} worker{'s' * (plan.workers > 1)}"
+    if isinstance(plan, RayStagePlan):
+        pool = f"{pool if plan.asked else 'pool of one worker for each CPU'} on Ray"
     via = "" if host == reader else f", by way of {'the ' * (reader == CALLER)}{reader}"
-    return [*lines, f"  ↓ {_way(pool)} to each worker{via}, in {stream.tasks}", f"{pool}: {labels}"], pool
+    return [*lines, f"  ↓ {_way(pool)} to each worker{via}, in {plan.tasks}", f"{pool}: {labels}"], pool
 
 
 def _way(host: str) -> str:

@@ -5,14 +5,10 @@ from itertools import count
 
 from streamlib._base.randomness import Draw, SeedWords
 from streamlib._base.settings import ErrorSamplesMode
-from streamlib._graph.contract import Flow, Node, Step
+from streamlib._graph.contract import Joins
+from streamlib._graph.node import Node
 from streamlib._ops.bad_rows import ReplaceBadRows
-from streamlib._ops.batch import Batch
-from streamlib._ops.cache.step import Cache, CachedShuffle
-from streamlib._ops.concat import Concat
-from streamlib._ops.mix import Mix
 from streamlib._ops.take import Take
-from streamlib._ops.zip import Zip
 
 
 def seeded(root: Node, seed: int | None, entropy: int) -> Node:
@@ -33,12 +29,13 @@ def seeded(root: Node, seed: int | None, entropy: int) -> Node:
         inputs, upstream, shard = [], before.copy(), 0
         for number, each in enumerate(node.inputs):
             # The parts of a concat follow one another, so they must not draw alike.
-            counted = upstream if isinstance(op, Concat) else before
-            child, drawn, of_shard = visit(each, seed, counted, (*branch, number) if isinstance(op, Mix) else branch)
+            counted = upstream if op.joins is Joins.IN_SEQUENCE else before
+            own = (*branch, number) if op.joins is Joins.INTERLEAVED else branch
+            child, drawn, of_shard = visit(each, seed, counted, own)
             inputs.append(child)
             upstream |= drawn
             shard = max(shard, of_shard)
-        if isinstance(op, Cache):
+        if op.caches:
             upstream += outer
         seed_words: SeedWords = ()
         if op.draws is not None:
@@ -57,19 +54,21 @@ def pruned(node: Node) -> Node:
     return node.over() if node.op.stands_alone else node.over(*map(pruned, node.inputs))
 
 
-def moved(node: Node, mode: ErrorSamplesMode) -> Node:
+def moved(node: Node, mode: ErrorSamplesMode, *, into_caches: bool = True) -> Node:
     """Move the flows that only choose rows upstream, to where rows are still indices or raw records."""
-    return _sunk(node.over(*[moved(each, mode) for each in node.inputs]), mode)
+    if node.op.caches and not into_caches:
+        return node
+    return _sunk(node.over(*[moved(each, mode, into_caches=into_caches) for each in node.inputs]), mode)
 
 
 def _sunk(node: Node, mode: ErrorSamplesMode) -> Node:
-    if not (isinstance(node.op, Flow) and node.op.any_rows):
+    if not node.op.any_rows:
         return node
     below = node.inputs[0]
-    if isinstance(node.op, Take):  # the first rows are the same rows in the same order, so any map can be passed
-        if isinstance(below.op, Batch):
-            return below.over(_sunk(Node(Take(node.op.count * below.op.rows), below.inputs), mode))
-        if isinstance(below.op, Flow) and (shorter := below.op.first(node.op.count)):
+    if limit := node.op.limit:  # the first rows are the same rows in the same order, so any map can be passed
+        if below.op.batch_size:
+            return below.over(_sunk(Node(Take(limit * below.op.batch_size), below.inputs), mode))
+        if shorter := below.op.first(limit):
             return Node(shorter, below.inputs, below.seed_words)
         passes = _keeps_rows(below, mode)
     else:
@@ -78,11 +77,11 @@ def _sunk(node: Node, mode: ErrorSamplesMode) -> Node:
 
 
 def _keeps_rows(node: Node, mode: ErrorSamplesMode) -> bool:
-    return isinstance(node.op, Step) and node.op.one_to_one and (node.op.free or mode is not ErrorSamplesMode.SKIP)
+    return node.op.one_to_one and (node.op.only_columns or mode is not ErrorSamplesMode.SKIP)
 
 
 def _built_in_since_source(node: Node, mode: ErrorSamplesMode) -> bool:
-    while isinstance(node.op, Step) and _keeps_rows(node, mode):
+    while _keeps_rows(node, mode):
         if node.op.reads or node.op.user_code:
             return node.op.reads
         node = node.inputs[0]
@@ -96,11 +95,11 @@ def with_bad_rows_handled(node: Node, mode: ErrorSamplesMode) -> Node:
     serial = count()
 
     def chain(node: Node, zipped: bool, cached: bool) -> tuple[Node, bool]:
-        if isinstance(node.op, Step | Zip):
-            below = [chain(each, zipped or isinstance(node.op, Zip), cached) for each in node.inputs]
-            can_fail = isinstance(node.op, Step) and not node.op.free
+        if (pairs := node.op.joins is Joins.PAIRED) or node.op.is_step:
+            below = [chain(each, zipped or pairs, cached) for each in node.inputs]
+            can_fail = node.op.is_step and not node.op.only_columns
             return node.over(*[each for each, _ in below]), can_fail or any(holes for _, holes in below)
-        return node.over(*[closed(each, zipped, cached or isinstance(node.op, Cache)) for each in node.inputs]), False
+        return node.over(*[closed(each, zipped, cached or node.op.caches) for each in node.inputs]), False
 
     def closed(node: Node, zipped: bool, cached: bool) -> Node:
         node, can_fail = chain(node, zipped, cached)
@@ -110,8 +109,12 @@ def with_bad_rows_handled(node: Node, mode: ErrorSamplesMode) -> Node:
     return closed(node, False, False)
 
 
-def prepared(node: Node, zipped: bool = False) -> Node:
-    """The graph for one iterator. `zipped` says that a zip comes later."""
-    op = node.op.zipped() if zipped and isinstance(node.op, Cache | CachedShuffle) else node.op
-    inputs = tuple(prepared(each, zipped or isinstance(op, Zip)) for each in node.inputs)
-    return Node(op.prepared(), inputs, node.seed_words)
+def tuned(node: Node) -> Node:
+    """Let each operator choose a faster way to the same rows."""
+    return node.op.tuned(node.over(*map(tuned, node.inputs)))
+
+
+def prepared(node: Node, paired: bool = False) -> Node:
+    """The graph for one runner. `paired` says that a zip comes later."""
+    inputs = tuple(prepared(each, paired or node.op.joins is Joins.PAIRED) for each in node.inputs)
+    return Node(node.op.prepared(paired), inputs, node.seed_words)

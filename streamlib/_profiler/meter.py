@@ -1,7 +1,5 @@
 """The clocks that go around a plan's streams and steps, in whichever process those run."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import Counter
@@ -11,10 +9,12 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from streamlib._data.block import Block, Cursor
-from streamlib._graph.contract import Flow, Pass, name_of
+from streamlib._graph.context import Pass
+from streamlib._graph.recipe import name_of
 from streamlib._ops.map import Map
+from streamlib._runtime.producer import Producer
 from streamlib._runtime.stage import ChainEnd, Stage
-from streamlib._runtime.streams import Producer, Runtime, Stream
+from streamlib._runtime.streams import Runtime, Stream
 from streamlib._runtime.work import Work
 from streamlib.transforms.base import Operation, built_in
 from streamlib.transforms.containers import _Container
@@ -120,7 +120,7 @@ class _TimedStream(Stream):
     """For a pool, it times what the reader spends on handing over, and apart from that how long the ring is empty."""
 
     def __init__(self, stream: Stream, part: int, empty: int | None) -> None:
-        super().__init__([], [stream])
+        super().__init__(stream.plan, [stream])
         self._part, self._empty = part, empty
 
     def start(self, runtime: Runtime) -> None:
@@ -153,7 +153,7 @@ class Instruments:
         self._names = Counter[str]()
 
     def __call__(self, root: Stream) -> Stream:
-        if root.uses_ray:
+        if root.plan.uses_ray:
             raise ValueError(
                 "profile times processes on this machine, and this pipeline's pools would run on Ray. "
                 'Call config.set_backend("local") first: each step does the same work there.'
@@ -187,8 +187,7 @@ class Instruments:
             after = [at for at in upstream if self.parts[at].host != host]
             empty = self._add(f"waiting for {host}", host, workers, "", after)
         elif not isinstance(stream, Stage | ChainEnd):
-            (op,) = stream.ops
-            assert isinstance(op, Flow)
+            (op,) = stream.plan.ops
             part = self._add(op.label, host, 1, advice.for_flow(op))
         own = [at for at in range(first, len(self.parts)) if self.parts[at].host == reader]
         waits = [at for at in upstream if self.parts[at].host != reader] if empty is None else [empty]
@@ -200,8 +199,7 @@ class Instruments:
         for planned in work.steps:
             op = planned.op
             if isinstance(op, Map) and (len(op.operations) > 1 or isinstance(op.operations[0], _Container)):
-                op = copy(op)
-                op.operations = [self._operation(each, op, host, pool) for each in op.operations]
+                op = op.replace(operations=[self._operation(each, op, host, pool) for each in op.operations])
             timed.steps.append(planned._replace(op=op))
             timed.parts.append(self._add(op.label, host, pool or 1, advice.for_step(op, pool, user_code=op.user_code)))
         return timed

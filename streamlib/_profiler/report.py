@@ -28,14 +28,21 @@ class RingTime(NamedTuple):
 
 
 @dataclass
+class Trace:
+    """What the clocks have recorded."""
+
+    parts: list[TimedPart] = field(default_factory=list)
+    spans: dict[int, list[Span]] = field(default_factory=lambda: defaultdict(list))  # by process
+    ended: float = 0
+
+
+@dataclass
 class Report:
     rows: int = 0
     seconds: float = 0
     wait_seconds: float = 0
     peak_memory: int = 0  # bytes of summed PSS, this process included; 0 where the system does not tell
-    _ended: float = field(default=0, repr=False)
-    _parts: list[TimedPart] = field(default_factory=list, repr=False)
-    _spans: dict[int, list[Span]] = field(default_factory=lambda: defaultdict(list), repr=False)  # by process
+    _trace: Trace = field(default_factory=Trace, repr=False)
 
     @property
     def rows_per_second(self) -> float:
@@ -49,9 +56,9 @@ class Report:
     def rings(self) -> list[RingTime]:
         seconds, load, started = self._totals()[0], self._loads(), self._starts()
         rings = []
-        for number, part in enumerate(self._parts):
+        for number, part in enumerate(self._trace.parts):
             if part.after is not None:
-                idle = self._ended - started[part.host] - load[part.host]
+                idle = self._trace.ended - started[part.host] - load[part.host]
                 rings.append(RingTime(part.host, max(idle - sum(seconds[at] for at in part.after), 0), seconds[number]))
         return rings
 
@@ -71,8 +78,8 @@ class Report:
     def write_timeline(self, path: str | os.PathLike[str]) -> None:
         """Every span in every process, as JSON in the trace event format that Perfetto opens."""
         events = []
-        for process, spans in self._spans.items():
-            shown = [(span, self._parts[span.part]) for span in spans if span.part != WAITING and span.seconds]
+        for process, spans in self._trace.spans.items():
+            shown = [(span, self._trace.parts[span.part]) for span in spans if span.part != WAITING and span.seconds]
             for _, part in [each for each in shown if each[1].after is None][:1]:
                 events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": part.host}})
             for span, part in shown:
@@ -103,7 +110,7 @@ class Report:
 
     def _totals(self) -> tuple[defaultdict[int, float], Counter[int]]:
         seconds, rows = defaultdict[int, float](float), Counter[int]()
-        for spans in self._spans.values():
+        for spans in self._trace.spans.values():
             for span in spans:
                 seconds[span.part] += span.own
                 rows[span.part] += span.rows
@@ -111,7 +118,7 @@ class Report:
 
     def _steps(self) -> list[tuple[TimedPart, StepTime]]:
         seconds, rows = self._totals()
-        working = [(part, rows[at], seconds[at]) for at, part in enumerate(self._parts) if part.after is None]
+        working = [(part, rows[at], seconds[at]) for at, part in enumerate(self._trace.parts) if part.after is None]
         total = sum(spent for _, _, spent in working) or 1
         return [
             (part, StepTime(part.name, part.host, count, spent, spent and count * part.workers / spent, spent / total))
@@ -120,10 +127,10 @@ class Report:
 
     def _starts(self) -> defaultdict[str, float]:
         """When each process or pool began its work."""
-        starts = defaultdict[str, float](lambda: self._ended)
-        for spans in self._spans.values():
+        starts = defaultdict[str, float](lambda: self._trace.ended)
+        for spans in self._trace.spans.values():
             for span in spans:
-                if span.part != WAITING and span.began and (part := self._parts[span.part]).after is None:
+                if span.part != WAITING and span.began and (part := self._trace.parts[span.part]).after is None:
                     starts[part.host] = min(starts[part.host], span.began)
         return starts
 

@@ -10,15 +10,15 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from streamlib._api.readable import Readable
+from streamlib._api.readable import Readable, node_of
 from streamlib._base import checks
 from streamlib._base.bars import forkable_tqdm
 from streamlib._plan.explain import CALLER
-from streamlib._runtime import counting
+from streamlib._runtime.execution import peek
 from streamlib._runtime.notices import Notices
 
 from .meter import Instruments, Span, meter
-from .report import Report
+from .report import Report, Trace
 
 SAMPLE_SECONDS = 0.2
 PATIENCE = 1.0  # seconds. A wait for a block may be cut short once it has lasted this long, and twice any before it
@@ -31,9 +31,9 @@ class _TimeIsUp(BaseException):
 class _Recorder(Notices):
     """Gets the spans, which also come while no block does."""
 
-    def __init__(self, report: Report, seconds: float, bar: Any) -> None:
+    def __init__(self, report: Report, trace: Trace, seconds: float, bar: Any) -> None:
         super().__init__(0)
-        self._report, self._seconds, self._bar = report, seconds, bar
+        self._report, self._trace, self._seconds, self._bar = report, trace, seconds, bar
         self._sample_at = 0.0
         self.patience = PATIENCE
         report.peak_memory = _memory([os.getpid()])
@@ -48,13 +48,13 @@ class _Recorder(Notices):
             raise _TimeIsUp
 
     def keep(self, notice: dict[str, Any]) -> None:
-        self._report._spans[notice["process"]] += (Span(*span) for span in notice["spans"])
+        self._trace.spans[notice["process"]] += (Span(*span) for span in notice["spans"])
 
     def goes_on(self) -> bool:
         """Whether there is time left. Now and then it samples the memory and moves the bar."""
         report, elapsed = self._report, time.monotonic() - self.began
         if elapsed >= self._sample_at:
-            report.peak_memory = max(report.peak_memory, _memory({os.getpid(), *report._spans}))
+            report.peak_memory = max(report.peak_memory, _memory({os.getpid(), *self._trace.spans}))
             cost = time.monotonic() - self.began - elapsed  # it grows with the memory
             self._sample_at = elapsed + min(elapsed, max(SAMPLE_SECONDS, 20 * cost))
             self._bar.set_postfix_str(f"{report.rows:,} rows", refresh=False)
@@ -73,34 +73,34 @@ def profile(dataset: Readable, *, seconds: float = 10, step_seconds: float = 0, 
         if not isinstance(value, Real) or not value >= 0:
             raise ValueError(f"{name} must be a number that is not negative, got {value!r}.")
     instruments = Instruments(CALLER)
-    report = Report(_parts=instruments.parts)
+    report = Report(_trace=(trace := Trace(instruments.parts)))
     form = "{l_bar}{bar}| {n:.1f}/{total:g} s{postfix}" if math.isfinite(seconds) else "{n:.1f} s{postfix}"
     bar = forkable_tqdm()(total=seconds, bar_format=form, leave=False, disable=not checks.flag("progress", progress))
-    recorder = _Recorder(report, seconds, bar)
+    recorder = _Recorder(report, trace, seconds, bar)
     try:
-        with bar, closing(counting.peek(dataset._node, recorder, instruments)) as blocks:
+        with bar, closing(peek(node_of(dataset), recorder, instruments)) as blocks:
             while True:
                 block = None
                 with suppress(_TimeIsUp):
                     block = next(blocks, None)
-                report._ended = time.monotonic()
-                report.wait_seconds += (waited := report._ended - recorder.asked)
+                trace.ended = time.monotonic()
+                report.wait_seconds += (waited := trace.ended - recorder.asked)
                 recorder.patience = max(recorder.patience, 2 * waited)
                 if block is None:
                     break
                 rows = len(block)
                 if step_seconds:
-                    left = min(recorder.began + seconds - report._ended, 1e9)
+                    left = min(recorder.began + seconds - trace.ended, 1e9)
                     rows = min(rows, max(math.ceil(left / step_seconds), 1))
                     time.sleep(step_seconds * rows)
                 report.rows += rows
                 goes_on = recorder.goes_on()
-                report._ended = recorder.asked = time.monotonic()
+                trace.ended = recorder.asked = time.monotonic()
                 if not goes_on:
                     break
     finally:
         meter().flush(recorder.keep)  # or the next profile would get them
-    report.seconds = report._ended - recorder.began
+    report.seconds = trace.ended - recorder.began
     return report
 
 

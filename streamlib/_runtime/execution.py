@@ -5,18 +5,34 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from typing import Any
 
 from streamlib._base.errors import PipelineError
 from streamlib._base.randomness import Draw
-from streamlib._base.settings import Settings
+from streamlib._base.settings import Settings, current
 from streamlib._data.block import Block, Cursor, after
-from streamlib._graph.contract import Flow, Node, Op, Pass, Step
-from streamlib._plan.plan import plan
+from streamlib._graph.context import Pass
+from streamlib._graph.contract import Code, Op
+from streamlib._graph.node import Node
+from streamlib._plan import rewrite
+from streamlib._plan.plan import ChainPlan, FlowPlan, Plan, ProducerPlan, RayStagePlan, StagePlan
+from streamlib._plan.planner import plan
 from streamlib.workers import Options, WorkerError
 
 from .notices import Notices
+from .producer import Producer
+from .ray_stage import RayStage
+from .stage import ChainEnd, Stage
 from .state import Progress
-from .streams import Runtime, Stream
+from .streams import FlowStream, Runtime, Stream
+
+_STREAMS: dict[type[Plan], Callable[[Any, list[Stream]], Stream]] = {
+    FlowPlan: FlowStream,
+    ProducerPlan: Producer,
+    StagePlan: Stage,
+    RayStagePlan: RayStage,
+    ChainPlan: ChainEnd,
+}
 
 
 class Execution:
@@ -31,13 +47,13 @@ class Execution:
         peeking: bool = False,
         wrap: Callable[[Stream], Stream] | None = None,
     ) -> None:
-        self._root = plan(node, replace(settings, seed=progress.seed), progress.entropy)
+        self._root = _stream(plan(resumed(node, progress), replace(settings, seed=progress.seed), progress.entropy))
         self._root = wrap(self._root) if wrap else self._root
         self._first_epoch = progress.first_epoch
         self._notices = notices
         self._process = os.getpid()
-        ops = self._root.all_ops()
-        self._keeps_state = any(op.keeps_state for op in ops)
+        ops = self._root.plan.all_ops()
+        self._keeps_state = any(op.code is Code.STATEFUL for op in ops)
         self._replays = _replays(ops)
         self._fresh = True
         self._reading: list[Generator[Block, None, None]] = []
@@ -80,23 +96,30 @@ class Execution:
 
     def _warn_of_replay(self, epoch: int) -> None:
         # Going through a sampler again is quick.
-        if slow := [op for op in self._root.all_ops() if _has_history(op) and op.draws is not Draw.SOURCE_ORDER]:
+        if slow := [op for op in self._root.plan.all_ops() if op.has_history and op.draws is not Draw.SOURCE_ORDER]:
             self._notices(
                 f"{slow[0].label} may keep state, so resuming runs it through {epoch - self._first_epoch} earlier "
                 "epochs first. If it keeps none, give it num_parallel_workers=None."
             )
 
 
-def _close(root: Stream, reading: list[Generator[Block, None, None]]) -> None:
-    root.close()
-    for blocks in reading:  # now, rather than when the interpreter is half taken down
-        if not blocks.gi_running:  # type: ignore[attr-defined]
-            blocks.close()
+def peek(node: Node, notices: Notices | None = None, wrap: Any = None) -> Generator[Block, None, None]:
+    """One pass that is not one of the user's epochs."""
+    progress = Progress.start(current.seed, 0)
+    execution = Execution(rewrite.prepared(node), replace(current), progress, notices or Notices(0), True, wrap)
+    try:
+        yield from execution.read(0, Cursor(), 0)
+    finally:
+        execution.close()
 
 
-def _has_history(op: Op) -> bool:
-    """An indexable source is taken to answer by the index alone, whatever its worker count."""
-    return op.keeps_state and not (isinstance(op, Step) and op.reads)
+def resumed(node: Node, progress: Progress) -> Node:
+    passes = iter(progress.passes)
+    return node.with_ops(lambda op: op.resumed(progress.epoch, progress.consumed, passes))
+
+
+def _stream(plan: Plan) -> Stream:
+    return _STREAMS[type(plan)](plan, list(map(_stream, plan.inputs)))
 
 
 def _replays(ops: list[Op]) -> bool:
@@ -104,6 +127,12 @@ def _replays(ops: list[Op]) -> bool:
 
     A source that keeps state can catch up by itself, as long as each of its passes was read to the end.
     """
-    stateful = list(filter(_has_history, ops))
-    cut = any(isinstance(op, Flow) and op.may_stop_early for op in ops)
-    return any(cut or isinstance(op, Step) for op in stateful)
+    cut = not all(op.reads_all for op in ops)
+    return any(op.has_history and (cut or op.passes_made() is None) for op in ops)
+
+
+def _close(root: Stream, reading: list[Generator[Block, None, None]]) -> None:
+    root.close()
+    for blocks in reading:  # now, rather than when the interpreter is half taken down
+        if not blocks.gi_running:  # type: ignore[attr-defined]
+            blocks.close()

@@ -22,6 +22,6 @@ class Unhinted:
 
 def _instruction() -> tuple[int, int]:
     """Where the caller of `__iter__` or `__len__` stands."""
-    frame = sys._getframe(2)
+    frame = sys._getframe(2)  # noqa: SLF001
     frame = frame.f_back or frame
     return id(frame.f_code), frame.f_lasti

@@ -11,30 +11,26 @@ from streamlib._base import settings
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor
 from streamlib._data.columns import Pickled
-from streamlib._graph.contract import Op, Pass
+from streamlib._graph.context import Pass
+from streamlib._graph.contract import Op
+from streamlib._plan.plan import RayStagePlan, chain_label
 from streamlib.workers import Job, Options, Pending
 
+from .pooled import check_pickles
 from .stage import Stage
-from .streams import Stream, chain_label, check_pickles
 from .work import Work
 
 LONGER = 4  # than a local run, as a Ray task costs a few milliseconds
 
 
 class RayStage(Stage):
-    """`asked` is the number of workers, or None for this trainer's share of the cluster's CPUs."""
-
-    on_ray = True
-
-    def __init__(self, work: Work, source: Stream, asked: int | None) -> None:
-        super().__init__(work, source, asked or 1)
-        self.asked = asked
+    plan: RayStagePlan
 
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
         from streamlib.workers.ray import RayPool, connect, pickle_code
 
         cpus, shared = connect(settings.cpu_share())
-        if not self.asked:
+        if not self.plan.asked:
             workers = cpus // (max(int(os.environ.get("WORLD_SIZE") or 1), 1) if shared else 1)
         elif not any(op.user_code for op in ops):
             workers = min(workers, cpus)

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from streamlib._base.randomness import Draw
 from streamlib._base.settings import ErrorSamplesMode
-from streamlib._graph.contract import Flow, Node, Op, Step
-from streamlib._ops.batch import Batch
-from streamlib._ops.concat import Repeat
-from streamlib._ops.shard import RankShard, Shard
+from streamlib._graph.contract import Op
+from streamlib._graph.node import Node
 
 
 class Ranks(NamedTuple):
@@ -19,7 +17,7 @@ class Ranks(NamedTuple):
 
     shards: list[list[int]]  # [num_shards, shard_id] of each
     step_rows: int  # how many of the shard's rows make one that the iterator yields, if that is fixed
-    batches: list[int]  # the places, among the operators, of the batches after the shard
+    batches: list[int]  # the indices, among the operators, of the batches after the shard
     not_elastic: str  # why the number of ranks cannot change
     not_shared: str  # why each rank needs its own state
     not_shared_unseeded: str  # why it does within an epoch, if there is no seed
@@ -27,16 +25,16 @@ class Ranks(NamedTuple):
     @classmethod
     def of(cls, root: Node, mode: ErrorSamplesMode) -> "Ranks | None":
         ops = root.ops()
-        if not (parts := [part for op in ops if (part := _part(op))]):
+        if not (parts := [part for op in ops if (part := op.rank_shard)]):
             return None
         below, after = _around_shards(root)
-        batches = {index: op.rows for index, op in enumerate(ops) if isinstance(op, Batch) and op in after}
+        batches = {index: op.batch_size for index, op in enumerate(ops) if op.batch_size and op in after}
         not_elastic = _uneven(after, mode) or _not_elastic(below, after, len(parts))
         deciding = _deciding_steps(root)
         uneven = _uneven([op for op in deciding if op in after], mode)
-        if not_elastic and any((part := _part(op)) and part.tail == "keep" for op in deciding):
+        if not_elastic and any(op.rank_shard and op.rank_shard.tail == "keep" for op in deciding):
             uneven = uneven or "with tail='keep' the ranks make different numbers of steps"
-        drawn = [op.label for op in after if isinstance(op, Flow) and op.draws is not None]
+        drawn = [op.label for op in after if not op.is_step and op.draws is not None]
         return cls(
             [[part.shards, part.number] for part in parts],
             prod(batches.values()),
@@ -47,14 +45,9 @@ class Ranks(NamedTuple):
         )
 
 
-def _part(op: Op) -> Shard | None:
-    """A source that reads its own shard may have one too."""
-    return getattr(op, "part", None)
-
-
 def _around_shards(node: Node) -> tuple[list[Node], list[Op]]:
     """The last shards, and the operators that are not before one."""
-    if _part(node.op):
+    if node.op.rank_shard:
         return [node], []
     found = list(map(_around_shards, node.inputs))
     return [each for below, _ in found for each in below], [op for _, after in found for op in after] + [node.op]
@@ -62,33 +55,26 @@ def _around_shards(node: Node) -> tuple[list[Node], list[Op]]:
 
 def _deciding_steps(node: Node) -> list[Op]:
     """The operators on which the number of steps depends: none before an endless `repeat`."""
-    if isinstance(node.op, Repeat) and node.op.count == -1:
+    if node.op.repeats == -1:
         return []
     return [op for each in node.inputs for op in _deciding_steps(each)] + [node.op]
 
 
 def _uneven(after: list[Op], mode: ErrorSamplesMode) -> str:
     for op in after:
-        if not _counted(op):
+        if not op.states_size:
             return f"{op.label} after the shard leaves each rank its own number of rows"
-        if mode is ErrorSamplesMode.SKIP and isinstance(op, Step) and not op.free:
+        if mode is ErrorSamplesMode.SKIP and op.is_step and not op.only_columns:
             return "ErrorSamplesMode.SKIP leaves each rank its own number of rows"
     return ""
-
-
-def _counted(op: Op) -> bool:
-    """Whether its number of rows follows from those of its inputs."""
-    if isinstance(op, Step):
-        return op.one_to_one or op.expands
-    return op.batch_size != -1
 
 
 def _not_elastic(below: list[Node], after: list[Op], shards: int) -> str:
     if shards > 1:
         return "it has more than one shard"
-    if not isinstance(below[0].op, RankShard) or not _indexable(below[0]):
+    if not _indexable(below[0]):
         return "its source cannot be indexed"
-    others = [op for op in after if not isinstance(op, Batch) and not (isinstance(op, Step) and op.one_to_one)]
+    others = [op for op in after if not (op.batch_size or op.one_to_one)]
     return f"it has {others[-1].label} after the shard" if others else ""
 
 

@@ -7,12 +7,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from streamlib._data.block import Block, Cursor
-from streamlib._graph.contract import Pass
-from streamlib._graph.tasks import Run, Tasks, runs
-from streamlib._ops.batch import Batch
+from streamlib._graph.context import Pass
+from streamlib._plan.plan import ChainPlan, StagePlan
 from streamlib.workers import Job, Pending
 
-from .streams import Pooled, Producer, Runtime, Stream
+from .pooled import Pooled
+from .producer import Producer
+from .runs import Run, runs
+from .streams import Runtime, Stream
 from .work import Work
 
 RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
@@ -40,22 +42,20 @@ class Stage(Pooled):
     a chain, blocks keep the positions and the seeks that they had at its head. `ChainEnd` ends the chain.
     """
 
-    def __init__(self, work: Work, source: Stream, workers: int) -> None:
-        super().__init__([planned.op for planned in work.steps], [source])
-        self.workers = workers
-        self.tasks = work.steps[0].tasks
-        self.busy = source.busy
-        self.work = work
-        self._scale = next((op.rows for op in self.ops if isinstance(op, Batch)), 1)
-        user_code = any(op.user_code for op in self.ops)
-        self._gathered = GATHERED_BYTES if isinstance(source, Producer) else 0
+    def __init__(self, plan: StagePlan, inputs: list[Stream]) -> None:
+        super().__init__(plan, inputs)
+        self.workers, self.tasks = plan.workers, plan.tasks
+        self.work = Work(plan.steps, holes=plan.holes)
+        self._scale = next((op.batch_size for op in plan.ops if op.batch_size), 1)
+        user_code = any(op.user_code for op in plan.ops)
+        self._gathered = GATHERED_BYTES if isinstance(inputs[0], Producer) else 0
         self._most = USER_RUN_ROWS if user_code else RUN_ROWS
-        self._wanted = 1 if workers or user_code else USER_RUN_ROWS
+        self._wanted = 1 if plan.workers or user_code else USER_RUN_ROWS
 
     def start(self, runtime: Runtime) -> None:
         super().start(runtime)
         if self.workers:
-            self._open(self.work, self.workers, runtime.options, self.ops)
+            self._open(self.work, self.workers, runtime.options, self.plan.ops)
 
     def close(self) -> None:
         try:
@@ -110,11 +110,9 @@ class ChainEnd(Stream):
     [a task, the rows before it, the head's seek].
     """
 
-    def __init__(self, stage: Stream, tasks: Tasks, *, filtered: bool) -> None:
-        super().__init__([], [stage])
-        self.busy = stage.busy
-        self._tasks = tasks
-        self._filtered = filtered
+    def __init__(self, plan: ChainPlan, inputs: list[Stream]) -> None:
+        super().__init__(plan, inputs)
+        self._tasks, self._filtered = plan.tasks, plan.filtered
 
     def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
         task = position = self._tasks.start(cursor.position)

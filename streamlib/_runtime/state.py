@@ -1,20 +1,25 @@
 """The saved state of an iterator. It is a stored format: docs/architecture.md describes it."""
 
 import re
+import secrets
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from streamlib._base.settings import ErrorSamplesMode
-from streamlib._graph.contract import Node, digest
+from streamlib._graph import migration
+from streamlib._graph.contract import Op
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import digest
 
 from .resharding import Ranks
 
-VERSION = 1
+VERSION = 2
 
 
 class Pipeline(NamedTuple):
     """What a state must agree with. Worker counts, the start method and debug mode are not part of it."""
 
+    ops: list[Op]
     steps: list[str]
     data: list[str]
     error_samples: str
@@ -22,9 +27,9 @@ class Pipeline(NamedTuple):
 
     @classmethod
     def of(cls, node: Node, mode: ErrorSamplesMode) -> "Pipeline":
-        ops = node.ops()
-        steps, data = [op.identity() for op in ops], [data for op in ops if (data := op.data())]
-        return cls(_short(steps), _short(data), mode.name, Ranks.of(node, mode))
+        recipes = [op.recipe() for op in node.ops()]
+        steps, data = _short(list(map(str, recipes))), _short([recipe.data for recipe in recipes if recipe.data])
+        return cls(node.ops(), steps, data, mode.name, Ranks.of(node, mode))
 
 
 def _short(texts: list[str]) -> list[str]:
@@ -39,13 +44,18 @@ class Progress(NamedTuple):
     epoch: int
     position: int = 0  # rows received in this epoch
     seek: Any = None
-    dealt: int = (
-        0  # rows of this epoch that another number of ranks has had, all together. `position` counts from there
-    )
+    consumed: int = 0  # rows of this epoch that another number of ranks has had in all. `position` counts from there
+
+    @classmethod
+    def start(cls, seed: int | None, epoch: int) -> "Progress":
+        return cls(seed, secrets.randbits(52), [], epoch, epoch)
+
+    def at_start_of(self, epoch: int) -> "Progress":
+        return self._replace(epoch=epoch, position=0, seek=None, consumed=0)
 
 
-_KEYS: tuple[str, ...] = (*Pipeline._fields[:-1], *Progress._fields[:-1])
-_SHARD_KEYS = ("shards", "step_rows", "dealt")  # only after `shard`
+_KEYS: tuple[str, ...] = ("steps", "data", "error_samples", *Progress._fields[:-1])
+_SHARD_KEYS = ("shards", "step_rows", "consumed")  # only after `shard`
 
 
 def save(pipeline: Pipeline, progress: Progress) -> dict[str, Any]:
@@ -64,6 +74,7 @@ def load(pipeline: Pipeline, state: Any) -> Progress:
             "Upgrade streamlib."
         )
     _check_keys(state, ("version", *_KEYS))
+    state = migration.state_keys(state) if state["version"] == 1 else state
     _check_steps(pipeline, state)
     for then, now in zip_longest(state["data"], pipeline.data):
         if then != now:
@@ -89,10 +100,11 @@ def _check_steps(pipeline: Pipeline, state: dict[str, Any]) -> None:
     """Another number of ranks may have another batch size, to keep their sum."""
     ranks = pipeline.ranks
     resized = ranks.batches if ranks and _counts(state.get("shards", [])) != _counts(ranks.shards) else []
-    for index, (then, now) in enumerate(zip_longest(state["steps"], pipeline.steps, fillvalue="nothing")):
-        if then == now or (index in resized and _alike(r"batch\(\d+", then, now)):
+    steps = _short(list(map(migration.step_text, pipeline.ops))) if state["version"] == 1 else pipeline.steps
+    for index, (then, now) in enumerate(zip_longest(state["steps"], steps, fillvalue="nothing")):
+        if then == now or (index in resized and _alike(r"batch\((batch_size=)?\d+", then, now)):
             continue
-        if _alike(r"shard \d+ of \d+|num_shards=\d+, shard_id=\d+", then, now):
+        if _alike(r"shard \d+ of \d+|(num_shards|shard_id)=\d+", then, now):
             raise _refusal(
                 f"it is from another rank or number of ranks, which had {then} where this one has {now}. "
                 "Give each rank the state that it saved."
@@ -111,8 +123,8 @@ def _counts(shards: list[list[int]]) -> list[int]:
 def _for_this_rank(ranks: Ranks, state: dict[str, Any], progress: Progress) -> Progress:
     _check_keys(state, _SHARD_KEYS)
     shards = _copy(state["shards"])
-    _check_numbers(state["step_rows"], state["dealt"], *(number for shard in shards for number in shard))
-    progress = progress._replace(dealt=state["dealt"])
+    _check_numbers(state["step_rows"], state["consumed"], *(number for shard in shards for number in shard))
+    progress = progress._replace(consumed=state["consumed"])
     if shards == ranks.shards:
         return progress
     (count, rank), (new_count, new_rank) = shards[-1], ranks.shards[-1]
@@ -131,7 +143,7 @@ def _for_this_rank(ranks: Ranks, state: dict[str, Any], progress: Progress) -> P
             f"Resume with {count}, or leave the state out and start epoch {progress.epoch} again."
         )
     return progress._replace(
-        position=0, seek=None, dealt=progress.dealt + progress.position * state["step_rows"] * count
+        position=0, seek=None, consumed=progress.consumed + progress.position * state["step_rows"] * count
     )
 
 

@@ -1,13 +1,10 @@
 """Cifar10Dataset and Cifar100Dataset, from the binary version of each."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import sys
 from collections.abc import Iterator
-from copy import copy
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,13 +12,13 @@ from streamlib._base import checks
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data.block import Block
 from streamlib._data.columns import offsets_of
-from streamlib._ops.indices import Read
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Op, Where
+from streamlib._graph.recipe import Recipe
+from streamlib._ops.read import Read
 from streamlib.workers import empty
 
 from .indexed import IndexedDataset
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 PIXELS = 3 * 32 * 32
 MOST_MAPS = 64  # each holds a descriptor
@@ -53,7 +50,7 @@ class _CifarDataset(IndexedDataset):
                 f"{folder!r} has no .bin file whose name contains {' or '.join(map(repr, parts))}. "
                 "dataset_dir is the folder that the binary version unpacks to."
             )
-        read = Records(type(self).__name__, files, self._labels, checks.workers(num_parallel_workers))
+        read = CifarRecords(type(self).__name__, files, self._labels, checks.workers(num_parallel_workers))
         super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
 
 
@@ -71,7 +68,8 @@ class Cifar100Dataset(_CifarDataset):
     _name_parts: ClassVar = {"train": ("train",), "test": ("test",), "all": ("train", "test")}
 
 
-class Records(Read):
+class CifarRecords(Read):
+    where, code = Where.ANYWHERE, Code.BUILT_IN
     _starts: np.ndarray  # what `_firsts` gave when the iterator was created
     _maps: dict[int, mmap.mmap]
     _strided = False
@@ -101,19 +99,18 @@ class Records(Read):
         self._firsts()  # refuses a file that is cut off
         return np.concatenate([np.fromfile(path, np.uint8)[:: self._width].copy() for path in self._files])
 
-    def prepared(self) -> Records:
-        prepared = copy(self)
-        prepared._starts, prepared._maps = self._firsts(), {}
-        return prepared
+    def recipe(self) -> Recipe:
+        return Recipe("cifar", {"columns": self.names}, data=f"{len(self)} rows", files=self._files)
+
+    def prepared(self, paired: bool) -> Op:
+        return self.replace(_starts=self._firsts(), _maps={})
 
     def image_shape(self, name: str) -> tuple[int, ...] | None:
         return (32, 32, 3) if name == "image" else None
 
-    def strided(self) -> Records:
-        """The step for a reader that takes any layout. Its images are a view of the planes that the files hold."""
-        strided = copy(self)
-        strided._strided = True
-        return strided
+    def strided(self) -> Read:
+        """Its images are then a view of the planes that the files hold."""
+        return self.replace(_strided=True)
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, indices in context.parts(block.origin, self._width):

@@ -16,7 +16,8 @@ from streamlib._io.filesystem import find_files
 from streamlib._io.records import Chunk, Format
 from streamlib._io.text_stream import check_encoding
 
-from .files.dataset import FileDataset, Shuffle
+from .files.dataset import FileDataset
+from .files.listing import Shuffle
 from .json_lines.records import decode_rows, shown, split_json
 
 # Each task's keys, with labels (train and eval) and without (test). A column is named by its key's last part.
@@ -62,6 +63,8 @@ class CLUEDataset(FileDataset):
 
 
 class CLUEFormat(Format):
+    kind = "clue"
+
     def __init__(self, task: str = "AFQMC", usage: str = "train", encoding: str = "utf-8") -> None:
         if task not in list(_KEYS):
             raise ValueError(f"task must be one of {list(_KEYS)}, got {task!r}.")
@@ -71,8 +74,8 @@ class CLUEFormat(Format):
         self.keys = tuple(_KEYS[task][usage == "test"].split())
         self.encoding = check_encoding(encoding)
 
-    def settings(self) -> list[Any]:
-        return [self.keys, self.encoding]
+    def settings(self) -> dict[str, Any]:
+        return {"keys": self.keys, "encoding": self.encoding}
 
     def prepare(self) -> None:
         _decoder(self.keys)

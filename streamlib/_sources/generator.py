@@ -1,32 +1,31 @@
 """GeneratorDataset: rows from the user's own Python."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from streamlib._api.dataset import Dataset
 from streamlib._api.iterators import RowIterator
+from streamlib._api.sampling import sampled
 from streamlib._base import checks, dtypes, row_order
 from streamlib._base.errors import BadValue
 from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm, to_array
-from streamlib._graph.contract import Node, name_of
-from streamlib._ops.indices import Read, sampled
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import placing
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe, name_of
 from streamlib._ops.iterated import Iterated
+from streamlib._ops.read import Read
 from streamlib._ops.round_robin import RoundRobin
 from streamlib._ops.shuffle import BufferShuffle
 from streamlib._ops.take import Take
 
 from .indexed import choose_sampler, wants_shuffle
-from .schema import as_schema
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
+from .schema import as_schema, fields_of
 
 _SEVERAL = (tuple, list)
 _MISMATCH = "the source should return same number of NumPy arrays as specified in column_names"
@@ -68,7 +67,7 @@ class GeneratorDataset(Dataset):
         if isinstance(source, RowIterator):  # it is read once, and its length falls meanwhile
             source = (row for row in source)
         if _indexable(source):
-            read = GetItem(label, source, names, form, check, workers, local)
+            read = GetItem(label, source, form, check, workers, local)
             sampler = choose_sampler(sampler, num_samples, shuffle, num_shards, shard_id)
             super().__init__(Node(read, (sampled(sampler, read),)))
             return
@@ -76,9 +75,7 @@ class GeneratorDataset(Dataset):
             raise TypeError(f"source must be callable, iterable or random accessible, got {source!r}.")
         if sampler is not None:
             raise ValueError("sampler is not supported if source does not have attribute '__getitem__' and '__len__'.")
-        node = Node(
-            Iterated(label, source, names, form, check or _same, local=local, keeps_state=local or workers == 1)
-        )
+        node = Node(Iterated(label, source, form, check or _same, *placing(workers, local)))
         if shard := checks.shard(num_shards, shard_id):
             node = Node(RoundRobin(*shard, padded=False), (node,))
         if count := checks.sample_count(num_samples):
@@ -101,7 +98,7 @@ def _columns(column_names: Any, column_types: Any, schema: Any) -> tuple[tuple[s
             raise ValueError(
                 "schema gives the names and types of the columns. Leave out column_names and column_types."
             )
-        fields = as_schema(schema)._fields
+        fields = fields_of(as_schema(schema))
         return checks.names("schema", [field.name for field in fields]), [field.dtype for field in fields]
     if column_names is None:
         raise ValueError("Neither column_names nor schema is given. Pass column_names, such as ['image', 'label'].")
@@ -121,6 +118,9 @@ class _TypeCheck:
         self._form = form
         self._columns = list(zip(form.keys, types, strict=True))
 
+    def _recipe(self) -> Recipe:
+        return Recipe("column_types", {"types": self._columns})
+
     def __call__(self, row: Any) -> Any:
         if isinstance(row, Mapping) and self._form.width > 1:
             row = self._form.by_name(row)
@@ -135,27 +135,28 @@ class _TypeCheck:
 
 
 class GetItem(Read):
-    user_code = True
     draws = Draw.SOURCE_CODE
 
     def __init__(
         self,
         label: str,
         source: Any,
-        names: tuple[str, ...],
         form: RowForm,
         check: Callable[[Any], Any] | None,
         workers: int | None,
         local: bool,
     ) -> None:
         self.label = label
-        self.names = names
+        self.names = form.keys
         self._source = source
         self._form = form
         self._check = check
         self.workers = workers
-        self.local = local
-        self.keeps_state = local or workers == 1
+        self.where, self.code = placing(workers, local)
+
+    def recipe(self) -> Recipe:
+        settings = {"source": name_of(self._source), "columns": self.names}
+        return Recipe("getitem", settings, [self._source, self._check], f"{len(self)} rows")
 
     def __len__(self) -> int:
         return len(self._source)

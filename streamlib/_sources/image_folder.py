@@ -1,27 +1,25 @@
 """ImageFolderDataset: a folder for each class."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from streamlib._api.readable import node_of
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError
 from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
 from streamlib._data.columns import Bytes
-from streamlib._graph.contract import digest
-from streamlib._ops.indices import Read
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Where
+from streamlib._graph.recipe import Recipe, digest
+from streamlib._ops.read import Read
 
 from .indexed import IndexedDataset
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 IMAGE_EXTENSIONS = (
     ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif",
@@ -64,7 +62,7 @@ class ImageFolderDataset(IndexedDataset):
         if checks.flag("decode", decode):
             from streamlib.vision import Decode
 
-            self._become(self.map(Decode(), "image", num_parallel_workers=workers)._node)
+            self._become(node_of(self.map(Decode(), "image", num_parallel_workers=workers)))
 
 
 def _endings(extensions: Any) -> tuple[str, ...]:
@@ -107,6 +105,7 @@ def _images(folder: str, endings: tuple[str, ...]) -> list[str]:
 class ImageFiles(Read):
     label = "ImageFolderDataset"
     names = ("image", "label")
+    where = Where.ANYWHERE
 
     def __init__(
         self,
@@ -121,12 +120,11 @@ class ImageFiles(Read):
         self._path = partial(_path, root, paths)
         self._labels = np.repeat(np.array(list(classes.values()), np.int32), list(map(len, files.values())))
         self._data = f"{len(paths)} files ({digest(paths.values.tobytes() + self._labels.tobytes())})"
-        self._decrypt = decrypt
+        self._root, self._decrypt = root, decrypt
         self.locate = partial(_locate_file, self._path)
         self.classes = classes
         self.workers = workers
-        self.user_code = decrypt is not None
-        self.draws = Draw.SOURCE_CODE if self.user_code else None
+        self.code, self.draws = (Code.BUILT_IN, None) if decrypt is None else (Code.USER, Draw.SOURCE_CODE)
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -134,8 +132,8 @@ class ImageFiles(Read):
     def labels(self) -> np.ndarray:
         return self._labels
 
-    def data(self) -> str:
-        return self._data
+    def recipe(self) -> Recipe:
+        return Recipe("image_folder", {}, [self._root, self._decrypt], self._data)
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, (images,) in context.each_row(self._read, zip(block.origin.tolist()), RowForm(1, (), ""), block):

@@ -4,9 +4,10 @@ from typing import Any
 
 from streamlib._api.dataset import Dataset
 from streamlib._api.samplers import DistributedSampler, RandomSampler, SequentialSampler
+from streamlib._api.sampling import sampled
 from streamlib._base import checks
-from streamlib._graph.contract import Node
-from streamlib._ops.indices import Read, sampled
+from streamlib._graph.node import Node
+from streamlib._ops.read import Read
 
 from .files.listing import Shuffle
 

@@ -1,10 +1,8 @@
 """NumpySlicesDataset: rows sliced from data in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +11,12 @@ from streamlib._base.errors import BadValue
 from streamlib._data.block import Block
 from streamlib._data.collect import freeze
 from streamlib._data.columns import Cells, Column, take
-from streamlib._ops.indices import Read
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Where
+from streamlib._graph.recipe import Recipe
+from streamlib._ops.read import Read
 
 from .indexed import IndexedDataset
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 
 class NumpySlicesDataset(IndexedDataset):
@@ -93,12 +91,17 @@ def _column(name: str, member: Any) -> Column:
 
 
 class Slices(Read):
+    where, code = Where.ANYWHERE, Code.BUILT_IN
+
     def __init__(self, label: str, names: tuple[str, ...], columns: list[Column], workers: int | None) -> None:
         self.label = label
         self.names = names
         self._columns = columns
         self._row_bytes = sum(column.nbytes for column in columns) // len(columns[0])
         self.workers = workers
+
+    def recipe(self) -> Recipe:
+        return Recipe("slices", {"columns": self.names}, self._columns, f"{len(self)} rows")
 
     def __len__(self) -> int:
         return len(self._columns[0])

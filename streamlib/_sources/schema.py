@@ -47,10 +47,6 @@ class Schema:
         except (RuntimeError, TypeError, ValueError) as error:
             raise RuntimeError(f"Failed to parse schema file {path!r}: {error}") from error
 
-    @property
-    def _fields(self) -> list[Field]:
-        return list(self._columns)
-
     def add_column(self, name: str, de_type: Any, shape: list[int] | tuple[int, ...] | None = None) -> None:
         """Add a column after the others. `shape` may hold one -1; `[]` is a scalar and None is 1-D."""
         self._columns = _unique([*self._columns, _field(name, de_type, shape)])
@@ -90,6 +86,14 @@ class Schema:
         ]
         whole = {"datasetType": self._dataset_type, "numRows": self._num_rows, "columns": columns}
         return json.dumps({key: value for key, value in whole.items() if value is not None}, indent=2)
+
+
+def fields_of(schema: Schema) -> list[Field]:
+    return list(schema._columns)  # noqa: SLF001
+
+
+def row_limit_of(schema: Schema) -> int | None:
+    return schema._num_rows  # noqa: SLF001
 
 
 def as_schema(value: Any) -> Schema:

@@ -12,7 +12,8 @@ from streamlib._io.lines import CR, LF, split_lines
 from streamlib._io.records import Chunk, Format
 from streamlib._io.text_stream import check_encoding, valid_part
 
-from .files.dataset import FileDataset, Shuffle
+from .files.dataset import FileDataset
+from .files.listing import Shuffle
 
 
 class TextFileDataset(FileDataset):
@@ -37,11 +38,13 @@ class TextFileDataset(FileDataset):
 
 
 class TextFormat(Format):
+    kind = "text"
+
     def __init__(self, encoding: str = "utf-8") -> None:
         self.encoding = check_encoding(encoding)
 
-    def settings(self) -> list[Any]:
-        return [self.encoding]
+    def settings(self) -> dict[str, Any]:
+        return {"encoding": self.encoding}
 
     def columns(self) -> tuple[str, ...]:
         return ("text",)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from streamlib._api.dataset import Dataset
+from streamlib._api.sampling import resampled
 from streamlib._base import checks
-from streamlib._graph.contract import Flow, Node
+from streamlib._graph.contract import Code, Source, Where
+from streamlib._graph.node import Node
 from streamlib._ops.batch import Batch
-from streamlib._ops.indices import resampled
-from streamlib._sources.files.dataset import Parse, Scan
+from streamlib._sources.files.dataset import Parse
+from streamlib._sources.files.scan import Scan
 from streamlib._sources.text_file import TextFormat
 
 from .check import check_slots
@@ -31,10 +33,11 @@ _SERVER_METHODS = """
     set_use_ps_gpu tdm_sample"""
 
 
-class NotReady(Flow):
+class NotReady(Source):
     """Stands for the graph of a dataset that cannot be read yet."""
 
     label = "a slot dataset that is not ready"
+    where, code = Where.ANYWHERE, Code.BUILT_IN
 
     def __init__(self, reason: str) -> None:
         self._reason = reason
@@ -42,7 +45,7 @@ class NotReady(Flow):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise RuntimeError(self._reason)
 
-    columns = size = prepared = blocks = _refuse
+    columns = recipe = size = prepared = blocks = _refuse
 
 
 class _RawLines(TextFormat):

@@ -1,10 +1,8 @@
 """The last step of a slot dataset: batches of records become a column for each slot."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +10,13 @@ from streamlib._data import columns
 from streamlib._data.block import BLOCK_BYTES, Block
 from streamlib._data.columns import Cells, Column, Sparse, Text, offsets_of
 from streamlib._data.stack import stack
-from streamlib._graph.contract import Step, digest
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Rows, Step, Where
+from streamlib._graph.recipe import Recipe
 from streamlib.workers import empty
 
 from . import compiled, transpose
 from .layout import DTYPES, TEXT, Layout, strings
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 _HEAD = len(Sparse.head(0, DTYPES[TEXT]))
 
@@ -69,6 +66,7 @@ class Unpack(Step):
     """Follows a loose `Batch` of records."""
 
     label = "split into slots"
+    rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
 
     def __init__(self, layout: Layout, workers: int | None) -> None:
         self._layout = layout
@@ -77,8 +75,8 @@ class Unpack(Step):
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._layout.names
 
-    def identity(self) -> str:
-        return f"{self.label} {digest(self._layout.settings())}"
+    def recipe(self) -> Recipe:
+        return Recipe("unpack_slots", {"layout": self._layout.settings()})
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         first = 0

@@ -21,10 +21,13 @@ from typing import Any
 from streamlib._base import row_order, settings
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor
-from streamlib._graph.contract import FlowContext, Size, digest
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Op, Size
+from streamlib._graph.recipe import Recipe, digest
 from streamlib._io.lines import LF, MAX_RECORD_BYTES
 from streamlib._io.records import Chunk, Format
-from streamlib._sources.files.dataset import Scan, origins
+from streamlib._sources.files.listing import origins
+from streamlib._sources.files.scan import Scan
 
 from .text_format import lines_of, without_blank_lines
 
@@ -126,16 +129,15 @@ class Piped(Scan):
         self.label = f"{self.label} through {command!r}"
         self.locate = partial(_locate_in_output, self.locate)
 
-    def identity(self) -> str:
-        return f"pipe_command ({digest(self._command)})"
+    def recipe(self) -> Recipe:
+        return super().recipe()._replace(kind="pipe_command", settings={"command": digest(self._command)})
 
     def size(self, *inputs: Size) -> Size:
         return None
 
-    def prepared(self) -> Scan:
-        prepared: Any = super().prepared()
-        prepared._at_once = 1 if settings.current.debug else self._at_once or settings.current.workers_or_default()
-        return prepared
+    def prepared(self, paired: bool) -> Op:
+        at_once = 1 if settings.current.debug else self._at_once or settings.current.workers_or_default()
+        return super().prepared(paired).replace(_at_once=at_once)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         first, start, known, checksum = cursor.seek or (0, 0, None, None)

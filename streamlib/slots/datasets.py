@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from streamlib._api.sampling import sampled
 from streamlib._base import checks, settings
 from streamlib._base.randomness import key_for, permutation
-from streamlib._graph.contract import Node, digest
-from streamlib._ops.indices import sampled
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import digest
 
 from .base import NotReady, SlotDataset, batched, instances, lacking
 from .batches import Unpack

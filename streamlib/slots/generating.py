@@ -1,9 +1,7 @@
 """A generator instance in place of a command: it runs in the workers, and its values become records directly."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +10,16 @@ from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
 from streamlib._data.columns import Bytes, cells, offsets_of
-from streamlib._graph.contract import Node, Size, Step, digest
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Rows, Step, placing
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe
 from streamlib._ops.batch import Batch
 from streamlib.workers import dumps, loads
 
 from .generators import DataGenerator, instances_of, pairs_of, regenerated
 from .layout import FLOAT, ID, TEXT, Layout, SlotField
 from .parser import read_value
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 
 def generated(lines: Node, generator: DataGenerator, layout: Layout, workers: int | None) -> Node:
@@ -36,9 +34,7 @@ def generated(lines: Node, generator: DataGenerator, layout: Layout, workers: in
 class _Generate(Step):
     """Makes any number of instances of each row: records or, without a layout, pickles for `generate_batch`."""
 
-    one_to_one = False
-    user_code = True
-    draws = Draw.SOURCE_CODE
+    rows, draws = Rows.MORE, Draw.SOURCE_CODE
     method: str
 
     def __init__(self, generator: DataGenerator, layout: Layout | None, workers: int | None) -> None:
@@ -46,16 +42,14 @@ class _Generate(Step):
         self._generator = generator
         self._layout = layout
         self.workers = workers
-        self.keeps_state = workers == 1
+        self.where, self.code = placing(workers)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return ("instance",)
 
-    def size(self, *inputs: Size) -> Size:
-        return None
-
-    def identity(self) -> str:
-        return f"{self.label} with settings {digest(self._layout and self._layout.settings())}"
+    def recipe(self) -> Recipe:
+        settings = {"generator": type(self._generator).__name__, "layout": self._layout and self._layout.settings()}
+        return Recipe(self.method, settings, [self._generator])
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         (column,) = block.columns

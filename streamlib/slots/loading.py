@@ -1,23 +1,23 @@
 """Reading files into a `Store`, and the operators that read batches out of one."""
 
-from __future__ import annotations
-
-import secrets
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamlib._api.samplers import BuiltinSampler, Order, Rows
 from streamlib._base import settings
 from streamlib._base.bars import bar
 from streamlib._data.block import Block, Cursor
 from streamlib._data.columns import Column
-from streamlib._graph.contract import Node
-from streamlib._ops.indices import Read
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Op, Where
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe
+from streamlib._graph.sampler import BuiltinSampler, Order, Population
+from streamlib._ops.read import Read
 from streamlib._plan import rewrite
 from streamlib._runtime.execution import Execution
 from streamlib._runtime.notices import Notices
@@ -30,9 +30,6 @@ from .options import SlotOptions
 from .ranges import Unusual, in_ranges
 from .store import Store
 from .text_format import SlotFormat
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 
 class Load:
@@ -49,7 +46,7 @@ class Load:
             self._begin(instances(options))
 
     def _begin(self, node: Node) -> None:
-        progress = Progress(self._settings.seed, secrets.randbits(52), [], self._number, self._number)
+        progress = Progress.start(self._settings.seed, self._number)
         self._execution = Execution(
             rewrite.prepared(node), self._settings, progress, Notices(self._number), peeking=False
         )
@@ -103,10 +100,13 @@ class Held(BuiltinSampler):
     def __repr__(self) -> str:
         return self._history
 
-    def _available(self, rows: Rows) -> int:
+    def _recipe(self) -> Recipe:
+        return Recipe("held_instances", {"order": self._history})
+
+    def _available(self, rows: Population) -> int:
         return rows.size if self._rows is None else len(self._rows)
 
-    def _order(self, rows: Rows, key: int) -> Order:
+    def _order(self, rows: Population, key: int) -> Order:
         return np.asarray if self._rows is None else self._rows.__getitem__
 
 
@@ -115,7 +115,7 @@ class Locate(Read):
 
     label = "InMemoryDataset"
     names = ("instance",)
-    holds_memory = True
+    where, code = Where.THIS_MACHINE, Code.BUILT_IN
 
     def __init__(self, store: Store, workers: int | None) -> None:
         self._rows, self._checksum = len(store), store.checksum
@@ -124,8 +124,8 @@ class Locate(Read):
     def __len__(self) -> int:
         return self._rows
 
-    def data(self) -> str:
-        return f"{self._rows} instances with the checksum {self._checksum:08x}"
+    def recipe(self) -> Recipe:
+        return Recipe("instances", data=f"{self._rows} instances with the checksum {self._checksum:08x}")
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         yield block.holding([block.origin])
@@ -142,17 +142,17 @@ class Swap(NamedTuple):
 class Fetch(Unpack):
     """Follows a `Batch` of instances' numbers."""
 
-    holds_memory = True
+    where = Where.THIS_MACHINE
 
     def __init__(self, store: Store, swap: Swap | None, workers: int | None) -> None:
         super().__init__(store.layout, workers)
         self._store = store
         self._swap = swap
 
-    def identity(self) -> str:
-        return super().identity() + (f" after {self._swap.history}" if self._swap else "")
+    def recipe(self) -> Recipe:
+        return Recipe("unpack_slots", {"layout": self._layout.settings(), "after": self._swap and self._swap.history})
 
-    def prepared(self) -> Fetch:
+    def prepared(self, paired: bool) -> Op:
         compiled.load_for(self._store.words.nbytes)
         return self
 

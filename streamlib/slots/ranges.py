@@ -4,23 +4,21 @@ A range knows no line numbers and no encodings. At anything that is not a good l
 files are loaded the ordinary way, which explains the fault, skips it, or decompresses the file.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 from streamlib._base.errors import BadRow
 from streamlib._data.block import Block, Cursor
-from streamlib._graph.contract import Flow, FlowContext, Node, Step
+from streamlib._graph.context import FlowContext, StepContext
+from streamlib._graph.contract import Code, Op, Rows, Source, Step, Where
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe
 from streamlib._io.lines import LF, MAX_RECORD_BYTES
 
 from .text_format import SlotFormat, lines_of, without_blank_lines
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
 
 RANGE_BYTES = 4 << 20
 
@@ -34,13 +32,17 @@ def in_ranges(files: list[str], format: SlotFormat, workers: int | None) -> Node
     return Node(ParseRanges(files, format, workers), (Node(Ranges(files)),))
 
 
-class Ranges(Flow):
+class Ranges(Source):
     """A row is a file's number, and the byte at which a range begins."""
 
     label = "ranges of bytes"
+    where, code = Where.ANYWHERE, Code.BUILT_IN
 
     def __init__(self, files: list[str]) -> None:
         self._files = files
+
+    def recipe(self) -> Recipe:
+        return Recipe("ranges", files=self._files)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         position = 0
@@ -56,15 +58,18 @@ class ParseRanges(Step):
     """A range owns the lines that begin in it."""
 
     label = "parse slots"
-    one_to_one = False
-    expands = True
+    rows, where, code = Rows.MORE, Where.ANYWHERE, Code.BUILT_IN
+    reads = True
 
     def __init__(self, files: list[str], format: SlotFormat, workers: int | None) -> None:
         self._files = files
         self._format = format
         self.workers = workers
 
-    def prepared(self) -> ParseRanges:
+    def recipe(self) -> Recipe:
+        return Recipe("slots", self._format.settings())
+
+    def prepared(self, paired: bool) -> Op:
         self._format.prepare()
         return self
 

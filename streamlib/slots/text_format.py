@@ -36,6 +36,7 @@ def without_blank_lines(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 class SlotFormat(Format):
+    kind = "slots"
     may_be_empty = True
 
     def __init__(self, files: list[str], layout: Layout, encoding: str = "utf-8") -> None:
@@ -46,8 +47,8 @@ class SlotFormat(Format):
     def columns(self) -> tuple[str, ...]:
         return ("instance",)
 
-    def settings(self) -> list[Any]:
-        return [*self._layout.settings(), self._encoding]
+    def settings(self) -> dict[str, Any]:
+        return {"layout": self._layout.settings(), "encoding": self._encoding}
 
     def prepare(self) -> None:
         load_codecs(self._files)

@@ -77,10 +77,11 @@ def test_a_predicate_cannot_change_the_rows_that_it_keeps(uneven, workers):
 
 def test_large_rows_need_nothing_from_dev_shm():
     dataset = numbers(6).map(lambda x: np.full(20 << 20, x, np.uint8))
+    earlier = {part.path for part in psutil.Process().memory_maps()}  # another test's tqdm has a semaphore there
     for number, (row,) in enumerate(dataset):
         assert row[0] == row[-1] == number
         for process in [psutil.Process(), *children()]:
-            assert not [part for part in process.memory_maps() if part.path.startswith("/dev/shm")]
+            assert {part.path for part in process.memory_maps() if part.path.startswith("/dev/shm")} <= earlier
 
 
 def test_large_rows_arrive_when_dev_shm_is_full():

@@ -263,7 +263,7 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
 def keys(folder, workers):
     cases = [pipelines.build(((source, 5), []), folder, workers) for source in pipelines.SOURCES]
     cases += [pipelines.build((("slices", 5), [(step, 2)]), folder, workers) for step in pipelines.STEPS]
-    return [case.dataset.cache(folder / "cache")._node.op._key() for case in cases]
+    return [case.dataset.cache(folder / "cache")._node.op._store.open(paired=False)[0].key for case in cases]
 
 
 def test_another_process_with_other_workers_finds_the_same_file(tmp_path):

@@ -286,11 +286,11 @@ def test_more_refusals(inline):
     def make(ranks, rank, size=2, tail="pad"):
         return numbers(20).shard(ranks, rank, tail).map(abs).batch(size)
 
-    assert "had batch(2) where this one has batch(3)" in refusal(make, (2, 0), (2, 1, 3))
+    assert "had batch(batch_size=2) where this one has batch(batch_size=3)" in refusal(make, (2, 0), (2, 1, 3))
     assert "had shard(tail=pad) where this one has shard(tail=drop)" in refusal(make, (2, 0), (3, 0, 2, "drop"))
     assert "had batch(2)" in refusal(lambda ranks: numbers(20).batch(ranks).shard(ranks, 0), (2,), (3,))
     with pytest.raises(ValueError, match="altered"):
-        started(make(2, 0), started(make(2, 0)).state_dict() | {"dealt": -1})
+        started(make(2, 0), started(make(2, 0)).state_dict() | {"consumed": -1})
     ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
     assert "SKIP" in refusal(make, (2, 0), (3, 0)) and "SKIP" in refusal(make, (2, 0), (2, 1))
 
@@ -305,7 +305,7 @@ def pinned_pipelines():
 def test_pinned_states_still_hold(inline):
     for case in json.loads(FIXTURE.read_text()):
         iterator = started(pinned_pipelines()[case["pipeline"]](*case["shard"]), case["state"])
-        assert set(iterator.state_dict()) == set(case["state"])
+        assert set(iterator.state_dict()) ^ set(case["state"]) == {"consumed", "dealt"}
         np.testing.assert_array_equal(taken(iterator) + taken(iterator), case["rows"])
 
 

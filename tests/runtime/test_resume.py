@@ -118,7 +118,9 @@ def test_a_state_that_does_not_belong_is_refused_with_the_reason(tmp_path):
             iterator.load_state_dict(state)
         return str(caught.value)
 
-    assert "had batch(2) where this one has batch(3)" in refusal(ds.TextFileDataset(path).batch(3), state)
+    assert "had batch(batch_size=2) where this one has batch(batch_size=3)" in refusal(
+        ds.TextFileDataset(path).batch(3), state
+    )
     assert "had nothing where this one has map(abs)" in refusal(dataset.map(abs), state)
     assert "newer format version 2" in refusal(dataset, {"version": 2})
     assert "no 'version'" in refusal(dataset, {"weights": 1})

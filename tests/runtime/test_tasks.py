@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from streamlib._data.block import Block
-from streamlib._graph.tasks import Tasks, runs
+from streamlib._graph.tasks import Tasks
+from streamlib._runtime.runs import runs
 from streamlib.workers import Pending
 
 PENDING = Pending([], None)

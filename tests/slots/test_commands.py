@@ -32,7 +32,7 @@ def test_a_command_waits_when_it_is_far_ahead(slots, monkeypatch):
     command = commands.Command("yes | head -c 900000", str(slots.files("")[0]))
     with contextlib.closing(command):
         command._spooler.join()
-        assert command._spool.tell() < 1000 + commands.PIECE_BYTES and command._process.poll() is None
+        assert command._spool.tell() < 1000 + row_order.PIECE_BYTES and command._process.poll() is None
         assert b"".join(command.pieces()) == b"y\n" * 450000
 
 

@@ -208,7 +208,7 @@ def test_a_generator_script_loads_no_numpy_and_small_data_no_numba(slots, tmp_pa
 def test_every_public_name_loads_and_is_listed(package):
     names = {}
     exec(f"from {package.__name__} import *", names)
-    assert {name for each in package._HOMES.values() for name in each.split()} <= set(package.__all__) <= set(names)
+    assert set(package.__all__) == set(names) - {"__builtins__"}
     assert set(package.__all__) <= set(dir(package)) and set(ds.dtype.__all__) <= set(ds.__all__)
 
 

@@ -8,7 +8,7 @@ from streamlib._sources.schema import Schema, as_schema
 
 
 def described(schema):
-    return [(field.name, field.dtype, field.shape) for field in schema._fields]
+    return [(field.name, field.dtype, field.shape) for field in schema._columns]
 
 
 def test_added_columns_keep_their_order_through_a_file(tmp_path):

@@ -161,7 +161,7 @@ def test_the_kernels_stay_in_bounds_and_need_no_writable_folder(tmp_path):
     """One test for both, as each needs the kernels compiled afresh. Files stand where numba would make folders."""
     installed = tmp_path / "streamlib"
     shutil.copytree(Path(streamlib.__file__).parent, installed, ignore=shutil.ignore_patterns("__pycache__"))
-    blocker = installed / "sources" / "__pycache__"
+    blocker = installed / "_sources" / "tfrecord" / "__pycache__"
     blocker.touch()
     script = """
 import streamlib, test_tfrecord_fuzz as fuzz

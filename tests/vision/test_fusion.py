@@ -15,8 +15,8 @@ from support import debug_mode, exact, output_of, rows, until_fault
 import streamlib as ds
 from streamlib import vision as v
 from streamlib._base.randomness import Draws
-from streamlib._ops import compiled_maps
 from streamlib._ops.map import Map
+from streamlib._plan import rewrite
 from streamlib.transforms import Compose, TypeCast
 from streamlib.transforms.base import in_turn
 from streamlib.transforms.fusion import Fused, fused
@@ -153,13 +153,13 @@ def test_a_bad_row_in_a_run_arrives_after_those_before_it():
 @pytest.fixture
 def cifar(tmp_path, monkeypatch):
     """300 images, of which 200 count as many."""
-    monkeypatch.setattr(compiled_maps, "KERNEL_BYTES", 200 * 3072)
+    monkeypatch.setattr("streamlib._ops.map.KERNEL_BYTES", 200 * 3072)
     np.random.RandomState(0).randint(0, 256, (300, 3073), np.uint8).tofile(tmp_path / "data_batch_1.bin")
     return ds.Cifar10Dataset(tmp_path)
 
 
 def is_compiled(dataset):
-    return any(op.compiled for op in compiled_maps.compiled_maps(dataset._node).ops() if isinstance(op, Map))
+    return any(op._compiled for op in rewrite.tuned(dataset._node).ops() if isinstance(op, Map))
 
 
 def test_only_many_uint8_images_that_are_moved_and_computed_with_are_compiled(cifar):
@@ -179,7 +179,7 @@ def test_a_compiled_map_gives_the_bytes_of_single_rows(cifar, method):
     ds.config.set_seed(3)
     ds.config.set_multiprocessing_start_method(method)
     dataset = cifar.map(AUGMENT, "image", num_parallel_workers=2).batch(128)
-    dataset._become(compiled_maps.compiled_maps(dataset._node))
+    dataset._become(rewrite.tuned(dataset._node))
     with debug_mode():
         expected = exact(rows(cifar.map([lambda image: image, *AUGMENT], "image").batch(128)))
         here = rows(dataset)

@@ -1,7 +1,5 @@
 """Where a cache's file lies, and how it becomes whole. No writer ever waits for another, or shares its file."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import secrets
@@ -26,6 +24,17 @@ class Named:
 
     def __str__(self) -> str:
         return f"the cache file {str(self._path)!r}"
+
+    def adopt(self, old_key: str) -> None:
+        """Take the file that has this key, unless there is one already. In a folder that is read-only, it stays."""
+        old = self._path.with_name(f"{old_key}.arrow")
+        if not os.path.exists(self._path) and os.path.exists(old):
+            try:
+                old.rename(self._path)
+            except FileNotFoundError:  # another rank was quicker
+                pass
+            except OSError:
+                self._path = old
 
     def reader(self) -> CacheReader | None:
         """None unless the file is whole."""

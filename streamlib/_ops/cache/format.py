@@ -20,6 +20,7 @@ import numpy as np
 from streamlib._data import arrow, columns
 from streamlib._data.block import BLOCK_BYTES, Block, join
 from streamlib._data.columns import Bytes, Cells, Column, Pickled, RaggedColumn, Sparse, Text, offsets_of
+from streamlib._graph import migration
 from streamlib.workers import dumps, empty, loads
 
 VERSION = 1
@@ -122,7 +123,8 @@ class CacheReader:
             stated = [self._arrow.schema.metadata[name] for name in (b"streamlib.version", b"streamlib.key")]
         except (OSError, ValueError, TypeError, KeyError, pa.ArrowException) as error:
             raise DamagedCache(f"it has no index ({error})") from None
-        if stated != [str(VERSION).encode(), key.encode()] or google_crc32c.value(index) != checksum:
+        ours = stated[1] == key.encode() or migration.is_cache_key(stated[1].decode(errors="replace"))  # or adopted
+        if stated[0] != str(VERSION).encode() or not ours or google_crc32c.value(index) != checksum:
             raise DamagedCache("its version, key or index is wrong")
         self._index = json.loads(index)
         self._starts = offsets_of([part["rows"] for part in self._index])

@@ -14,7 +14,8 @@ from streamlib._io.filesystem import find_files
 from streamlib._io.lines import EmptyRecords, OpenQuote, split_lines
 from streamlib._io.records import Chunk, Format
 from streamlib._io.text_stream import check_encoding, decode, fault
-from streamlib._sources.files.dataset import FileDataset, Shuffle
+from streamlib._sources.files.dataset import FileDataset
+from streamlib._sources.files.listing import Shuffle
 
 from .dialect import Dialect
 from .header import SAMPLE, Header, Line, read_header
@@ -57,6 +58,8 @@ class CSVDataset(FileDataset):
 class CSVFormat(Format):
     """A mark is [offset, line, the header's line or 0]."""
 
+    kind = "csv"
+
     def __init__(
         self, files: list[str], dialect: Dialect, defaults: Any, names: Any, encoding: str, skip: int, point: str
     ) -> None:
@@ -75,9 +78,16 @@ class CSVFormat(Format):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reader"}
 
-    def settings(self) -> list[Any]:
-        defaults = [None if value is None else [value.dtype.name, value.item()] for value in self.defaults]
-        return [self.dialect.delimiter, self.dialect.quote, defaults, self.names, self.encoding, self.skip, self.point]
+    def settings(self) -> dict[str, Any]:
+        return {
+            "field_delim": self.dialect.delimiter,
+            "quote_char": self.dialect.quote,
+            "defaults": [None if value is None else [value.dtype.name, value.item()] for value in self.defaults],
+            "column_names": self.names,
+            "encoding": self.encoding,
+            "skip_rows": self.skip,
+            "decimal_point": self.point,
+        }
 
     def prepare(self) -> None:
         arrow.load()

@@ -1,39 +1,36 @@
 """A source made of files and a `Format`: one process scans them for records, and the workers parse those."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from streamlib._api.dataset import Dataset
 from streamlib._base import checks
+from streamlib._base.ranks import Shard
 from streamlib._data.block import Block
 from streamlib._data.columns import Bytes
-from streamlib._graph.contract import Node, Step, digest
+from streamlib._graph.context import StepContext
+from streamlib._graph.contract import Code, Rows, Step, Where
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe
 from streamlib._io.records import Format
-from streamlib._ops.shard import Shard
 from streamlib._ops.take import Take
 
-from .listing import Shuffle, origins, own_shard, shuffle_mode, with_buffer
+from .listing import Shuffle, own_shard, shuffle_mode, with_buffer
 from .scan import Scan
-
-if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
-
-__all__ = ["FileDataset", "Parse", "Scan", "Shuffle", "origins"]
 
 
 class FileDataset(Dataset):
+    """A source whose files a `Format` reads. With `by_file`, shards are whole files where there are enough."""
+
     def __init__(
         self,
         files: list[str],
         format: Format,
-        num_samples: int | None,
-        num_parallel_workers: int | None,
-        shuffle: bool | Shuffle | None,
-        num_shards: int | None,
-        shard_id: int | None,
-        cache: None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
         *,
         by_file: bool = False,
     ) -> None:
@@ -49,6 +46,7 @@ class FileDataset(Dataset):
 
 
 class Parse(Step):
+    rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
     reads = True
 
     def __init__(self, name: str, format: Format, workers: int | None) -> None:
@@ -59,8 +57,8 @@ class Parse(Step):
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._format.columns()
 
-    def identity(self) -> str:
-        return f"{self.label} with settings {digest([self._format.columns(), self._format.settings()])}"
+    def recipe(self) -> Recipe:
+        return Recipe(self._format.kind, {"columns": self._format.columns()} | self._format.settings())
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         (records,), first = block.columns, 0

@@ -16,9 +16,9 @@ import numpy as np
 
 from streamlib._base import row_order
 from streamlib._base.randomness import key_for, permutation
+from streamlib._base.ranks import Shard
 from streamlib._data.block import Block, join
 from streamlib._data.columns import take
-from streamlib._ops.shard import Shard
 
 from . import pieces
 

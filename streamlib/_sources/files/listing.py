@@ -1,7 +1,6 @@
 """A list of files as a source: their order in each pass, their shards, and how a row's location in them is named."""
 
 import os
-from copy import copy
 from enum import StrEnum
 from functools import partial
 from typing import Any, Self
@@ -10,11 +9,12 @@ import numpy as np
 
 from streamlib._base import row_order
 from streamlib._base.randomness import Draw, key_for, permutation
-from streamlib._graph.contract import Flow, Node, digest
+from streamlib._base.ranks import Shard
+from streamlib._graph.contract import Code, Source, Where
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe, digest
 from streamlib._io import filesystem
 from streamlib._ops import shuffle as buffered
-from streamlib._ops.shard import Shard
-from streamlib._ops.take import Take
 
 from . import interleave
 
@@ -52,12 +52,12 @@ def locate_row(files: list[str], unit: str, origin: int) -> str:
     return f"file {files[origin >> _LOCATION_BITS]!r}, {unit} {origin & ((1 << _LOCATION_BITS) - 1)}"
 
 
-class Listing(Flow):
+class Listing(Source):
     """Says which rows of its files each pass reads. With `by_file`, shards are whole files where there are enough."""
 
+    where, code = Where.ANYWHERE, Code.BUILT_IN
     draws = Draw.SOURCE_ORDER
-    part: Shard | None = None  # what `Dataset.shard` has asked for
-    _identity: str
+    _kind: str  # of its recipe
 
     def __init__(
         self, name: str, files: list[str], unit: str, mode: Shuffle, shard: tuple[int, int] | None, by_file: bool
@@ -71,18 +71,18 @@ class Listing(Flow):
 
     def of_shard(self, shard: Shard) -> Self:
         """The source that reads one shard's rows."""
-        source = copy(self)
-        source._divide(shard, by_file=False)
-        source.part, source._identity = shard, f"{self.label}, shard(tail={shard.tail})"
+        source = self.replace(rank_shard=shard)
+        source._divide(shard, by_file=False)  # noqa: SLF001
         return source
 
-    def identity(self) -> str:
-        """The numbers of `shard` are not in it, as ranks.py decides who may load a state."""
-        return self._identity if self.part else self.label
-
-    def data(self) -> str:
+    def recipe(self) -> Recipe:
+        order = {Shuffle.FALSE: None, Shuffle.BLOCKS: "blocks"}.get(self._mode, "files")
+        settings = {"files": len(self._files), "shuffle": order, "tail": self.rank_shard and self.rank_shard.tail}
+        if self.sharded and not self.rank_shard:  # or else resharding.py decides who may load a state
+            settings |= {"num_shards": self._share.shards, "shard_id": self._share.number, "by_file": not self._by_row}
         sizes = [(os.path.basename(path), filesystem.stamp(path)[0]) for path in self._files]
-        return f"{len(sizes)} file(s) of {sum(size for _, size in sizes)} bytes ({digest(sizes)})"
+        data = f"{len(sizes)} file(s) of {sum(size for _, size in sizes)} bytes ({digest(sizes)})"
+        return Recipe(self._kind, settings, (), data, self._files)
 
     def _divide(self, shard: Shard, by_file: bool) -> None:
         count, self._share, self.shard = len(self._files), shard, (shard.shards, shard.number)
@@ -114,7 +114,7 @@ class Listing(Flow):
 
 def own_shard(node: Node, shard: Shard) -> Node | None:
     """A file source's graph with the split made by its `Listing`, unless it has chosen among the rows already."""
-    if node.op.sharded or isinstance(node.op, Take):
+    if node.op.sharded or node.op.limit is not None:
         return None
     if isinstance(node.op, Listing):
         return Node(node.op.of_shard(shard))

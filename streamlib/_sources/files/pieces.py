@@ -11,9 +11,9 @@ import numpy as np
 
 from streamlib._base import row_order
 from streamlib._base.randomness import bits
+from streamlib._base.ranks import Shard
 from streamlib._data.block import Block
 from streamlib._data.columns import offsets_of
-from streamlib._ops.shard import Shard
 
 
 def whole(rows: np.ndarray) -> np.ndarray:

@@ -1,10 +1,7 @@
 """Scan: the raw records of files, counted and sought by the marks that their `Format` gives."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +11,8 @@ from streamlib._base.bars import bar
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor
 from streamlib._data.columns import offsets_of
-from streamlib._graph.contract import FlowContext, Size
+from streamlib._graph.context import FlowContext
+from streamlib._graph.contract import Op, Size
 from streamlib._io import filesystem
 from streamlib._io.compression import is_compressed
 from streamlib._io.records import Chunk, Format
@@ -45,6 +43,7 @@ class Scan(Listing):
     """
 
     heavy = True
+    _kind = "scan"
 
     def __init__(
         self, files: list[str], format: Format, shuffle: bool | Shuffle, shard: tuple[int, int] | None, by_file: bool
@@ -62,13 +61,11 @@ class Scan(Listing):
         rows = sum(self._indexes[file].rows for file in files) or self._no_rows()
         return pieces.run_of(self._share, rows)[1] if self._by_row else rows
 
-    def prepared(self) -> Scan:
+    def prepared(self, paired: bool) -> Op:
         self._format.prepare()
         if self._by_row or self._mode is Shuffle.BLOCKS:
             self._count(list(range(len(self._files))))
-        prepared = copy(self)
-        prepared._indexes = dict(self._indexes)
-        return prepared
+        return self.replace(_indexes=dict(self._indexes))
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         order = self._order(context.turn.path, context.key).tolist()

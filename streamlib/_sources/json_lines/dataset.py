@@ -16,7 +16,8 @@ from streamlib._io.compression import load_codecs
 from streamlib._io.filesystem import find_files
 from streamlib._io.records import Chunk, Format
 from streamlib._io.text_stream import check_encoding, fault
-from streamlib._sources.files.dataset import FileDataset, Shuffle
+from streamlib._sources.files.dataset import FileDataset
+from streamlib._sources.files.listing import Shuffle
 
 from .records import decode_rows, shown, split_json
 from .types import OBJECT, Type, stated, suggested, to_column
@@ -68,6 +69,8 @@ class Key(NamedTuple):
 
 
 class JSONLinesFormat(Format):
+    kind = "json_lines"
+
     def __init__(self, files: list[str], wanted: Any, types: Any, fills: Any, encoding: str) -> None:
         self._files = files
         self._wanted = None if wanted is None else checks.names("columns_list", wanted)
@@ -78,8 +81,8 @@ class JSONLinesFormat(Format):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_decode"}
 
-    def settings(self) -> list[Any]:
-        return [[(key.path, str(key.type), key.fill) for key in self._keys], self.encoding]
+    def settings(self) -> dict[str, Any]:
+        return {"keys": [(key.path, str(key.type), key.fill) for key in self._keys], "encoding": self.encoding}
 
     def prepare(self) -> None:
         load_codecs(self._files)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from copy import copy
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -13,18 +12,19 @@ from streamlib._api.dataset import Dataset
 from streamlib._base import checks, row_order
 from streamlib._base.bars import bar
 from streamlib._base.errors import PipelineError
+from streamlib._base.ranks import Shard
 from streamlib._data.block import BLOCK_BYTES, Block, Cursor
 from streamlib._data.columns import RaggedColumn, offsets_of
-from streamlib._graph.contract import FlowContext, Node, Size, Step, digest
+from streamlib._graph.context import FlowContext, StepContext
+from streamlib._graph.contract import Code, Op, Rows, Size, Step, Where
+from streamlib._graph.node import Node
+from streamlib._graph.recipe import Recipe, digest
 from streamlib._io.filesystem import find_files, map_files, stamp
-from streamlib._ops.shard import Shard
 from streamlib._ops.take import Take
 from streamlib._sources.files import interleave, pieces
 from streamlib._sources.files.listing import Listing, Shuffle, locate_row, origins, own_shard, shuffle_mode, with_buffer
 
 if TYPE_CHECKING:
-    from streamlib._runtime.work import StepContext
-
     from .footer import Footer
     from .leaves import Leaf
 
@@ -58,8 +58,8 @@ class ParquetDataset(Dataset):
         if not isinstance(fill_nulls, Mapping | None):
             raise TypeError(f"fill_nulls must be a dict such as {{'label': -1}}, got {fill_nulls!r}.")
         catalog = Catalog(find_files(dataset_files), wanted)
-        read = ReadGroups(catalog, fill_nulls or {}, mode is Shuffle.BLOCKS, workers)
-        node = Node(read, (Node(Groups(catalog, mode, shard)),))
+        read = ReadRowGroups(catalog, fill_nulls or {}, mode is Shuffle.BLOCKS, workers)
+        node = Node(read, (Node(RowGroups(catalog, mode, shard)),))
         super().__init__(with_buffer(Node(Take(count), (node,)) if count else node, mode))
 
     def _own_shard(self, part: Shard) -> Node | None:
@@ -138,8 +138,10 @@ def _choose(footer: Footer, wanted: tuple[str, ...] | None) -> list[Leaf]:
     return chosen
 
 
-class Groups(Listing):
+class RowGroups(Listing):
     """One row for each task: its pieces, and the key that shuffles them. A position is all that it needs to seek."""
+
+    _kind = "row_groups"
 
     def __init__(self, catalog: Catalog, mode: Shuffle, shard: tuple[int, int] | None) -> None:
         super().__init__("row groups", catalog.files, "row", mode, shard, by_file=False)
@@ -149,10 +151,10 @@ class Groups(Listing):
         return "pieces", "key"
 
     def size(self, *inputs: Size) -> Size:
-        """The rows that its tasks stand for, as only `ReadGroups` asks."""
+        """The rows that its tasks stand for, as only `ReadRowGroups` asks."""
         return pieces.run_of(self._share, int(self._catalog.units.rows.sum()))[1]
 
-    def prepared(self) -> Groups:
+    def prepared(self, paired: bool) -> Op:
         for file, path in enumerate(self._files):
             if stamp(path)[0] != self._catalog.sizes[file]:
                 raise self._catalog.changed(file)
@@ -172,10 +174,9 @@ class Groups(Listing):
             yield Block([RaggedColumn(own, edges), keys], np.arange(len(keys)))
 
 
-class ReadGroups(Step):
+class ReadRowGroups(Step):
+    rows, where, code = Rows.MORE, Where.ANYWHERE, Code.BUILT_IN
     reads = True
-    expands = True
-    one_to_one = False
     label = "ParquetDataset"
 
     def __init__(self, catalog: Catalog, fill_nulls: Mapping[str, Any], interleaves: bool, workers: int | None) -> None:
@@ -195,15 +196,16 @@ class ReadGroups(Step):
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(leaf.name for leaf in self._catalog.leaves)
 
-    def prepared(self) -> ReadGroups:
-        prepared = copy(self)
-        prepared._footers = {}
-        return prepared
+    def size(self, *inputs: Size) -> Size:
+        return inputs[0]
 
-    def identity(self) -> str:
+    def prepared(self, paired: bool) -> Op:
+        return self.replace(_footers={})
+
+    def recipe(self) -> Recipe:
         fills = [fill.item() if isinstance(fill, np.ndarray) else fill for fill in self._fills]
-        kinds = [leaf.kind for leaf in self._catalog.leaves]
-        return f"{self.label} with settings {digest([self.columns(), kinds, fills])}"
+        types = [leaf.kind for leaf in self._catalog.leaves]
+        return Recipe("parquet", {"columns": self.columns(), "types": types, "fills": fills})
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         tasks, keys = block.columns
@@ -223,7 +225,7 @@ class ReadGroups(Step):
         file, first = int(self._catalog.file[unit]), int(self._catalog.first[unit])
         units, width = self._catalog.units, len(self._catalog.leaves)
         size = row_order.STREAM_BYTES if self._interleaves else min(max(PART_BYTES, width * _COLUMN_BYTES), BLOCK_BYTES)
-        size = max(size, width << 14)
+        size = max(size, width * row_order.STREAM_COLUMN_BYTES)
 
         def parts(row: int, stop: int) -> Iterator[Block]:
             footer, chosen = self._opened(file)

@@ -1,7 +1,5 @@
 """How the fields of a Parquet schema become columns. Each is a leaf, reached through structs and lists."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 from itertools import count

@@ -5,12 +5,11 @@ from typing import Any
 
 from streamlib._base import checks
 from streamlib._io.filesystem import find_files
-from streamlib._sources.files.dataset import FileDataset, Shuffle
-from streamlib._sources.schema import Schema, as_schema
+from streamlib._sources.files.dataset import FileDataset
+from streamlib._sources.files.listing import Shuffle
+from streamlib._sources.schema import Schema, as_schema, fields_of, row_limit_of
 
 from .format import TFRecordFormat
-
-__all__ = ["TFRecordDataset"]
 
 
 class TFRecordDataset(FileDataset):
@@ -37,10 +36,10 @@ class TFRecordDataset(FileDataset):
         fields = []
         if schema is not None:
             schema = as_schema(schema)
-            fields = schema._fields
+            fields = fields_of(schema)
             if not fields:
                 raise RuntimeError("The schema has no columns. Add them, or leave it out to use the first record's.")
-            num_samples = checks.sample_count(num_samples) or schema._num_rows
+            num_samples = checks.sample_count(num_samples) or row_limit_of(schema)
         wanted = None if columns_list is None else checks.names("columns_list", columns_list)
         format = TFRecordFormat(files, fields, wanted, _compression(compression_type))
         by_file = not checks.flag("shard_equal_rows", shard_equal_rows)

@@ -26,6 +26,7 @@ _HEAD_BYTES = 1 << 12
 class TFRecordFormat(Format):
     """Without `declared` fields, the columns are the features of the first record."""
 
+    kind = "tfrecord"
     unit = "offset"
     may_be_empty = True
 
@@ -41,8 +42,8 @@ class TFRecordFormat(Format):
     def columns(self) -> tuple[str, ...]:
         return tuple(field.name for field in self._fields) or tuple(self._wanted or ())
 
-    def settings(self) -> list[Any]:
-        return [(name, dtype.name, shape, rank) for name, dtype, shape, rank in self._fields]
+    def settings(self) -> dict[str, Any]:
+        return {"fields": [(name, dtype.name, shape, rank) for name, dtype, shape, rank in self._fields]}
 
     def prepare(self) -> None:
         if self._use_kernels:

@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 from streamlib._base import simd
 from streamlib._base.compiling import helper, kernel
 
-from .example import (  # fmt: skip
+from .example import (
     BYTES,
     FIELD_1,
     FIELD_2,

@@ -16,7 +16,8 @@ from streamlib._data.columns import Bytes, Column, Pickled, RaggedColumn, Text
 from streamlib._io.compression import load_codecs
 from streamlib._io.filesystem import find_files
 from streamlib._io.records import Chunk, Format
-from streamlib._sources.files.dataset import FileDataset, Shuffle
+from streamlib._sources.files.dataset import FileDataset
+from streamlib._sources.files.listing import Shuffle
 from streamlib._sources.json_lines.records import MAX_DEPTH, TOO_DEEP, first_too_deep, shown
 from streamlib.workers import dumps
 
@@ -111,6 +112,7 @@ class Member(NamedTuple):
 
 
 class WebDatasetFormat(Format):
+    kind = "webdataset"
     unit = "offset"
 
     def __init__(self, files: list[str], wanted: Any, raw: Any) -> None:
@@ -118,8 +120,8 @@ class WebDatasetFormat(Format):
         self._wanted = None if wanted is None else checks.names("columns_list", wanted)
         self._raw = () if raw is None or raw in ([], ()) else checks.names("raw_columns", raw)
 
-    def settings(self) -> list[Any]:
-        return list(map(tuple, self._fields))
+    def settings(self) -> dict[str, Any]:
+        return {"fields": list(map(tuple, self._fields))}
 
     def prepare(self) -> None:
         load_codecs(self._files)

@@ -1,0 +1,274 @@
+"""The one owner of a running pipeline: its workers, its epoch, its position and its saved state.
+
+Iterators and loaders are thin fronts on it. A front says how blocks become its rows, and reads them in one of two ways:
+
+    next()   as MindSpore's iterators do: after a `break`, the next loop goes on where the last one was
+    loop()   as a DataLoader does: each loop is an epoch, from its start or from a loaded state
+"""
+
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from math import inf
+from typing import Any, Generic, TypeVar
+
+from streamlib._base import settings
+from streamlib._base.errors import PipelineError, PipelineWarning
+from streamlib._data.block import Block, Cursor
+from streamlib._graph.contract import Code, Where
+from streamlib._graph.node import Node
+from streamlib._plan import rewrite
+
+from . import counting, state
+from .epochs import Epochs, Position
+from .execution import Execution, resumed
+from .notices import Notices
+from .state import Pipeline, Progress
+
+Row = TypeVar("Row")  # never None
+
+# From the blocks of an epoch to its rows, in parts: (the seek of the block that they come from, the rows).
+Delivery = Callable[[Iterator[Block]], Iterator[tuple[Any, Iterator[Row]]]]
+
+_NO_ROWS: Iterator[Any] = iter(())
+
+
+def by_block(rows_of: Callable[[Block], Iterator[Row]]) -> Delivery[Row]:
+    return lambda blocks: map(lambda block: (block.seek, rows_of(block)), blocks)
+
+
+class Runner(Generic[Row]):
+    """Its workers start at once, and stay from one epoch to the next."""
+
+    def __init__(
+        self, node: Node, deliver: Delivery[Row], epochs: Epochs, epoch: int, num_epochs: int = -1, bare: bool = False
+    ) -> None:
+        """`bare` is for a `for` loop over the dataset itself, which uses up its epoch."""
+        self.node, self._prepared = node, rewrite.prepared(node)
+        self._deliver, self._epochs, self._num_epochs = deliver, epochs, num_epochs
+        self._counted = epochs.counted
+        self._settings = replace(settings.current)
+        self._pipeline = Pipeline.of(self._prepared, self._settings.error_samples)
+        self._lock = threading.RLock()  # an interrupt may keep it from being released
+        self._execution: Execution | None = None
+        self._parts: Iterator[tuple[Any, Iterator[Row]]] | None = None  # of the epoch, once it has begun
+        self._rows: Iterator[Row] = _NO_ROWS  # of the present part
+        self._position = Position()
+        self.wait_seconds = 0.0
+        self._loops = 0
+        self._asked = 0  # rows, by a loop that has not reached its end
+        self._chosen = False  # whether the user has said where that loop starts
+        self._loaded: Progress | None = None  # that start, if it is a saved one
+        self._go_to(Progress.start(self._settings.seed, epoch)._replace(passes=self._passes_made()))
+        # Over shards only whole epochs count, so that what one rank looks at cannot put it out of step.
+        self._sharded = node.sharded
+        self._counts = bare or self._sharded
+        if self._counts:
+            epochs.followed = self._position
+        if bare and not self._sharded:
+            epochs.finish(epoch)
+
+    def __str__(self) -> str:
+        return f"{self.node}, columns {list(self.node.columns)}, epoch {self.epoch}, row {self._position.row}"
+
+    @property
+    def epoch(self) -> int:
+        return self._position.progress.epoch
+
+    @property
+    def bad_samples(self) -> int:
+        return self._notices.bad_samples
+
+    def next(self) -> Row:
+        """Raises `StopIteration` once at the end of each epoch."""
+        position, before = self._position, None
+        try:
+            with self._lock:
+                progress, before = position.progress, position.row
+                while True:
+                    try:
+                        row = next(self._rows, None)
+                    except Exception as error:
+                        self._stop(error)
+                        raise
+                    if row is not None:
+                        position.row = before + 1
+                        return row
+                    self._advance()
+        except Exception:
+            raise
+        except BaseException:  # Ctrl-C can strike anywhere, so the next row starts the workers afresh
+            if before is not None:
+                position.go_to(progress._replace(position=before, seek=position.seek))
+                self._stop(self._refusal or self._cannot_wind_back())
+            raise
+
+    def loop(self) -> Iterator[Row]:
+        """One epoch. It ends any earlier loop."""
+        if self._asked == 1 and (self._chosen or self._sharded):  # that was only a peek
+            self._begin(self.epoch)
+        elif self._asked:
+            self._after_break()
+        self._loops = number = self._loops + 1
+        return iter(lambda: self._next_in_loop(number), None)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Have the next loop give this epoch: from its start, or from a state of it that has been loaded."""
+        if self._asked > 1 or epoch != self.epoch:
+            self._loaded = None
+        if self._asked > 1:
+            self._at_end()  # if so, code that keeps state goes on as after a whole loop
+        self._begin(epoch)
+        self._chosen = True
+
+    def state_dict(self) -> dict[str, Any]:
+        return state.save(self._pipeline, self._position.now())
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self._loaded = state.load(self._pipeline, saved)
+        self._asked, self._chosen = 0, True
+        self._go_to(self._loaded)
+
+    def close(self, refusal: Exception) -> None:
+        """End the workers. Every later row raises that."""
+        self._stop(refusal)
+
+    def rows_left(self) -> int | None:
+        """Of this epoch. It runs no user code, so it is None where only that could tell, or where there is no end."""
+        if self._spent():
+            return 0
+        counting.check_even(self.node)
+        progress = self._position.progress
+        size = resumed(self.node, progress).size()
+        if size is None and not progress.consumed and not self.node.endless:
+            size = self._counted
+        return None if size is None or size == inf else max(int(size) - self._position.row, 0)
+
+    def epoch_size(self) -> int | None:
+        """The rows of a whole epoch, counted if need be. None if the count might never end."""
+        counting.check_even(self.node)
+        unknown = self._epochs.counted is None and counting.may_not_end(self.node)
+        return None if unknown else self._epochs.size(self.node)
+
+    def _next_in_loop(self, number: int) -> Row | None:
+        if number != self._loops:
+            raise RuntimeError(
+                "A later loop over this loader has begun. Make a loader for each loop that runs at once."
+            )
+        self._asked += 1
+        try:
+            return self.next()
+        except StopIteration:
+            self._asked, self._chosen, self._loaded = 0, False, None
+            self._epochs.after_loader = self.epoch
+            return None
+
+    def _at_end(self) -> bool:
+        """Whether a loop that was left had received its last row. If not, this uses up a row."""
+        try:
+            self.next()
+        except Exception as error:
+            return isinstance(error, StopIteration)
+        return False
+
+    def _after_break(self) -> None:
+        epoch = self.epoch
+        again = not (self._asked > 1 and self._at_end()) and self._sharded
+        self._chosen, self._loaded = False, None
+        self._begin(epoch if again else epoch + 1)
+        if again:
+            warnings.warn(
+                f"The last loop was left before its end, so this one gives epoch {epoch} of the shard again. "
+                "To go on to another, call set_epoch() on every rank before each loop.",
+                PipelineWarning,
+                stacklevel=4,
+            )
+
+    def _begin(self, epoch: int) -> None:
+        """Go to where the next loop starts. The workers stay, unless they may remember the pass that is left."""
+        asked, self._asked = self._asked, 0
+        now = self._position.now()
+        start = now.at_start_of(epoch)
+        if self._loaded:
+            if asked:
+                self._go_to(self._loaded)
+        elif now == start and self._parts is None and not self._refusal:
+            pass
+        elif self._refusal or not self.node.can_seek or self._started.consumed:
+            self._go_to(start._replace(first_epoch=epoch, passes=self._passes_made()))
+        else:
+            self._rows, self._parts = _NO_ROWS, None
+            self._position.go_to(start)
+
+    def _go_to(self, progress: Progress) -> None:
+        self._stop(None)
+        self._position.go_to(progress)
+        self._notices = Notices(progress.epoch)
+        self._started = progress
+        if not self._spent():
+            self._execution = Execution(self._prepared, self._settings, progress, self._notices)
+
+    def _stop(self, refusal: Exception | None) -> None:
+        self._refusal = refusal
+        self._rows, self._parts = _NO_ROWS, None
+        execution, self._execution = self._execution, None
+        if execution:
+            execution.close()
+
+    def _advance(self) -> None:
+        """Load the next rows, or end the epoch."""
+        self._rows, position = _NO_ROWS, self._position
+        if self._refusal:
+            raise self._refusal
+        if self._spent():
+            raise RuntimeError(
+                f"EOF buffer encountered: this iterator has given its {self._num_epochs} epoch(s). "
+                "Pass a larger num_epochs, or -1 for any number."
+            )
+        if self._execution is None:  # after an interrupt
+            self._execution = Execution(self._prepared, self._settings, position.progress, self._notices)
+        self._execution.check_owner()
+        asked = time.perf_counter()
+        try:
+            if self._parts is None:
+                blocks = self._execution.read(self.epoch, Cursor(position.row, position.seek), self._last_epoch())
+                self._parts = self._deliver(blocks)
+            if part := next(self._parts, None):
+                position.seek, self._rows = part
+        except Exception as error:
+            self._stop(self._refusal or error)
+            raise
+        finally:
+            self.wait_seconds += time.perf_counter() - asked
+        if self._refusal:  # closed by another thread
+            raise self._refusal
+        if not part:
+            self._end_epoch()
+            raise StopIteration
+
+    def _end_epoch(self) -> None:
+        epoch, self._parts = self.epoch, None
+        self._position.go_to(self._position.progress.at_start_of(epoch + 1))
+        if self._counts:
+            self._epochs.finish(epoch)
+        if self._spent():
+            self._stop(None)
+
+    def _cannot_wind_back(self) -> PipelineError | None:
+        for op in self._prepared.ops():
+            if op.code is Code.STATEFUL and (op.where is Where.CALLING_THREAD or self._settings.debug):
+                return PipelineError(
+                    f"This iterator was interrupted, and {op.label} cannot be wound back. Create another."
+                )
+        return None
+
+    def _passes_made(self) -> list[int]:
+        return [passes for op in self._prepared.ops() if (passes := op.passes_made()) is not None]
+
+    def _last_epoch(self) -> int | None:
+        return None if self._num_epochs == -1 else self._position.progress.first_epoch + self._num_epochs - 1
+
+    def _spent(self) -> bool:
+        return (last := self._last_epoch()) is not None and self.epoch > last
