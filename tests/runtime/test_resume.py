@@ -121,7 +121,7 @@ def test_a_state_that_does_not_belong_is_refused_with_the_reason(tmp_path):
     assert "had batch(batch_size=2) where this one has batch(batch_size=3)" in refusal(
         ds.TextFileDataset(path).batch(3), state
     )
-    assert "had nothing where this one has map(abs)" in refusal(dataset.map(abs), state)
+    assert 'had nothing where this one has map(functions=["abs"]' in refusal(dataset.map(abs), state)
     assert "newer format version 2" in refusal(dataset, {"version": 2})
     assert "no 'version'" in refusal(dataset, {"weights": 1})
     assert "altered" in refusal(dataset, state | {"position": -1})
