@@ -1,9 +1,9 @@
 """A file's content, whatever its compression. That is known by the ending of its name."""
 
 import bz2
-import gzip
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from io import BufferedReader
 
@@ -49,7 +49,7 @@ def unreadable(error: Exception) -> str:
 
 
 def _decompressed(file: BufferedReader) -> Iterator[bytes]:
-    """The pieces are small, so that damage takes no earlier row with it."""
+    """In pieces, so that damage takes no earlier row with it."""
     name = file.name.lower()
     if not file.peek():
         raise EOFError("it is empty")
@@ -59,7 +59,35 @@ def _decompressed(file: BufferedReader) -> Iterator[bytes]:
         import pyarrow as pa
 
         return iter(partial(pa.CompressedInputStream(file, "zstd").read, 1 << 14), b"")
-    return iter(gzip.GzipFile(fileobj=file).read1, b"")
+    return inflate(file)
+
+
+def inflate(file: BufferedReader, *, or_zlib: bool = False) -> Iterator[bytes]:
+    """The content of gzip streams laid end to end, in pieces that are not empty. Raises `zlib.error` or `EOFError`.
+
+    Zeros may pad a stream, as the gzip tool allows. With `or_zlib`, each may be a zlib stream, and none is padded.
+    """
+    new_stream = partial(zlib.decompressobj, zlib.MAX_WBITS | (32 if or_zlib else 16))
+    stream, packed = new_stream(), b""
+    while packed := packed or file.read1(1 << 16):
+        if stream.eof:
+            if not (packed := packed if or_zlib else packed.lstrip(b"\0")):
+                continue
+            stream = new_stream()
+        before = stream.copy()
+        try:
+            if piece := stream.decompress(packed, 1 << 18):
+                yield piece
+        except zlib.error:
+            # zlib drops what it has inflated in a call that fails, and that holds the rows before the damage.
+            with suppress(zlib.error):
+                yield from filter(None, (before.decompress(packed[at : at + 1]) for at in range(len(packed))))
+            raise
+        packed = stream.unused_data or stream.unconsumed_tail
+    if not stream.eof and (piece := stream.flush()):
+        yield piece
+    if not stream.eof:
+        raise EOFError("it ends inside a stream")
 
 
 def _bzip2_streams(file: BufferedReader) -> Iterator[bytes]:

@@ -8,20 +8,15 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from streamlib._base.row_order import CHUNK_BYTES
+from streamlib.workers import needs_extra
 
 from .urls import Url, Version
 
-try:
+with needs_extra("remote", "Reading from a URL"):
     import aiohttp
     import fsspec
     import fsspec.asyn
     import yarl
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"Reading from a URL needs fsspec and aiohttp ({error}). "
-        'Install them with `pip install ".[remote]"` in your clone of streamlib.',
-        name=error.name,
-    ) from error
 
 SILENCE = 30.0  # the seconds for which an HTTP server may stay silent
 LASTING = (PermissionError, ValueError, TypeError, aiohttp.ClientSSLError)  # another try would fail alike

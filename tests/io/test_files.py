@@ -1,7 +1,9 @@
 """What all file sources share."""
 
 import bz2
+import gzip
 import os
+import zlib
 
 import pytest
 from support import rows, until_fault, values
@@ -101,3 +103,21 @@ def test_damage_to_any_stream_of_a_joined_bzip2_file_is_an_error_and_so_is_an_em
         assert got == ["line 0"] and "joined.bz2" in str(error)
     (tmp_path / "cut.gz").touch()
     assert "it is empty" in str(until_fault(ds.TextFileDataset([files, tmp_path / "cut.gz"]))[1])
+
+
+def test_joined_gzip_streams_may_be_padded_with_zeros_but_with_nothing_else(tmp_path):
+    first, second = (gzip.compress(f"line {number}\n".encode()) for number in range(2))
+    (path := tmp_path / "joined.gz").write_bytes(gzip.compress(b"") + first + bytes(100_000) + second + bytes(3))
+    assert values(ds.TextFileDataset(path, shuffle=False)) == ["line 0", "line 1"]
+    for rest in (b"x", b"\0\0garbage", second[:12], zlib.compress(b"line 1\n")):
+        path.write_bytes(first + rest)
+        got, error = until_fault(ds.TextFileDataset(path, shuffle=False))
+        assert got == ["line 0"] and "line 2: cannot decompress" in str(error)
+
+
+def test_damage_inside_a_gzip_stream_takes_no_earlier_row(tmp_path):
+    lines, packer = [str(number) for number in range(5000)], zlib.compressobj(wbits=31)
+    whole = packer.compress("\n".join([*lines, ""]).encode()) + packer.flush(zlib.Z_SYNC_FLUSH)
+    (path := tmp_path / "a.gz").write_bytes(whole + b"\xff" * 20)
+    got, error = until_fault(ds.TextFileDataset(path, shuffle=False))
+    assert got == lines and "line 5001: cannot decompress" in str(error)

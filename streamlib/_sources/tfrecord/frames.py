@@ -6,7 +6,6 @@
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from io import BufferedReader
 
 import google_crc32c
@@ -14,7 +13,7 @@ import numpy as np
 
 from streamlib._base.errors import PipelineError
 from streamlib._data.columns import Bytes
-from streamlib._io.compression import from_offset
+from streamlib._io.compression import from_offset, inflate
 from streamlib._io.filesystem import open_file
 from streamlib._io.records import Chunk
 from streamlib.workers import empty
@@ -23,13 +22,12 @@ MAX_PAYLOAD = 256 << 20
 HEADER, FOOTER = 12, 4
 
 _HEADER = struct.Struct("<QI")
-_INFLATE_INPUT, _INFLATE_OUTPUT = 1 << 16, 1 << 20
 
 Scan = Callable[[np.ndarray], np.ndarray]
 ReadInto = Callable[[memoryview], int]
 
 
-class _Unreadable(Exception):
+class _UnreadableRecord(Exception):
     """Nothing can be read from here on, for the reason given."""
 
 
@@ -61,7 +59,7 @@ def chunks(path: str, compression: str | None, start: int, size: int, scan: Scan
     """
     try:
         with open_file(path) as file:
-            source = _Source(_reader(file, compression, start))
+            source = _Content(_reader(file, compression, start))
             data = np.empty(0, np.uint8)
             while True:
                 data = source.extend(data, size)
@@ -74,7 +72,7 @@ def chunks(path: str, compression: str | None, start: int, size: int, scan: Scan
                 records, data = data[: edges[-1]], data[edges[-1] :]
                 yield Chunk(Bytes(records, edges), start + edges[:-1], start)
                 start += len(records)
-    except (_Unreadable, OSError) as error:
+    except (_UnreadableRecord, OSError) as error:
         raise fault(path, start, str(error)) from None
 
 
@@ -84,7 +82,7 @@ def _length(header: bytes) -> int | None:
     return length if stored == checksum(header[:8]) else None
 
 
-class _Source:
+class _Content:
     """Uncompressed bytes. Damage to the compression, or a failed read, is kept until the records before it are out."""
 
     def __init__(self, read_into: ReadInto) -> None:
@@ -98,27 +96,31 @@ class _Source:
         try:
             while filled < size and not self.damage and (count := self._read_into(data.data[filled:])):
                 filled += count
-        except (_Unreadable, OSError) as error:
+        except zlib.error as error:
+            self.damage = f"the compressed stream is damaged ({error})."
+        except EOFError:
+            self.damage = "the file ends inside its compressed stream. It is cut off."
+        except OSError as error:
             self.damage = str(error)
         return data[:filled]
 
     def whole_record(self, head: np.ndarray) -> np.ndarray:
         """The record that starts with `head`, and that `scan` stopped at: it is large, or it is at fault."""
         if len(head) < HEADER:
-            raise _Unreadable(self.damage or _cut_off(len(head), HEADER, "header"))
+            raise _UnreadableRecord(self.damage or _cut_off(len(head), HEADER, "header"))
         length = _length(head[:HEADER].tobytes())
         if length is None:
-            raise _Unreadable(
+            raise _UnreadableRecord(
                 "the checksum of the record's length does not match. The file is damaged or is not a TFRecord file."
             )
         if length > MAX_PAYLOAD:
-            raise _Unreadable(
+            raise _UnreadableRecord(
                 f"the record holds {length} bytes, and the limit is {MAX_PAYLOAD}. Write smaller records."
             )
         size = HEADER + length + FOOTER
         record = self.extend(head, size)
         if len(record) < size:
-            raise _Unreadable(self.damage or _cut_off(len(record), size, "record"))
+            raise _UnreadableRecord(self.damage or _cut_off(len(record), size, "record"))
         return record
 
 
@@ -130,7 +132,7 @@ def _reader(file: BufferedReader, compression: str | None, start: int) -> ReadIn
     head = file.read(HEADER)
     found = _compression(head)
     if head and compression not in (None, found):
-        raise _Unreadable(
+        raise _UnreadableRecord(
             f"compression_type is {compression!r}, but the file is {found or 'not compressed'}. "
             "Leave compression_type out to have it recognised."
         )
@@ -138,7 +140,7 @@ def _reader(file: BufferedReader, compression: str | None, start: int) -> ReadIn
         file.seek(start)
         return file.readinto1
     file.seek(0)
-    pieces = from_offset(_inflate(file), start)
+    pieces = from_offset(inflate(file, or_zlib=True), start)
     left = memoryview(b"")
 
     def read_into(target: memoryview) -> int:
@@ -163,25 +165,3 @@ def _compression(head: bytes) -> str | None:
     if head.startswith(b"\x1f\x8b"):
         return "GZIP"
     return "ZLIB" if head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0 else None
-
-
-def _inflate(file: BufferedReader) -> Iterator[bytes]:
-    """The content of gzip or zlib streams laid end to end, in pieces of bounded size."""
-    new_stream = partial(zlib.decompressobj, zlib.MAX_WBITS | 32)
-    stream = new_stream()
-    while packed := stream.unused_data or stream.unconsumed_tail or file.read1(_INFLATE_INPUT):
-        if stream.eof:
-            stream = new_stream()
-        before = stream.copy()
-        try:
-            yield stream.decompress(packed, _INFLATE_OUTPUT)
-        except zlib.error as error:
-            # zlib drops what it has inflated in a call that fails, and that holds the rows before the damage.
-            try:
-                yield from (before.decompress(packed[at : at + 1]) for at in range(len(packed)))
-            except zlib.error:
-                pass
-            raise _Unreadable(f"the compressed stream is damaged ({error}).") from None
-    yield stream.flush()
-    if not stream.eof:
-        raise _Unreadable("the file ends inside its compressed stream. It is cut off.")
