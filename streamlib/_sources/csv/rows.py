@@ -125,7 +125,7 @@ class RowReader:
         text = decode(record, self.encoding)
         fields, broken = self.dialect.fields(text)
         if broken:
-            broken = f"{broken} {self.dialect.advice(text) or 'ReplaceBadRows the quotes, or pass quote_char=None.'}"
+            broken = f"{broken} {self.dialect.advice(text) or 'Mend the quotes, or pass quote_char=None.'}"
         elif len(fields) != self.width:
             expected = "1 field" if self.width == 1 else f"{self.width} fields"
             broken = f"expected {expected}, found {len(fields)}. {self._width_advice(text, len(fields))}".strip()

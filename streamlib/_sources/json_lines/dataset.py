@@ -134,7 +134,7 @@ class JSONLinesFormat(Format):
                 source = "" if key.name in self._types else ", as the first rows suggest"
                 return (
                     f"key {key.name!r} holds {shown(value)}, but its column is {key.type}{source}. "
-                    f"ReplaceBadRows the row, or state the type, as in column_types={{{key.name!r}: {better}}}."
+                    f"Mend the row, or state the type, as in column_types={{{key.name!r}: {better}}}."
                 )
         return f"failed to parse JSON: {error}." if type(row) is dict else None
 
