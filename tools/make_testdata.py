@@ -28,7 +28,7 @@ TOPICS = [
 TOWNS = ["青岚镇", "白鹭湾", "望星村", "石榴城"]
 
 
-class Draws:
+class StableDraws:
     """Built on `random()` alone, the one stream that Python keeps the same from version to version."""
 
     def __init__(self, seed: int) -> None:
@@ -42,7 +42,7 @@ class Draws:
 
 
 def flowers() -> str:
-    draws, lines = Draws(1), ["sepal_length,sepal_width,petal_length,petal_width,label"]
+    draws, lines = StableDraws(1), ["sepal_length,sepal_width,petal_length,petal_width,label"]
     for row in range(150):
         label = row // 50
         sizes = [f"{typical * (0.8 + 0.4 * draws.fraction()):.1f}" for typical in SPECIES[label]]
@@ -51,12 +51,12 @@ def flowers() -> str:
 
 
 def sentences() -> str:
-    draws = Draws(2)
+    draws = StableDraws(2)
     return "".join(" ".join(map(draws.one_of, (WHO, DOES, WHERE))).capitalize() + ".\n" for _ in range(100))
 
 
 def tnews() -> str:
-    draws, lines = Draws(3), []
+    draws, lines = StableDraws(3), []
     for _ in range(40):
         label, description, keywords, event = TOPICS[draws.below(len(TOPICS))]
         town, keyword = draws.one_of(TOWNS), draws.one_of(keywords)
@@ -79,7 +79,7 @@ def field(number: int, content: bytes) -> bytes:
 
 
 def examples() -> bytes:
-    draws, records = Draws(4), []
+    draws, records = StableDraws(4), []
     for row in range(64):
         features = {
             "label": field(3, field(1, varint(draws.below(4)))),

@@ -9,14 +9,14 @@ import numpy as np
 _CHUNK = 1 << 15  # values
 
 
-class Stage(NamedTuple):
+class TypedOperations(NamedTuple):
     """A cast, and then operations in that type. Each has one operand for each channel, or one for all."""
 
     dtype: np.dtype
     operations: list[tuple[np.ufunc, tuple[float, ...]]]
 
 
-def compute(given: np.ndarray, stages: list[Stage], channels: int, run: int, result: np.ndarray) -> None:
+def compute(given: np.ndarray, stages: list[TypedOperations], channels: int, run: int, result: np.ndarray) -> None:
     """For flat arrays, in which the channels take turns with `run` values each."""
     with np.errstate(over="ignore"):
         for part, channel in _chunks(len(given), channels, run):

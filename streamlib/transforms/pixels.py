@@ -19,7 +19,7 @@ import numpy as np
 from streamlib._data.block import BLOCK_BYTES
 from streamlib.workers import empty
 
-from .arithmetic import Stage, compute
+from .arithmetic import TypedOperations, compute
 
 # A column whose result would be larger goes row by row, which cuts it into blocks.
 COLUMN_BYTES = 8 * BLOCK_BYTES
@@ -54,7 +54,7 @@ class Pixels:
         self._column = column
         self._compiled = compiled
         self._moves: list[tuple[Move, tuple[int, int]]] = []  # each with the size of its input
-        self._stages: list[Stage] = []
+        self._stages: list[TypedOperations] = []
         self._axis: int | None = None  # along which the arithmetic differs, counted from the end
 
     @property
@@ -82,7 +82,7 @@ class Pixels:
 
     def cast(self, dtype: Any) -> None:
         if not self._stages or self.dtype != dtype:
-            self._stages.append(Stage(np.dtype(dtype), []))
+            self._stages.append(TypedOperations(np.dtype(dtype), []))
 
     def compute(self, operation: np.ufunc, operands: tuple[float, ...], axis: int | None = None) -> None:
         """`operation(value, operand)`, in the present type. Several operands are one for each index of `axis`."""

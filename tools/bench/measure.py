@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .workloads import LOADERS, WORKLOADS, Job, expected_rows
+from .workloads import LOADERS, WORKLOADS, Trial, expected_rows
 
 PART_SECONDS = 3  # some epochs of MindSpore's, and of peers in the ordinary cases, take minutes
 
 
-def consume(batches, job: Job, limit: float) -> tuple[int, float]:
+def consume(batches, job: Trial, limit: float) -> tuple[int, float]:
     """Reads from every page, for up to `limit` seconds after the first batch. Returns the rows, and when that came."""
     rows, first = 0, 0.0
     for batch in batches:
@@ -36,14 +36,14 @@ def cpu_seconds() -> float:
     return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
-def first_batch(make, job: Job, name: str, limit: float) -> dict:
+def first_batch(make, job: Trial, name: str, limit: float) -> dict:
     """With imports done, but no kernel loaded."""
     began = time.perf_counter()
     next(iter(make(job)))
     return {"start ms": (time.perf_counter() - began) * 1000}
 
 
-def epoch(make, job: Job, name: str, limit: float) -> dict:
+def epoch(make, job: Trial, name: str, limit: float) -> dict:
     figures = first_batch(make, job, name, limit)
     if name == "ray_map":  # Ray starts workers as it needs them, and an epoch that is left keeps some of them busy
         consume(make(job), job, np.inf)
@@ -65,7 +65,7 @@ def epoch(make, job: Job, name: str, limit: float) -> dict:
     }
 
 
-def check(make, job: Job, name: str, limit: float) -> dict:
+def check(make, job: Trial, name: str, limit: float) -> dict:
     """Compares the rows with debug mode's, and measures the calling thread's own time from one batch to the next."""
     import streamlib as ds
 
@@ -87,7 +87,7 @@ def main(action: str, loader: str, name: str, workers: str, scale: str, folder: 
     for path in {os.path.realpath(each) for each in files}:  # into the page cache, in case they have left it
         with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
             shutil.copyfileobj(file, nowhere)
-    job = Job(workload.rows * times, workload.batch, files, json.loads(workers))
+    job = Trial(workload.rows * times, workload.batch, files, json.loads(workers))
     make = getattr(importlib.import_module(f"bench.{LOADERS[loader].module}"), name)
     limit = PART_SECONDS if loader == "MindSpore" or (loader != "streamlib" and not workload.target) else np.inf
     figures = {"epoch": epoch, "start": first_batch, "check": check}[action](make, job, name, limit)

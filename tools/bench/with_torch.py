@@ -32,7 +32,7 @@ class Examples:
         return self.function(self.items[index])
 
 
-class Stream(IterableDataset):
+class Generated(IterableDataset):
     """`rows(worker, workers)` gives one worker's share."""
 
     def __init__(self, rows):
@@ -81,7 +81,7 @@ def lines(job):
             with open(path) as file:
                 yield from (torch.from_numpy(inputs.word_lengths(line)) for line in file)
 
-    return load(Stream(rows), job, collate_fn=lambda batch: [pad_sequence(batch, batch_first=True)])
+    return load(Generated(rows), job, collate_fn=lambda batch: [pad_sequence(batch, batch_first=True)])
 
 
 def filtered(job):
@@ -90,11 +90,13 @@ def filtered(job):
     def rows(worker, workers):
         return (row for row in map(source.__getitem__, range(worker, job.rows, workers)) if row[1] > 0)
 
-    return load(Stream(rows), job)
+    return load(Generated(rows), job)
 
 
 def generator(job):
-    return load(Stream(lambda worker, workers: itertools.islice(inputs.generate(job.rows), worker, None, workers)), job)
+    return load(
+        Generated(lambda worker, workers: itertools.islice(inputs.generate(job.rows), worker, None, workers)), job
+    )
 
 
 def second_epoch(job):

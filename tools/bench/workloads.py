@@ -1,6 +1,6 @@
 """Which workloads there are, and who runs each.
 
-A loader's module has a function named after each workload that it runs. That takes a `Job`, and returns the batches
+A loader's module has a function named after each workload that it runs. That takes a `Trial`, and returns the batches
 of one epoch, each a list of columns.
 """
 
@@ -11,7 +11,7 @@ from . import inputs
 from .inputs import CPUS
 
 
-class Job(NamedTuple):
+class Trial(NamedTuple):
     rows: int
     batch: int
     files: list[str]
