@@ -288,7 +288,7 @@ def test_more_refusals(inline):
 
     assert "had batch(batch_size=2) where this one has batch(batch_size=3)" in refusal(make, (2, 0), (2, 1, 3))
     assert 'had shard(tail="pad") where this one has shard(tail="drop")' in refusal(make, (2, 0), (3, 0, 2, "drop"))
-    assert "had batch(2)" in refusal(lambda ranks: numbers(20).batch(ranks).shard(ranks, 0), (2,), (3,))
+    assert "had batch(batch_size=2)" in refusal(lambda ranks: numbers(20).batch(ranks).shard(ranks, 0), (2,), (3,))
     with pytest.raises(ValueError, match="altered"):
         started(make(2, 0), started(make(2, 0)).state_dict() | {"consumed": -1})
     ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)

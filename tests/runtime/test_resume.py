@@ -122,7 +122,7 @@ def test_a_state_that_does_not_belong_is_refused_with_the_reason(tmp_path):
         ds.TextFileDataset(path).batch(3), state
     )
     assert 'had nothing where this one has map(functions=["abs"]' in refusal(dataset.map(abs), state)
-    assert "newer format version 2" in refusal(dataset, {"version": 2})
+    assert "newer format version 3" in refusal(dataset, {"version": 3})
     assert "no 'version'" in refusal(dataset, {"weights": 1})
     assert "altered" in refusal(dataset, state | {"position": -1})
     assert "was 9 rows, and is now 8 rows" in refusal(numbers(8), state_after(numbers(9), 1)[0])
