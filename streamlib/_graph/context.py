@@ -46,6 +46,7 @@ class _Context:
     label: str
     seed_words: SeedWords
     path: tuple[int, ...]  # of this pass
+    notify: Callable[[Any], None]  # takes what `Notices` does
 
     @property
     def epoch(self) -> int:
@@ -58,6 +59,10 @@ class _Context:
             raise TypeError(f"{self.label} asks for a random key, so it must state `draws`: see _graph/contract.py.")
         return key_for(self.seed_words, self.path)
 
+    def warn(self, cause: str, message: str) -> None:
+        """Tell the user, unless this dataset has warned of the same cause before."""
+        self.notify([cause, message])
+
 
 @dataclass(frozen=True)
 class FlowContext(_Context):
@@ -66,7 +71,6 @@ class FlowContext(_Context):
     inputs: list[Input]
     turn: Pass
     names: tuple[str, ...]  # of its columns
-    notify: Callable[[Any], None]
     peeking: bool  # a getter is looking, so the rows will be wanted again
 
     def read(self, cursor: Cursor) -> Iterator[Block]:

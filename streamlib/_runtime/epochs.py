@@ -25,6 +25,7 @@ class Epochs:
         self.counted: int | None = None  # the size, once it has taken a run to tell
         self.after_loader = 0  # the epoch after the last that a loader has finished
         self.followed: Position | None = None  # of the last runner whose epochs count
+        self.warned: set[str] = set()  # the causes
         self._next = 0
         self._told: int | None = None  # the last answer of `size`
 

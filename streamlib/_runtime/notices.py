@@ -9,9 +9,13 @@ WARNED_PER_EPOCH = 100
 
 
 class Notices:
-    """Takes a warning as text, or a bad sample as [epoch or None for the present one, what identifies it, message]."""
+    """Takes a warning as text, one to give once as [cause, message], or a bad sample.
 
-    def __init__(self, epoch: int) -> None:
+    That is [its epoch or None for the present one, what identifies it, message].
+    """
+
+    def __init__(self, epoch: int, causes: set[str] | None = None) -> None:
+        self._causes = set() if causes is None else causes  # that have been warned of
         self.bad_samples = 0
         self._epoch = epoch
         self._seen: set[tuple[int, ...]] = set()  # a producer that is replaced may meet a bad row again
@@ -20,6 +24,11 @@ class Notices:
     def __call__(self, notice: Any) -> None:
         if isinstance(notice, str):
             warnings.warn(notice, PipelineWarning, stacklevel=1)
+            return
+        if len(notice) == 2:
+            if notice[0] not in self._causes:
+                self._causes.add(notice[0])
+                self(notice[1])
             return
         epoch, identity, message = notice
         epoch = self._epoch if epoch is None else epoch

@@ -205,7 +205,7 @@ class Runner(Generic[Row]):
     def _go_to(self, progress: Progress) -> None:
         self._stop(None)
         self._position.go_to(progress)
-        self._notices = Notices(progress.epoch)
+        self._notices = Notices(progress.epoch, self._epochs.warned)
         self._started = progress
         if not self._spent():
             self._execution = Execution(self._prepared, self._settings, progress, self._notices)

@@ -56,6 +56,8 @@ class Stage(Pooled):
         super().start(runtime)
         if self.workers:
             self._open(self.work, self.workers, runtime.options, self.plan.ops)
+        else:
+            self.work.notify = runtime.options.notify
 
     def close(self) -> None:
         try:

@@ -66,7 +66,7 @@ class FlowStream(Stream):
 
     def _blocks(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
         (flow, seed_words, names, *_), (options, _, peeking) = self.plan.steps[0], self._runtime
-        context = FlowContext(flow.label, seed_words, turn.path, [*self.inputs], turn, names, options.notify, peeking)
+        context = FlowContext(flow.label, seed_words, turn.path, options.notify, [*self.inputs], turn, names, peeking)
         return self._flow.blocks(context, cursor)
 
     def _rehearse(self, turn: Pass) -> None:

@@ -1,6 +1,6 @@
 """What a stage does to a run of tasks. Workers and the calling thread share this code, so they give the same bytes."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ from streamlib._data.block import Block, join
 from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Group, Step
 from streamlib._plan.plan import PlannedOp
-from streamlib.workers import note
+from streamlib.workers import note, report
 
 from .runs import Run
 
@@ -23,6 +23,7 @@ class Work:
     def __init__(self, steps: list[PlannedOp], *, holes: bool) -> None:
         self.steps = steps
         self.holes = holes  # whether a bad row leaves a hole, instead of ending the pass
+        self.notify: Callable[[Any], None] = report  # a stage without workers has its reader's
 
     def results(self, path: tuple[int, ...], run: Run, *, pooled: bool = False) -> Iterator[Block]:
         blocks = _blocks_of(run)
@@ -37,7 +38,9 @@ class Work:
             return cast(Group, planned.op).groups(blocks, planned.names)
         grain = next((later.op.batch_size for later in self.steps[index:] if later.op.batch_size), 1)
         draws = UserDraws(key_for(planned.seed_words, path), restore=not pooled) if planned.op.user_code else None
-        context = StepContext(planned.op.label, planned.seed_words, path, planned.tasks, grain, self.holes, draws)
+        context = StepContext(
+            planned.op.label, planned.seed_words, path, self.notify, planned.tasks, grain, self.holes, draws
+        )
         return self._through(planned, blocks, context, pooled)
 
     def _through(
