@@ -42,7 +42,19 @@ BatchSize = int | Callable[[BatchInfo], int]
 
 
 class Dataset(Readable):
-    """A description of a pipeline. Sources are its subclasses."""
+    """A pipeline: a source and the steps after it. Sources are its subclasses, so you do not call it yourself.
+
+    Each step returns a new dataset, and nothing runs until you loop over one. `for row in dataset` starts workers for
+    that dataset object's next epoch, and gives each row as a list of `Tensor`s. A pipeline may be 150 steps deep.
+
+    A bad argument raises at the call: `TypeError` or `ValueError` or, where MindSpore has one, as for an unknown
+    column, `RuntimeError`.
+
+    Example:
+        >>> dataset = ds.NumpySlicesDataset({"x": [1, 2, 3]}, shuffle=False).map(lambda x: x * 10).batch(2)
+        >>> [x.tolist() for (x,) in dataset]
+        [[10, 20], [30]]
+    """
 
     if not TYPE_CHECKING:  # a type checker should still know which names exist
 
@@ -66,7 +78,31 @@ class Dataset(Readable):
         max_rowsize: Any = None,
         offload: bool | None = None,
     ) -> Dataset:
-        """Apply operations, in turn, to `input_columns` (by default the first column) of each row."""
+        """Apply a function or a transform to each row.
+
+        The function gets one array for each input column, and a tuple that it returns is several columns. As many
+        outputs as inputs take the inputs' places, and another number of them go first. An output may not overwrite a
+        column that is not an input.
+
+        Args:
+            operations: A function or a transform, or a list of them to apply in turn.
+            input_columns: The columns to pass. The default is the first.
+            output_columns: The names of the results. The default is those of the inputs.
+            column_order: The columns to keep afterwards, in order. An int here is taken as `num_parallel_workers`,
+                which MindSpore 2 has in this place.
+            num_parallel_workers: The number of worker processes. None chooses it from the CPUs. With 1, the function
+                sees every row in order and may keep state.
+            python_multiprocessing: False runs the function on the calling thread, where its side effects show.
+            cache: Must be None. Call `Dataset.cache` instead.
+            callbacks: Must be None.
+            max_rowsize: Has no effect, as shared memory grows to fit a row.
+            offload: Must be None or False, as transforms run on the CPU.
+
+        Example:
+            >>> dataset = ds.NumpySlicesDataset({"a": [1, 2], "b": [10, 20]}, shuffle=False)
+            >>> [int(total) for (total,) in dataset.map(lambda a, b: a + b, ["a", "b"], "total")]
+            [11, 22]
+        """
         if isinstance(column_order, int) and num_parallel_workers is None:  # MindSpore 2 has it in fourth place
             column_order, num_parallel_workers = None, column_order
         checks.no_cache(cache)
@@ -88,7 +124,17 @@ class Dataset(Readable):
         input_columns: Columns | None = None,
         num_parallel_workers: int | None = None,
     ) -> Dataset:
-        """Keep the rows for which the predicate, given `input_columns` (by default all), is true."""
+        """Keep the rows for which a function returns true.
+
+        Args:
+            predicate: Gets a copy of each input column. To return None is an error.
+            input_columns: The columns to pass. The default is all.
+            num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+
+        Example:
+            >>> [int(x) for (x,) in ds.NumpySlicesDataset([1, 2, 3], shuffle=False).filter(lambda x: x % 2 == 1)]
+            [1, 3]
+        """
         checks.function("predicate", predicate)
         names = self._node.columns
         inputs = names if input_columns is None else checks.names("input_columns", input_columns)
@@ -107,7 +153,26 @@ class Dataset(Readable):
         python_multiprocessing: bool | None = None,
         max_rowsize: Any = None,
     ) -> Dataset:
-        """Stack each `batch_size` rows on a new first axis, after padding them or passing them to `per_batch_map`."""
+        """Stack consecutive rows on a new first axis.
+
+        Args:
+            batch_size: The rows of a batch, or a function that gets a `BatchInfo` and returns that number. The function
+                must depend on nothing else.
+            drop_remainder: Leave out a last batch that is not full.
+            num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+            per_batch_map: A function that gets a list of rows for each input column and then a `BatchInfo`. It returns
+                a tuple of lists, which are stacked.
+            input_columns: The columns to pass to `per_batch_map`. The default is all.
+            output_columns: The names of its results. The default is those of the inputs.
+            column_order: The columns to keep afterwards, in order.
+            pad_info: As in `padded_batch`. It cannot go with `per_batch_map`.
+            python_multiprocessing: False runs your functions on the calling thread.
+            max_rowsize: Has no effect, as shared memory grows to fit a row.
+
+        Example:
+            >>> [x.tolist() for (x,) in ds.NumpySlicesDataset([1, 2, 3], shuffle=False).batch(2)]
+            [[1, 2], [3]]
+        """
         drop, workers = checks.flag("drop_remainder", drop_remainder), checks.workers(num_parallel_workers)
         local, mapped = _local(python_multiprocessing), per_batch_map is not None
         if mapped and pad_info is not None:
@@ -134,7 +199,20 @@ class Dataset(Readable):
         num_parallel_workers: int | None = None,
         pad_info: dict[str, Any] | None = None,
     ) -> Dataset:
-        """`pad_info` is {column: (shape, value)}, with None for the batch's largest size; {} pads every column."""
+        """Pad rows to one shape, and stack them. A row that is larger than its padded shape is an error.
+
+        Args:
+            batch_size: As in `batch`.
+            drop_remainder: Leave out a last batch that is not full.
+            num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+            pad_info: `{column: (shape, value)}`, where None as the shape, or as a size in it, is the largest in the
+                batch. `{}` pads every column with 0 or `""`. None pads nothing.
+
+        Example:
+            >>> dataset = ds.GeneratorDataset([np.array([7]), np.array([8, 9])], "ids", shuffle=False)
+            >>> [ids.tolist() for (ids,) in dataset.padded_batch(2, pad_info={"ids": (None, -1)})]
+            [[[7, -1], [8, 9]]]
+        """
         return self.batch(batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
 
     def bucket_batch_by_length(
@@ -147,7 +225,24 @@ class Dataset(Readable):
         pad_to_bucket_boundary: bool = False,
         drop_remainder: bool = False,
     ) -> Dataset:
-        """Padded batches of rows whose lengths lie between the same two boundaries."""
+        """Make padded batches of rows that have a similar length.
+
+        Args:
+            column_names: The column whose first axis is a row's length, or the columns to pass to
+                `element_length_function`.
+            bucket_boundaries: Rising lengths. `[3, 5]` makes buckets for 0 to 2, for 3 and 4, and for the rest.
+            bucket_batch_sizes: The batch size of each bucket, so one more than there are boundaries.
+            element_length_function: Returns a row's length.
+            pad_info: As in `padded_batch`. By default every column is padded with 0 or `""`.
+            pad_to_bucket_boundary: Pad the columns of `pad_info`, or else the measured ones, to the bucket's boundary
+                minus 1. A row in the last bucket is then an error.
+            drop_remainder: Leave out each bucket's last batch if it is not full.
+
+        Example:
+            >>> dataset = ds.GeneratorDataset([np.ones(n) for n in (1, 5, 2, 6)], "ids", shuffle=False)
+            >>> [ids.shape for (ids,) in dataset.bucket_batch_by_length(["ids"], [3], [2, 2])]
+            [(2, 2), (2, 6)]
+        """
         names = self._node.columns
         length = Length("bucket_batch_by_length", element_length_function, names, column_names)
         widest = checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
@@ -165,9 +260,27 @@ class Dataset(Readable):
         max_rows: int | None = None,
         sort_window: int | None = None,
     ) -> Dataset:
-        """Padded batches whose rows times longest length is at most `max_tokens`.
+        """Make padded batches in which the number of rows times the longest length is within a budget.
 
-        With `sort_window`, that many rows at a time are sorted by length, and their batches come in a random order.
+        A batch ends where the next row would not fit, and nothing is dropped. The number of batches depends on the
+        order of the rows, so call `shard` after this step, or ranks make different numbers of steps.
+
+        Args:
+            max_tokens: The budget. A longer row is a bad sample, so truncate such rows in a map. An empty row counts as
+                1.
+            column_names: The column whose first axis is a row's length, or the columns to pass to
+                `element_length_function`.
+            element_length_function: Returns a row's length.
+            pad_info: As in `padded_batch`. Without it every column is padded with 0 or `""`, and with it only those
+                that it names. A fixed shape here is not counted against the budget.
+            max_rows: At most this many rows a batch.
+            sort_window: Sort this many rows at a time by length, to cut padding, and give their batches in a random
+                order. Shuffle first, so that the windows differ between epochs. None keeps the rows' order.
+
+        Example:
+            >>> dataset = ds.GeneratorDataset([np.ones(n) for n in (2, 3, 8)], "ids", shuffle=False)
+            >>> [ids.shape for (ids,) in dataset.batch_by_tokens(8, "ids")]
+            [(2, 3), (1, 8)]
         """
         names, tokens = self._node.columns, checks.integer("max_tokens", max_tokens, 1, 2**31)
         rows = None if max_rows is None else checks.integer("max_rows", max_rows, 1)
@@ -176,12 +289,33 @@ class Dataset(Readable):
         return self._then(length, TokenBatch(tokens, rows, window, pads({} if pad_info is None else pad_info, names)))
 
     def shuffle(self, buffer_size: int) -> Dataset:
-        """Shuffle through a buffer of that many rows, anew on each pass."""
+        """Shuffle through a buffer, anew on each pass.
+
+        The buffer fills, gives out a uniformly chosen row, and refills. Put this step before your maps, where it holds
+        only indices or raw records.
+
+        Args:
+            buffer_size: The rows that the buffer holds, at least 2.
+        """
         size, last = checks.integer("buffer_size", buffer_size, 2, 2**62), self._node.op
         return self._then(CachedShuffle(size, last) if isinstance(last, Cache) else BufferShuffle(size))
 
     def cache(self, path: str | os.PathLike[str] | None = None) -> Dataset:
-        """Keep the first whole pass in the folder `path`, or in a temporary file, and give the same rows ever after."""
+        """Keep the first whole pass on disk, and give the same rows in the same order ever after.
+
+        The rows are those of epoch 0 under the seed that is set at this call, or 0, so put shuffles and random
+        augmentations after it. An endless dataset is refused.
+
+        Args:
+            path: A local folder, made if need be, in which the cache lasts until you delete it. Use only a folder that
+                you trust, as a cache can hold pickles. With None the cache is a file without a name in `TMPDIR`, and
+                lasts as long as the dataset.
+
+        Example:
+            >>> dataset = ds.NumpySlicesDataset([1, 2, 3]).map(lambda x: x + np.random.random()).cache()
+            >>> [float(x) for (x,) in dataset] == [float(x) for (x,) in dataset]
+            True
+        """
         path = os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path  # or it would make a "~"
         folder = None if path is None else checks.folder("path", path, may_be_new=True)
         if self._node.endless:
@@ -190,33 +324,67 @@ class Dataset(Readable):
         return Dataset(Node(Cache(node, folder, settings.current.seed or 0), (node,)))
 
     def repeat(self, count: int | None = None) -> Dataset:
-        """Go through the rows `count` times; with None or -1, for ever."""
+        """Make several passes over the rows count as one.
+
+        Args:
+            count: The number of passes, at least 1. None and -1 repeat for ever.
+        """
         return self._then(Repeat(-1 if count is None else checks.count("count", count)))
 
     def skip(self, count: int) -> Dataset:
+        """Leave out the first rows.
+
+        Args:
+            count: How many to leave out.
+        """
         return self._then(Skip(checks.integer("count", count, 0)))
 
     def take(self, count: int = -1) -> Dataset:
-        """The first `count` rows; with -1, all."""
+        """Keep only the first rows.
+
+        Args:
+            count: How many to keep, or -1 for all. 0 is refused.
+        """
         count = checks.count("count", count)
         return Dataset(self._node) if count == -1 else self._then(Take(count))
 
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
-        """This dataset's columns, then those of the others, as far as the shortest goes."""
+        """Put the columns of other datasets beside this one's, as far as the shortest goes.
+
+        Args:
+            datasets: A dataset, or a tuple of them. A list is refused.
+        """
         if not isinstance(datasets, Dataset | tuple):
             raise TypeError(f"datasets must be a dataset or a tuple of them, got {type(datasets).__name__}.")
         return zip((self, *datasets) if isinstance(datasets, tuple) else (self, datasets))
 
     def project(self, columns: Columns) -> Dataset:
-        """Keep these columns, in this order."""
+        """Keep only some columns.
+
+        Args:
+            columns: Their names, in the order that they are to have.
+        """
         return self._then(project.project(self._node.columns, checks.names("columns", columns)))
 
     def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
+        """Give columns new names.
+
+        Args:
+            input_columns: The present names.
+            output_columns: The new name of each.
+        """
         old, new = checks.names("input_columns", input_columns), checks.names("output_columns", output_columns)
         return self._then(project.rename(self._node.columns, old, new))
 
     def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
-        """This dataset's rows, then those of the others."""
+        """Give this dataset's rows, and then those of others. `a + b` does the same.
+
+        The columns' names, types and ranks must agree. More than 16 datasets share one process, so map after joining
+        them.
+
+        Args:
+            datasets: A dataset, or a list of them.
+        """
         parts = [self, *datasets] if isinstance(datasets, list | tuple) else [self, datasets]
         nodes: list[Node] = []
         for part in parts:
@@ -229,7 +397,11 @@ class Dataset(Readable):
         return self.concat(other)
 
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
-        """Join the datasets that `func` returns, given each row's columns. This dataset is read at once."""
+        """Turn each row into a dataset, and concatenate those. This dataset is read at the call.
+
+        Args:
+            func: Gets a row's columns, and returns a dataset.
+        """
         checks.function("func", func)
         if not (rows := counting.first_rows(self._node)):
             raise RuntimeError("flat_map needs at least one row, to learn its columns.")
@@ -240,13 +412,31 @@ class Dataset(Readable):
         return parts[0].concat(parts[1:])
 
     def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """Return `apply_func(dataset)`, so that your own group of steps fits into a chain.
+
+        Args:
+            apply_func: Gets this dataset, and returns a dataset.
+        """
         checks.function("apply_func", apply_func)
         if not isinstance(dataset := apply_func(self), Dataset):
             raise TypeError(f"apply_func must return a dataset, got {type(dataset).__name__}.")
         return dataset
 
     def split(self, sizes: Sequence[float], randomize: bool = True) -> tuple[Dataset, ...]:
-        """Parts of these sizes or fractions. Each has the same rows in the same order in every epoch."""
+        """Split the rows into parts that never meet, such as a training set and a validation set.
+
+        Each part has the same rows in the same order in every epoch and on every rank, from the seed that is set at
+        this call, or 0. Shuffle, augment and shard the parts afterwards.
+
+        Args:
+            sizes: Numbers of rows or fractions, which must add up to the whole.
+            randomize: Choose each part's rows at random. False gives consecutive runs.
+
+        Example:
+            >>> train, test = ds.NumpySlicesDataset(np.arange(10)).split([0.8, 0.2])
+            >>> len(train), len(test)
+            (8, 2)
+        """
         split.check_sizes(sizes)
         checks.flag("randomize", randomize)
         if self._node.sharded:
@@ -257,7 +447,24 @@ class Dataset(Readable):
         return tuple(map(Dataset, split.parts(node, split.counts(list(sizes), rows), randomize, seed)))
 
     def shard(self, num_shards: int | None = None, shard_id: int | None = None, tail: str = "pad") -> Dataset:
-        """One rank's part of the rows. Both numbers default to torchrun's; `tail` is "pad", "drop" or "keep"."""
+        """Keep one rank's part of the rows.
+
+        Give both numbers or neither. They default to torchrun's `WORLD_SIZE` and `RANK`, then to torch's process group
+        if there is one, and then to a single rank. Rows are dealt in rotation, except by a file source, which reads one
+        run of them. Call it right after the source, so that no rank reads another's rows.
+
+        Args:
+            num_shards: The number of ranks.
+            shard_id: This rank, from 0.
+            tail: What becomes of the rows that do not divide evenly. `"pad"` fills up with the epoch's first rows and
+                `"drop"` leaves them out, so that every rank has as many. `"keep"` gives each row exactly once, which
+                suits evaluation, but ranks may then differ by a row, or have none.
+
+        Example:
+            >>> dataset = ds.NumpySlicesDataset(np.arange(5), shuffle=False)
+            >>> [[int(x) for (x,) in dataset.shard(2, 1, tail)] for tail in ("pad", "drop", "keep")]
+            [[1, 3, 0], [1, 3], [1, 3]]
+        """
         part = asked_shard(num_shards, shard_id, tail)
         return Dataset(self._own_shard(part) or shard.sharded(self._node, part))
 
@@ -266,16 +473,33 @@ class Dataset(Readable):
         return None
 
     def add_sampler(self, new_sampler: Any) -> None:
-        """In place: let the sampler choose among the rows that the present one gives."""
+        """Have a sampler choose among the rows that the present one gives. This changes the dataset itself.
+
+        Args:
+            new_sampler: A dataset that cannot be indexed, such as a `concat`, takes only `DistributedSampler(n, i,
+                shuffle=False)`, and then reads all its rows to deal them.
+        """
         self._become(sampling.resampled(self._node, new_sampler, replace=False))
 
     def use_sampler(self, new_sampler: Any) -> None:
-        """In place: put the sampler in place of the outermost one."""
+        """Replace the outermost sampler. This changes the dataset itself.
+
+        Args:
+            new_sampler: As in `add_sampler`.
+        """
         self._become(sampling.resampled(self._node, new_sampler, replace=True))
 
 
 def zip(datasets: tuple[Dataset, ...]) -> Dataset:
-    """The columns of two or more datasets side by side, as far as the shortest goes."""
+    """Put the columns of several datasets side by side, as far as the shortest goes.
+
+    Args:
+        datasets: A tuple of two or more datasets, whose columns have different names.
+
+    Example:
+        >>> ds.zip((ds.NumpySlicesDataset({"a": [1]}), ds.NumpySlicesDataset({"b": [2]}))).get_col_names()
+        ['a', 'b']
+    """
     if not isinstance(datasets, tuple) or not all(isinstance(each, Dataset) for each in datasets):
         raise TypeError(f"datasets must be a tuple of datasets, got {datasets!r}.")
     if len(datasets) < 2:
@@ -284,9 +508,20 @@ def zip(datasets: tuple[Dataset, ...]) -> Dataset:
 
 
 def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, *, on_exhausted: str = "stop") -> Dataset:
-    """The rows of several datasets, merged at random in proportion to `weights`, which by default are equal.
+    """Merge the rows of several datasets at random, in proportion to weights. Each keeps its own order.
 
-    When one runs out: "stop", "continue" with the others, or "restart" it until the last has run out.
+    Args:
+        datasets: A list of datasets whose columns' names, types and ranks agree.
+        weights: One for each dataset. They are equal by default, and may differ by a factor of up to 10**12. A dataset
+            of weight 0 is never read.
+        on_exhausted: What happens when a dataset runs out. `"stop"` ends the pass. `"continue"` goes on with the
+            others, so that every row comes once. `"restart"` starts it again, reshuffled if it shuffles, until the last
+            has run out.
+
+    Example:
+        >>> parts = [ds.NumpySlicesDataset(np.arange(size)) for size in (900, 100)]
+        >>> [len(ds.mix(parts, [3, 1], on_exhausted=rule)) for rule in ("stop", "continue", "restart")]
+        [400, 1000, 1200]
     """
     if not isinstance(datasets, list | tuple) or not all(isinstance(each, Dataset) for each in datasets):
         raise TypeError(f"datasets must be a list of datasets, got {datasets!r}.")

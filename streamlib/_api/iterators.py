@@ -26,7 +26,12 @@ class RowIterator(Front[Row]):
         return self._runner.next()
 
     def __len__(self) -> int:
-        """The rows that are left of this epoch. It runs no user code, so where only that could tell there is none."""
+        """Return the number of rows left in this epoch, which gives `tqdm` its total.
+
+        Raises:
+            TypeError: The dataset is endless, or only your code could tell and `get_dataset_size()` was not called
+                first.
+        """
         self._refuse_hint()
         if (rows := self._runner.rows_left()) is None:
             raise TypeError(
@@ -36,15 +41,20 @@ class RowIterator(Front[Row]):
         return rows
 
     def get_col_names(self) -> list[str]:
+        """Return the columns' names, in order."""
         return list(self._runner.node.columns)
 
 
 class DictIterator(RowIterator[dict[str, Any]]):
-    """Yields each row as a dict."""
+    """What `Dataset.create_dict_iterator` returns. It gives each row as a dict.
+
+    One `for` loop is one epoch, and after a `break` the next loop goes on where it was. The workers end after the last
+    epoch, at an error, on `close()` or at the end of a `with` block, and when the iterator is dropped.
+    """
 
 
 class TupleIterator(RowIterator[list[Any]]):
-    """Yields each row as a list."""
+    """What `Dataset.create_tuple_iterator` returns. It is like a `DictIterator`, but gives each row as a list."""
 
 
 def as_dicts(names: tuple[str, ...], output_numpy: bool) -> Delivery[dict[str, Any]]:

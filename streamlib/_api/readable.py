@@ -53,7 +53,20 @@ class Readable(Unhinted):
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False, *, epoch: int | None = None
     ) -> DictIterator:
-        """Start the workers, and yield each row as a dict."""
+        """Start the workers, and return an iterator that gives each row as a dict by column name.
+
+        Args:
+            num_epochs: How many epochs the iterator gives, or -1 for any number.
+            output_numpy: Give plain NumPy arrays in place of `Tensor`s.
+            do_copy: Has no effect, as an array that you hold is always yours.
+            epoch: The epoch to start at. The default is 0 or, over a sharded source, the first that this dataset object
+                has not read to its end.
+
+        Example:
+            >>> with ds.NumpySlicesDataset({"x": [[1, 2]]}).create_dict_iterator(output_numpy=True) as iterator:
+            ...     next(iterator)
+            {'x': array([1, 2])}
+        """
         deliver = as_dicts(self._node.columns, checks.flag("output_numpy", output_numpy))
         return DictIterator(self._runner(self._node, deliver, num_epochs, epoch))
 
@@ -66,7 +79,16 @@ class Readable(Unhinted):
         *,
         epoch: int | None = None,
     ) -> TupleIterator:
-        """Start the workers, and yield each row as a list."""
+        """Start the workers, and return an iterator that gives each row as a list.
+
+        Args:
+            columns: The columns to give, in order. The default is all.
+            num_epochs: How many epochs the iterator gives, or -1 for any number.
+            output_numpy: Give plain NumPy arrays in place of `Tensor`s.
+            do_copy: Has no effect, as an array that you hold is always yours.
+            epoch: The epoch to start at. The default is 0 or, over a sharded source, the first that this dataset object
+                has not read to its end.
+        """
         node, deliver = self._node, as_lists(checks.flag("output_numpy", output_numpy))
         if columns is not None:
             node = Node(project(node.columns, checks.names("columns", columns)), (node,))
@@ -79,7 +101,11 @@ class Readable(Unhinted):
         return TupleIterator(runner)
 
     def to_torch(self, device: Any = None) -> "TorchLoader":
-        """Start the workers, and stand in for a DataLoader: each loop is an epoch, and each row a dict of tensors."""
+        """Start the workers, and return a `TorchLoader`, which stands in for a DataLoader. It needs the extra `torch`.
+
+        Args:
+            device: A torch device to move every tensor to, one batch ahead of you. None leaves them on the CPU.
+        """
         with needs_extra("torch", "to_torch"):
             from streamlib._frameworks.torch.loader import TorchLoader, as_tensors
 
@@ -95,11 +121,16 @@ class Readable(Unhinted):
         return Runner(node, deliver, self._epochs, checks.integer("epoch", epoch, 0), count)
 
     def explain(self) -> str:
-        """The plan as text: which steps share a process, how many workers each pool has, and where the rings are."""
+        """Return the plan as text: which steps share a process, each pool's workers, and where the rings are."""
         return explain(plan(self._node, settings.current, 0))
 
     def get_dataset_size(self) -> int:
-        """The rows (after `batch`, the batches) of one epoch. An endless `repeat` counts as one pass."""
+        """Return the number of rows in an epoch or, after `batch`, of batches. `len(dataset)` does the same.
+
+        An endless `repeat` counts as one pass. Files are counted without being parsed. Your code runs only up to the
+        last filter, generator, bucket, token budget or varying batch, and only once. On a terminal, a count that takes
+        over a second shows a bar.
+        """
         return self._epochs.size(self._node)
 
     def __len__(self) -> int:
@@ -107,31 +138,37 @@ class Readable(Unhinted):
         return self.get_dataset_size()
 
     def get_col_names(self) -> list[str]:
+        """Return the columns' names, in order."""
         return list(self._node.columns)
 
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
-        """Of the first row. With `estimate`, a size that differs among the first rows is None."""
+        """Return the shape of each column of the first row.
+
+        Args:
+            estimate: Look at the first 16 rows, and give None for a size that differs among them.
+        """
         rows = self._first_rows(ESTIMATE_ROWS if checks.flag("estimate", estimate) else 1)
         shapes = [[shape for shape, _ in column] for column in zip(*rows, strict=True)]
         return [[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False)] for each in shapes]
 
     def output_types(self) -> list[np.dtype]:
-        """Of the first row."""
+        """Return the NumPy dtype of each column of the first row."""
         return [kind for _, kind in self._first_rows(1)[0]]
 
     def get_batch_size(self) -> int:
-        """That of the last `batch`, -1 if it varies, or 1."""
+        """Return the size of the last `batch`: -1 if it varies, and 1 if there is none."""
         return next((op.batch_size or -1 for op in self._trunk() if op.gives_groups), 1)
 
     def get_repeat_count(self) -> int:
-        """That of the last `repeat`, -1 if it is endless, or 1."""
+        """Return the count of the last `repeat`: -1 if it is endless, and 1 if there is none."""
         return next((op.repeats for op in self._trunk() if op.repeats), 1)
 
     def num_classes(self) -> int | None:
-        """None for a source without classes."""
+        """Return the number of an image folder's classes, or None for another source."""
         return len(self.get_class_indexing()) or None
 
     def get_class_indexing(self) -> dict[str, int]:
+        """Return an image folder's labels by class name, or `{}` for another source."""
         return dict(next((op.classes for op in self._trunk() if op.classes), {}))
 
     def _trunk(self) -> list[Op]:

@@ -13,13 +13,34 @@ from streamlib._graph.sampler import BaseSampler, BuiltinSampler, Order, Populat
 
 
 class Sampler(BaseSampler):
-    """The base of a user's sampler. Write `__iter__` to yield indices; `dataset_size` is set by then."""
+    """The base of your own sampler. Write `__iter__` to yield the indices of an epoch, and `__len__` for its size.
+
+    It is iterated once for each pass, on the calling thread, and by then `self.dataset_size` is the number of rows. A
+    source also takes any other iterable of indices as its `sampler`, such as one of torch's samplers.
+
+    Args:
+        num_samples: Cuts an epoch short at this many rows.
+
+    Example:
+        >>> class Backwards(ds.Sampler):
+        ...     def __iter__(self):
+        ...         return reversed(range(self.dataset_size))
+        >>> [int(x) for (x,) in ds.NumpySlicesDataset([1, 2, 3], sampler=Backwards())]
+        [3, 2, 1]
+    """
 
     def __iter__(self) -> Iterator[int]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__, to yield the indices of one epoch.")
 
 
 class SequentialSampler(BuiltinSampler):
+    """The rows in order.
+
+    Args:
+        start_index: The first row. The default is 0.
+        num_samples: Cuts an epoch short at this many rows.
+    """
+
     _kind = "sequential_sampler"
 
     def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
@@ -36,7 +57,13 @@ class SequentialSampler(BuiltinSampler):
 
 
 class RandomSampler(BuiltinSampler):
-    """A new permutation on each pass or, with replacement, independent draws, which may outnumber the rows."""
+    """A new permutation of the rows on each pass, or independent draws.
+
+    Args:
+        replacement: Draw each row independently.
+        num_samples: The rows of an epoch. Only with replacement can they outnumber the dataset's.
+        shuffle: Must be `Shuffle.GLOBAL`.
+    """
 
     _kind = "random_sampler"
 
@@ -56,7 +83,18 @@ class RandomSampler(BuiltinSampler):
 
 
 class DistributedSampler(BuiltinSampler):
-    """Deals the rows to the shards in rotation. Without an offset, the first rows fill all shards to one size."""
+    """Every `num_shards`-th row, filled up from the start so that all shards have one size.
+
+    `Dataset.shard` does this for any dataset, and finds the two numbers by itself.
+
+    Args:
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        shuffle: Permute the rows on each pass, before they are dealt.
+        num_samples: Cuts an epoch short at this many rows.
+        offset: From 0 up, row p goes to shard `(p + offset) % num_shards`. Only a shard that would be empty is then
+            padded, with one row.
+    """
 
     _kind = "distributed_sampler"
 
@@ -88,7 +126,12 @@ class DistributedSampler(BuiltinSampler):
 
 
 class SubsetSampler(BuiltinSampler):
-    """These indices, in this order."""
+    """The given rows, in the given order.
+
+    Args:
+        indices: The rows' indices.
+        num_samples: Cuts an epoch short at this many rows.
+    """
 
     _kind = "subset_sampler"
 
@@ -106,7 +149,12 @@ class SubsetSampler(BuiltinSampler):
 
 
 class SubsetRandomSampler(SubsetSampler):
-    """These indices, in a new order on each pass."""
+    """The given rows, in a new order on each pass.
+
+    Args:
+        indices: The rows' indices.
+        num_samples: Cuts an epoch short at this many rows.
+    """
 
     _kind = "subset_random_sampler"
 
@@ -115,7 +163,19 @@ class SubsetRandomSampler(SubsetSampler):
 
 
 class WeightedRandomSampler(BuiltinSampler):
-    """Draws index i in proportion to `weights[i]`. A zero weight is never drawn."""
+    """Rows drawn in proportion to their weights.
+
+    Args:
+        weights: One for each row. A row of weight 0 is never drawn.
+        num_samples: The rows of an epoch, by default as many as the dataset has. Only with replacement can they be
+            more.
+        replacement: Draw each row independently. With False, each row comes at most once.
+
+    Example:
+        >>> sampler = ds.WeightedRandomSampler([0, 1], num_samples=3)
+        >>> [int(x) for (x,) in ds.NumpySlicesDataset([10, 20], sampler=sampler)]
+        [20, 20, 20]
+    """
 
     _kind = "weighted_random_sampler"
 
@@ -145,7 +205,15 @@ class WeightedRandomSampler(BuiltinSampler):
 
 
 class PKSampler(BuiltinSampler):
-    """`num_val` rows of each class, drawn with replacement. `shuffle` permutes the classes."""
+    """The same number of rows from each class of an image source, drawn with replacement.
+
+    Args:
+        num_val: The rows of each class.
+        num_class: Must be None, as every class is drawn from.
+        shuffle: Permute the classes on each pass.
+        class_column: Must be `"label"`.
+        num_samples: Cuts an epoch short at this many rows.
+    """
 
     _kind = "pk_sampler"
 

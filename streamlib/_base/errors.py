@@ -4,11 +4,15 @@ import traceback
 
 
 class PipelineError(RuntimeError):
-    """A fault in the data or in user code. The user's own exception, if there is one, is `__cause__`."""
+    """A fault in the data or in your code. It arrives after the rows before it.
+
+    The message names the step and the row, or the file and the line. Your own exception, if there is one, is
+    `__cause__`. The iterator's workers have ended, and every later `next` raises the error again.
+    """
 
 
 class PipelineWarning(RuntimeWarning):
-    """Something went wrong and the pipeline went on: a worker was replaced or stalls, or a sample was bad."""
+    """The pipeline went on, but a worker was replaced or stalls, a sample was bad, or a resume replays epochs."""
 
 
 class BadRow(Exception):

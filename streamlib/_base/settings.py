@@ -12,7 +12,13 @@ MOST_DEFAULT_WORKERS = 16
 
 
 class ErrorSamplesMode(IntEnum):
-    """What a bad row does: raise, give way to a good row, or vanish."""
+    """What becomes of a row whose reading, parsing, map or filter fails. Pass it to `config.set_error_samples_mode`.
+
+    Attributes:
+        RETURN: It raises `PipelineError`. This is the default.
+        REPLACE: It gives way to a copy of the last good row before it, or else of the first after it. Sizes hold.
+        SKIP: It is left out. Sizes become upper bounds, so ranks may fall out of step.
+    """
 
     RETURN = 0
     REPLACE = 1

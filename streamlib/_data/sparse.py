@@ -9,9 +9,19 @@ from streamlib._base import checks
 
 
 class Ragged:
-    """Lists of different lengths, end to end: list i is `values[offsets[i]:offsets[i + 1]]`.
+    """Lists of different lengths, end to end, as a batch holds a sparse slot.
 
-    `offsets` is int64, has one entry more than there are lists, and runs from 0 to `len(values)`.
+    `len(ragged)` is the number of lists, and `ragged[i]` is `values[offsets[i]:offsets[i + 1]]`.
+
+    Args:
+        values: The values of all the lists.
+        offsets: Running totals from 0 to `len(values)`, one more than there are lists, kept as int64. They are Paddle's
+            LoD, and what `EmbeddingBag(include_last_offset=True)` takes.
+
+    Example:
+        >>> from streamlib.slots import Ragged
+        >>> Ragged(np.array([40, 41, 7]), np.array([0, 2, 3])).pad().tolist()
+        [[40, 41], [7, 0]]
     """
 
     __slots__ = ("offsets", "values")
@@ -40,10 +50,17 @@ class Ragged:
 
     @property
     def lengths(self) -> np.ndarray:
+        """The length of each list."""
         return np.diff(self.offsets)
 
     def pad(self, length: int | None = None, value: Any = 0, *, truncate: bool = False) -> np.ndarray:
-        """One row for each list, filled up to `length`, which by default is that of the longest."""
+        """Return an array with a row for each list.
+
+        Args:
+            length: The length of a row. The default is that of the longest list.
+            value: What fills up the shorter lists.
+            truncate: Cut a list that is longer than `length`, which is otherwise an error.
+        """
         lengths = self.lengths
         longest = int(lengths.max(initial=0))
         length = longest if length is None else checks.integer("length", length, 0)
@@ -57,6 +74,7 @@ class Ragged:
         return padded
 
     def tolist(self) -> list[list[Any]]:
+        """Return the lists as Python lists."""
         return [self[row].tolist() for row in range(len(self))]
 
 

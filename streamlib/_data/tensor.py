@@ -14,13 +14,18 @@ class _Text(str):
 
 
 class Tensor(np.ndarray):
-    """A NumPy array that also answers as MindSpore's tensors do."""
+    """What iterators give without `output_numpy`: a NumPy array that also has MindSpore's `asnumpy`."""
 
     def asnumpy(self) -> np.ndarray:
-        """The same memory as a plain array."""
+        """Return the same memory as a plain array."""
         return self.view(np.ndarray)
 
     def item(self, *args: Any) -> Any:
+        """Return one element as a Python value. Text is a `str` that also answers `decode()`, for old programs.
+
+        Args:
+            *args: The element's index, as in `numpy.ndarray.item`.
+        """
         value = super().item(*args)
         return _Text(value) if isinstance(value, str) else value
 

@@ -28,15 +28,21 @@ class BaseSampler:
         self.num_samples = checks.sample_count(num_samples)
 
     def add_child(self, sampler: Any) -> None:
-        """Choose among the rows that `sampler` has chosen. Call it before giving this sampler to a dataset."""
+        """Choose among the rows that another sampler has chosen. Call it before you give this one to a dataset.
+
+        Args:
+            sampler: The child. A sampler can have only one.
+        """
         if self._child is not None:
             raise RuntimeError("This sampler has a child already. Add the new one to that child.")
         self._child = sampler
 
     def get_child(self) -> Any:
+        """Return the sampler that `add_child` was given, or None."""
         return self._child
 
     def get_num_samples(self) -> int | None:
+        """Return this sampler's `num_samples`, or None if it has none."""
         return self.num_samples
 
 

@@ -21,10 +21,11 @@ class BatchInfo:
     _batch: int
 
     def get_epoch_num(self) -> int:
+        """Return the epoch, from 0."""
         return self._epoch
 
     def get_batch_num(self) -> int:
-        """It starts again on each pass."""
+        """Return the batch's number, which starts from 0 again on each pass."""
         return self._batch
 
 

@@ -38,6 +38,15 @@ class Trace:
 
 @dataclass
 class Report:
+    """What `profile` returns. Print it for a table of the steps and a line of advice.
+
+    Attributes:
+        rows: The rows that the trainer received. It is 0 if none came in time.
+        seconds: How long the profile ran.
+        wait_seconds: How long the trainer waited for data.
+        peak_memory: Bytes of summed PSS, your own process included. It is sampled on Linux, and 0 elsewhere.
+    """
+
     rows: int = 0
     seconds: float = 0
     wait_seconds: float = 0
@@ -46,14 +55,25 @@ class Report:
 
     @property
     def rows_per_second(self) -> float:
+        """The rate that the trainer saw."""
         return self.rows / self.seconds
 
     @property
     def steps(self) -> list[StepTime]:
+        """A named tuple for each step.
+
+        It has the step's `name`, with `#2` where that repeats, `where` it ran, its `rows` and `seconds`, its `share` of
+        all the steps' time, and the `rows_per_second` that its process or pool would make of it alone.
+        """
         return [step for _, step in self._steps()]
 
     @property
     def rings(self) -> list[RingTime]:
+        """A named tuple for the ring of each pool and producer.
+
+        It has the `writer`, the `full_seconds` for which that was held back, and the `empty_seconds` for which the
+        reader waited.
+        """
         seconds, load, started = self._totals()[0], self._loads(), self._starts()
         rings = []
         for number, part in enumerate(self._trace.parts):
@@ -69,6 +89,7 @@ class Report:
 
     @property
     def advice(self) -> str:
+        """One line on what to do."""
         part, step = self._slowest()
         if self.wait_seconds < KEEPS_UP * self.seconds:
             return f"The pipeline keeps up: the trainer waits for {self.wait_seconds / self.seconds:.0%} of the time."
@@ -76,7 +97,11 @@ class Report:
         return said if self.rows else f"No row has come out. {said}"
 
     def write_timeline(self, path: str | os.PathLike[str]) -> None:
-        """Every span in every process, as JSON in the trace event format that Perfetto opens."""
+        """Write what every process did when, as a trace that Perfetto opens.
+
+        Args:
+            path: The JSON file to write.
+        """
         events = []
         for process, spans in self._trace.spans.items():
             shown = [(span, self._trace.parts[span.part]) for span in spans if span.part != WAITING and span.seconds]

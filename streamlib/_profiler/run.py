@@ -63,9 +63,17 @@ class _Recorder(Notices):
 
 
 def profile(dataset: Readable, *, seconds: float = 10, step_seconds: float = 0, progress: bool = False) -> Report:
-    """Run one epoch, or `seconds` of it, and report where the time went.
+    """Run one epoch, or the start of it, and return a `Report` of where the time went.
 
-    `step_seconds` stands in for the trainer: it sleeps that long after each row. `progress` shows a bar.
+    Args:
+        dataset: The pipeline to run.
+        seconds: Stop after this long.
+        step_seconds: Sleep this long after each row, in place of a trainer.
+        progress: Show a bar.
+
+    Example:
+        >>> ds.profile(ds.NumpySlicesDataset(np.arange(64)).batch(8)).rows
+        8
     """
     if not isinstance(dataset, Readable):
         raise TypeError(f"dataset must be a dataset, got {type(dataset).__name__}.")

@@ -55,14 +55,38 @@ class _CifarDataset(IndexedDataset):
 
 
 class Cifar10Dataset(_CifarDataset):
-    """`image`, uint8 of shape (32, 32, 3), and `label`, uint32."""
+    """CIFAR-10 in its binary form, as `image`, uint8 of shape (32, 32, 3), and `label`, uint32.
+
+    Args:
+        dataset_dir: The local folder that holds the files.
+        usage: `"train"` reads `data_batch*.bin`, and `"test"` reads `test_batch*.bin`. None and `"all"` read both.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+    """
 
     _labels = ("label",)
     _name_parts: ClassVar = {"train": ("data_batch",), "test": ("test_batch",), "all": ("batch",)}
 
 
 class Cifar100Dataset(_CifarDataset):
-    """`image`, uint8 of shape (32, 32, 3), and `coarse_label` and `fine_label`, uint32."""
+    """CIFAR-100 in its binary form, as `image`, uint8 of shape (32, 32, 3), `coarse_label` and `fine_label`, uint32.
+
+    Args:
+        dataset_dir: The local folder that holds the files.
+        usage: `"train"` reads `train.bin`, and `"test"` reads `test.bin`. None and `"all"` read both.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+    """
 
     _labels = ("coarse_label", "fine_label")
     _name_parts: ClassVar = {"train": ("train",), "test": ("test",), "all": ("train", "test")}

@@ -39,7 +39,20 @@ _FLOAT32_MOST = numerals.limits(np.dtype(np.float32))[1]
 
 
 class CLUEDataset(FileDataset):
-    """One task of the Chinese Language Understanding Evaluation. `usage` picks the columns, not the files."""
+    """One task of the Chinese Language Understanding Evaluation, from files with one JSON object to a line.
+
+    Args:
+        dataset_files: A path, a glob pattern, a URL, or a list of those.
+        task: `"AFQMC"`, `"CMNLI"`, `"TNEWS"`, `"IFLYTEK"`, `"WSC"` or `"CSL"`.
+        usage: `"train"`, `"eval"` or `"test"`. It picks the columns, not the files.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+        encoding: The name of the files' Python codec.
+    """
 
     def __init__(
         self,

@@ -32,10 +32,41 @@ _MISMATCH = "the source should return same number of NumPy arrays as specified i
 
 
 class GeneratorDataset(Dataset):
-    """Rows from an object with `__getitem__` and `__len__`, a generator function, an iterable or an iterator.
+    """Rows from your own Python: an indexable object such as a PyTorch dataset, a generator function, or an iterable.
 
-    A row is a tuple or list with one value for each column or, for several columns, a dict that has their names.
-    An indexable source is shuffled unless `shuffle=False`.
+    - An object with `__getitem__` and `__len__` is indexable, and is shuffled by default.
+    - A function without arguments is called, and an iterable is iterated, once for each pass and in one process. Shards
+      get its rows in rotation, without padding. A `__len__` is trusted.
+    - A generator object or another one-shot iterator is read once, on the calling thread. `repeat` and the getters keep
+      its rows in an unlinked temporary file, and any other second pass is an error.
+
+    A row is a tuple or list with one value for each column, a single value or, for several columns, a dict that has
+    their names. So a list that is meant as the only value, such as token ids, must be an array or stand in a tuple:
+    `(ids,)`.
+
+    Args:
+        source: One of the three kinds above.
+        column_names: The columns' names.
+        column_types: The columns' types, which are checked and not cast to.
+        schema: A `Schema` or its file, in place of the names and types. Its shapes are not checked.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: With the default of 1, the source may keep state. None spreads an indexable source over
+            the CPUs.
+        shuffle: Whether each pass has a new order. For a source that cannot be indexed, True is `shuffle(10000)`.
+        sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        python_multiprocessing: False reads the source on the calling thread, where its side effects show.
+        max_rowsize: Has no effect, as shared memory grows to fit a row.
+        batch_sampler: Must be None. Use `sampler` and `batch`.
+        collate_fn: Must be None. Use `padded_batch`, or the `per_batch_map` of `batch`.
+
+    Example:
+        >>> def squares():
+        ...     for n in range(3):
+        ...         yield n, n * n
+        >>> [int(square) for n, square in ds.GeneratorDataset(squares, ["n", "square"])]
+        [0, 1, 4]
     """
 
     def __init__(

@@ -28,7 +28,24 @@ IMAGE_EXTENSIONS = (
 
 
 class ImageFolderDataset(IndexedDataset):
-    """`image`, a file's bytes or with `decode` its RGB pixels, and `label`, int32. The folders are listed at once."""
+    """Images in a folder for each class, as `image` and `label`, int32. The folders are listed at the call.
+
+    Hidden files, and those without an image's extension, are skipped.
+
+    Args:
+        dataset_dir: The local folder that holds the classes' folders.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
+        extensions: The extensions to read, such as `[".jpg"]`, in any letter case.
+        class_indexing: The label of each folder's name. By default the folders are numbered in name order.
+        decode: Give RGB pixels of shape (H, W, 3), in place of the file's bytes as 1-D uint8.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+        decrypt: A function that gets a file's path and returns its bytes.
+    """
 
     def __init__(
         self,

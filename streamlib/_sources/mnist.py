@@ -17,7 +17,19 @@ _ARCHIVES = (".gz", ".zip", ".bz2", ".xz")
 
 
 class MnistDataset(IndexedDataset):
-    """`image`, uint8 of shape (28, 28, 1), and `label`, uint32. The files are read at once."""
+    """MNIST, as `image`, uint8 of shape (28, 28, 1), and `label`, uint32. The files are read into memory at the call.
+
+    Args:
+        dataset_dir: The local folder that holds the unpacked files.
+        usage: `"train"` reads `train-*-ubyte`, and `"test"` reads `t10k-*-ubyte`. None and `"all"` read both.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+    """
 
     def __init__(
         self,
@@ -61,7 +73,19 @@ class MnistDataset(IndexedDataset):
 
 
 class FashionMnistDataset(MnistDataset):
-    """The same files and columns as MNIST."""
+    """Fashion-MNIST, which has the same files and columns as `MnistDataset`.
+
+    Args:
+        dataset_dir: The local folder that holds the unpacked files.
+        usage: `"train"` or `"test"`. None and `"all"` read both.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+    """
 
 
 class _Digits(Slices):

@@ -20,7 +20,23 @@ from .indexed import IndexedDataset
 
 
 class NumpySlicesDataset(IndexedDataset):
-    """Slices along the first axis. A list or array is one column; a tuple or dict has a column for each member."""
+    """Data in memory, sliced along its first axis. Arrays are not copied.
+
+    Args:
+        data: A list or an array, which is one column, or a tuple or dict of them, with a column for each.
+        column_names: The columns' names. The default is a dict's keys, or else `column_0`, `column_1` and so on.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+
+    Example:
+        >>> dataset = ds.NumpySlicesDataset({"x": [[1, 2], [3, 4]], "label": [0, 1]}, shuffle=False)
+        >>> [(x.tolist(), int(label)) for x, label in dataset]
+        [([1, 2], 0), ([3, 4], 1)]
+    """
 
     def __init__(
         self,
@@ -56,7 +72,11 @@ class NumpySlicesDataset(IndexedDataset):
 
 
 class PaddedDataset(IndexedDataset):
-    """Rows given as dicts, in order: concatenated to a dataset, they fill it up to a size that shards evenly."""
+    """Rows given as dicts, in order. Concatenated to a dataset, they fill it up to a size that shards evenly.
+
+    Args:
+        padded_samples: A list of dicts, whose keys are the columns.
+    """
 
     def __init__(self, padded_samples: Sequence[Mapping[str, Any]]) -> None:
         if not isinstance(padded_samples, list | tuple) or not all(isinstance(row, Mapping) for row in padded_samples):

@@ -26,7 +26,16 @@ class Field(NamedTuple):
 
 
 class Schema:
-    """Columns in order, and an optional cap on the rows. Starts empty, or from a JSON file."""
+    """The names, types and shapes of the columns of a `TFRecordDataset`, and an optional cap on its rows.
+
+    Args:
+        schema_file: The path or URL of a JSON schema file. Without one, the schema starts empty.
+
+    Example:
+        >>> schema = ds.Schema()
+        >>> schema.add_column("pixels", ds.float32, shape=[2, 3])
+        >>> schema.add_column("label", "int32", shape=[])
+    """
 
     def __init__(self, schema_file: str | os.PathLike[str] | None = None) -> None:
         self._columns: list[Field] = []
@@ -48,11 +57,22 @@ class Schema:
             raise RuntimeError(f"Failed to parse schema file {path!r}: {error}") from error
 
     def add_column(self, name: str, de_type: Any, shape: list[int] | tuple[int, ...] | None = None) -> None:
-        """Add a column after the others. `shape` may hold one -1; `[]` is a scalar and None is 1-D."""
+        """Add a column after the others.
+
+        Args:
+            name: The feature's name.
+            de_type: An integer or float type, `bool` or `string`.
+            shape: `[]` is a scalar, and None is 1-D. One size may be -1, and is then inferred row by row. The values
+                must fill the shape exactly.
+        """
         self._columns = _unique([*self._columns, _field(name, de_type, shape)])
 
     def parse_columns(self, columns: list[dict[str, Any]] | dict[str, dict[str, Any]]) -> None:
-        """Replace the columns. A list keeps its order; a dict, keyed by name, is sorted."""
+        """Replace the columns.
+
+        Args:
+            columns: The `columns` of a schema file. A list keeps its order, and a dict by name is sorted.
+        """
         if isinstance(columns, dict):
             named = sorted(columns.items())
         elif isinstance(columns, list | tuple):
@@ -65,7 +85,11 @@ class Schema:
             raise RuntimeError(str(error)) from error
 
     def from_json(self, json_obj: dict[str, Any]) -> None:
-        """Replace the whole schema by what `json.loads` made of a schema file."""
+        """Replace the whole schema.
+
+        Args:
+            json_obj: What `json.loads` made of a schema file.
+        """
         if not isinstance(json_obj, dict):
             raise TypeError(f"A schema must be a dict, as json.loads gives it, got {json_obj!r}.")
         columns = _required(json_obj, "columns", "the schema")
@@ -78,7 +102,7 @@ class Schema:
         self._dataset_type = json_obj.get("datasetType")
 
     def to_json(self) -> str:
-        """The text of a schema file."""
+        """Return the text of a schema file."""
         columns = [
             {"name": name, "type": from_numpy(dtype).name.lower(), "rank": rank}
             | ({} if shape is None else {"shape": list(shape)})

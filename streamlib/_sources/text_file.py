@@ -17,7 +17,24 @@ from .files.listing import Shuffle
 
 
 class TextFileDataset(FileDataset):
-    """The lines of text files, as the string column `text`. Empty lines are skipped, and nothing is stripped."""
+    r"""The lines of text files, in the column `text`. Empty lines are skipped, and only the line end is removed.
+
+    Args:
+        dataset_files: A path, a glob pattern, a URL, or a list of those.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+        encoding: The name of the files' Python codec.
+
+    Example:
+        >>> with open("notes.txt", "w") as file:
+        ...     print("one", "", " two", sep="\n", file=file)
+        >>> [text.item() for (text,) in ds.TextFileDataset("notes.txt", shuffle=False)]
+        ['one', ' two']
+    """
 
     def __init__(
         self,

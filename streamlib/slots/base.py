@@ -112,59 +112,152 @@ class SlotDataset(Dataset):
         self._refresh()
 
     def init(self, **settings: Any) -> None:
-        """Set `use_var`, `batch_size`, `thread_num` and `pipe_command`. The last three go back to their defaults."""
+        """Set the dataset up. `batch_size`, `thread_num` and `pipe_command` go back to their defaults unless named.
+
+        The settings are:
+
+        - `use_var`: every `Slot` of a line, in order. As in Paddle, to set it again appends.
+        - `batch_size`: the instances of a batch, 1 by default.
+        - `thread_num`: the number of worker processes, and of commands that run at once. By default it follows the
+          CPUs.
+        - `pipe_command`: a shell command that turns a file into slot lines, or an instance of a `DataGenerator`. The
+          default, `"cat"`, reads the files as they are.
+        - `encoding`: that of the files, `"utf-8"` by default. It cannot go with a shell command.
+        - `drop_zeros`: drop id 0, and floats of magnitude below 1e-6, from sparse slots. If that empties a slot, it
+          gets one 0. It is off by default.
+        - `parse_ins_id` and `parse_content`: lines begin with `1 ID`, and then `1 CONTENT`. Each is one word, and
+          becomes the text column `ins_id` or `content`. Both are off by default.
+        - `merge_size`: above 0, `global_shuffle` merges that many lines of one id. The default is -1.
+        - `fea_eval`: allow `slots_shuffle`. It is off by default.
+
+        `queue_num`, `fleet_send_batch_size`, `fleet_send_sleep_seconds` and `candidate_size` have no effect. `fs_name`,
+        `fs_ugi`, `download_cmd`, `input_type`, `use_ps_gpu` and `data_feed_type` are refused unless they have Paddle's
+        default.
+
+        Args:
+            **settings: Any of the above. Another name is an error.
+        """
         self.update_settings(**{"batch_size": 1, "thread_num": None, "pipe_command": "cat"} | settings)
 
     def update_settings(self, **settings: Any) -> None:
-        """Change the settings that are named, and keep the rest."""
+        """Change some settings, and keep the rest.
+
+        Args:
+            **settings: As in `init`.
+        """
         self._adopt(self._options.updated(settings))
 
     def set_filelist(self, filelist: Sequence[str | os.PathLike[str]]) -> None:
-        """The files, in the order in which they are read. They are not patterns."""
+        """Name the files to read.
+
+        Args:
+            filelist: Local paths, in order. They are not patterns or URLs.
+        """
         self._adopt(replace(self._options, files=file_list(filelist)))
 
     def set_use_var(self, var_list: Sequence[Any]) -> None:
+        """Change one setting, in Paddle's older spelling.
+
+        Args:
+            var_list: The setting `use_var` of `init`.
+        """
         self.update_settings(use_var=var_list)
 
     def set_batch_size(self, batch_size: int) -> None:
+        """Change one setting, in Paddle's older spelling.
+
+        Args:
+            batch_size: The setting `batch_size` of `init`.
+        """
         self.update_settings(batch_size=batch_size)
 
     def set_thread(self, thread_num: int) -> None:
+        """Change one setting, in Paddle's older spelling.
+
+        Args:
+            thread_num: The setting `thread_num` of `init`.
+        """
         self.update_settings(thread_num=thread_num)
 
     def set_pipe_command(self, pipe_command: str | DataGenerator) -> None:
+        """Change one setting, in Paddle's older spelling.
+
+        Args:
+            pipe_command: The setting `pipe_command` of `init`.
+        """
         self.update_settings(pipe_command=pipe_command)
 
     def set_parse_ins_id(self, parse_ins_id: bool) -> None:
+        """Change one setting, in Paddle's older spelling.
+
+        Args:
+            parse_ins_id: The setting `parse_ins_id` of `init`.
+        """
         self.update_settings(parse_ins_id=parse_ins_id)
 
     def set_parse_content(self, parse_content: bool) -> None:
+        """Change one setting, in Paddle's older spelling.
+
+        Args:
+            parse_content: The setting `parse_content` of `init`.
+        """
         self.update_settings(parse_content=parse_content)
 
     def set_input_type(self, input_type: int) -> None:
+        """Refuse anything but Paddle's default.
+
+        Args:
+            input_type: Must be Paddle's default, 0.
+        """
         self.update_settings(input_type=input_type)
 
     def set_download_cmd(self, download_cmd: str) -> None:
+        """Refuse anything but Paddle's default.
+
+        Args:
+            download_cmd: Must be Paddle's default, `"cat"`.
+        """
         self.update_settings(download_cmd=download_cmd)
 
     def set_hdfs_config(self, fs_name: str, fs_ugi: str) -> None:
+        """Refuse HDFS, which is not supported.
+
+        Args:
+            fs_name: Must be empty.
+            fs_ugi: Must be empty.
+        """
         checks.absent("set_hdfs_config", fs_name or fs_ugi or None, NO_HDFS)
 
     def add_sampler(self, new_sampler: Any) -> None:
+        """Add a sampler of batches, which stays through later changes to the settings.
+
+        Args:
+            new_sampler: As in `Dataset.add_sampler`.
+        """
         super().add_sampler(new_sampler)
         self._samplers.append((new_sampler, False))
 
     def use_sampler(self, new_sampler: Any) -> None:
+        """Replace the sampler of batches. The new one stays through later changes to the settings.
+
+        Args:
+            new_sampler: As in `Dataset.add_sampler`.
+        """
         super().use_sampler(new_sampler)
         self._samplers.append((new_sampler, True))
 
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
-        """Of a full batch, from the slots alone, so that no command runs. A sparse slot's values are `[None]`."""
+        """Return the shapes of a full batch, from the declared slots alone. A sparse slot's values are `[None]`.
+
+        Args:
+            estimate: Has no effect, as no row is read.
+        """
         checks.flag("estimate", estimate)
         rows, fields = self._options.batch_size, self._fields()
         return [[rows] if kind == TEXT else [None] if shape is None else [rows, *shape] for _, kind, shape in fields]
 
     def output_types(self) -> list[np.dtype]:
+        """Return the NumPy dtype of each column, from the declared slots alone."""
         return [np.dtype(str) if kind == TEXT else DTYPES[kind] for _, kind, _ in self._fields()]
 
     def _fields(self) -> list[SlotField]:

@@ -20,9 +20,20 @@ _NUMBERS: dict[str, tuple[str, tuple[type, ...]]] = {
 
 
 def check_slots(slots: Iterable[Any], generator: DataGenerator, file: str | os.PathLike[str]) -> None:
-    """Run `generator.generate_sample` on every line of `file`, and raise at the first instance that does not fit.
+    """Run a generator on every line of a file, and raise at the first instance that does not fit the slots.
 
-    `slots` are `Slot`s or Paddle's variables. They are matched with an instance's slots by position.
+    As in Paddle, slots are matched by position, names and shapes are not compared, and dtypes other than `float32`,
+    `int64` and `int32` take any value. Unlike Paddle's check, it takes `zip` instances and NumPy numbers, and skips
+    None. An exception from the generator keeps its type and gains a note with the line.
+
+    Args:
+        slots: `Slot`s, or Paddle's variables.
+        generator: An instance of a generator, not its class.
+        file: The path of a UTF-8 file.
+
+    Raises:
+        ValueError: An instance has more or fewer slots than were declared, or a slot without values.
+        TypeError: A `float32` slot holds anything but floats, or an `int64` or `int32` slot anything but ints.
     """
     if isinstance(generator, type) or not hasattr(generator, "generate_sample"):
         raise TypeError(f"The generator must be an instance of a MultiSlotDataGenerator subclass, got {generator!r}.")

@@ -27,7 +27,11 @@ _NOT_LOADED = "This InMemoryDataset holds no data. Call load_into_memory() first
 
 
 class QueueDataset(SlotDataset):
-    """Streams the files, in order and in bounded memory."""
+    """Slot files, streamed in order and in bounded memory.
+
+    Its rows are batches. Set it up with `init` and `set_filelist`. A setter does not reach the steps and iterators made
+    before it. `len()` reads the files, or runs the command over them, once.
+    """
 
     def _graph(self) -> Node:
         options = self._options
@@ -41,13 +45,29 @@ class QueueDataset(SlotDataset):
         super()._adopt(options)
 
     def local_shuffle(self, *_: Any, **__: Any) -> NoReturn:
+        """Raise `NotImplementedError`, whatever the arguments. Only an `InMemoryDataset` can shuffle its instances."""
         raise NotImplementedError("A QueueDataset cannot shuffle its instances. Use an InMemoryDataset.")
 
     global_shuffle = slots_shuffle = local_shuffle
 
 
 class InMemoryDataset(SlotDataset):
-    """Holds the parsed files. Every epoch has the order in which the last shuffle has left them."""
+    r"""Slot files, parsed and held in memory once for all workers, so that their instances can be shuffled.
+
+    Its rows are batches. Every epoch has the order in which the last shuffle has left the instances. A setter or a
+    shuffle does not reach the steps and iterators made before it.
+
+    Example:
+        >>> from streamlib.slots import InMemoryDataset, Slot
+        >>> with open("part-0", "w") as file:
+        ...     print("2 40 41", "1 7", sep="\n", file=file)
+        >>> dataset = InMemoryDataset()
+        >>> dataset.init(batch_size=2, use_var=[Slot("ids", "int64", lod_level=1)])
+        >>> dataset.set_filelist(["part-0"])
+        >>> dataset.load_into_memory()
+        >>> [ids.tolist() for (ids,) in dataset]
+        [[[40, 41], [7]]]
+    """
 
     def __init__(self) -> None:
         self._preload: Load | None = None
@@ -84,26 +104,60 @@ class InMemoryDataset(SlotDataset):
         self.update_settings(**settings)
 
     def set_merge_by_lineid(self, merge_size: int = 2) -> None:
-        """Have `global_shuffle` merge the instances of each id, which must number `merge_size` if that is above 0."""
+        """Have lines begin with an id, and the first `global_shuffle` after a load make one instance of each id.
+
+        Args:
+            merge_size: The number of parts that an id must have, or it is dropped with a warning. 0 takes any number.
+        """
         self._adopt(replace(self._options, merge_size=max(checks.integer("merge_size", merge_size, -1), 0)))
 
     def set_fea_eval(self, record_candidate_size: int, fea_eval: bool = True) -> None:
+        """Allow `slots_shuffle`.
+
+        Args:
+            record_candidate_size: Has no effect, as slots are permuted among all instances.
+            fea_eval: Whether to allow it.
+        """
         self.update_settings(candidate_size=record_candidate_size, fea_eval=fea_eval)
 
     def set_feed_type(self, data_feed_type: str) -> None:
+        """Refuse anything but Paddle's default.
+
+        Args:
+            data_feed_type: Must be Paddle's default.
+        """
         self.update_settings(data_feed_type=data_feed_type)
 
     def set_queue_num(self, queue_num: int) -> None:
+        """Has no effect, as no data passes between queues or ranks.
+
+        Args:
+            queue_num: Is accepted for Paddle's sake.
+        """
         self.update_settings(queue_num=queue_num)
 
     def set_fleet_send_batch_size(self, fleet_send_batch_size: int = 1024) -> None:
+        """Has no effect, as no data passes between ranks.
+
+        Args:
+            fleet_send_batch_size: Is accepted for Paddle's sake.
+        """
         self.update_settings(fleet_send_batch_size=fleet_send_batch_size)
 
     def set_fleet_send_sleep_seconds(self, fleet_send_sleep_seconds: int = 0) -> None:
+        """Has no effect, as no data passes between ranks.
+
+        Args:
+            fleet_send_sleep_seconds: Is accepted for Paddle's sake.
+        """
         self.update_settings(fleet_send_sleep_seconds=fleet_send_sleep_seconds)
 
     def load_into_memory(self, is_shuffle: bool = False) -> None:
-        """Read the files. They take the place of any data that is held."""
+        """Read the files, in place of any data that is held. After a second, a terminal shows a bar.
+
+        Args:
+            is_shuffle: Call `local_shuffle` afterwards.
+        """
         checks.flag("is_shuffle", is_shuffle)
         self._hold(self._load(self._options).run())
         self._refresh()
@@ -111,11 +165,16 @@ class InMemoryDataset(SlotDataset):
             self.local_shuffle()
 
     def preload_into_memory(self, thread_num: int | None = None) -> None:
-        """Begin to load in the background. The data that is held can be read until `wait_preload_done`."""
+        """Begin to read the files in the background. The old data can be read until `wait_preload_done`.
+
+        Args:
+            thread_num: The number of workers for this load. The default is the dataset's.
+        """
         self._preload = self._load(self._options.updated({} if thread_num is None else {"thread_num": thread_num}))
         self._preload.start()
 
     def wait_preload_done(self) -> None:
+        """Wait for `preload_into_memory`, and take its data or raise its error."""
         if self._preload is None:
             raise RuntimeError("There is nothing to wait for. Call preload_into_memory() first.")
         outcome, self._preload = self._preload.wait(), None
@@ -133,12 +192,12 @@ class InMemoryDataset(SlotDataset):
         return Load(options, self._loads - 1)
 
     def release_memory(self) -> None:
-        """The memory is freed once the iterators and steps that were made from this dataset are gone too."""
+        """Free the data, once the iterators and steps that were made from this dataset are gone too."""
         self._hold(None)
         self._refresh()
 
     def local_shuffle(self) -> None:
-        """Put the instances that this rank holds into a new order."""
+        """Put this rank's instances into a new order, which holds for every epoch until the next call."""
         rows = self._held()
         key, call = self._draw("local_shuffle", settings.current.seed)
         self._reorder(rows[permutation(key, len(rows))], call, digest([self._history, key]))
@@ -146,7 +205,18 @@ class InMemoryDataset(SlotDataset):
     def global_shuffle(
         self, fleet: Any = None, thread_num: int = 12, *, num_shards: int | None = None, shard_id: int | None = None
     ) -> None:
-        """Merge by id if that is set, shuffle, and keep this rank's part. Every rank must have loaded the same data."""
+        """Merge by id if that is set, shuffle, and keep this rank's part.
+
+        No data passes between ranks, so every rank must have loaded all the files, in one order, and have the same seed
+        or none. Each call deals anew, and the parts differ in size by at most one instance.
+
+        Args:
+            fleet: A Paddle fleet, which says which rank this is. If its Gloo link is set up, the ranks also check that
+                they hold the same data.
+            thread_num: Has no effect.
+            num_shards: The number of ranks, in place of `fleet`.
+            shard_id: This rank, from 0.
+        """
         store, shard = self._loaded(), checks.shard(num_shards, shard_id)
         checks.integer("thread_num", thread_num, 1)
         if fleet is not None and shard:
@@ -165,7 +235,11 @@ class InMemoryDataset(SlotDataset):
         )
 
     def slots_shuffle(self, slots: Sequence[str]) -> None:
-        """Give each instance these slots of another, to measure their worth. Each call undoes the one before."""
+        """Permute some slots, together, among all instances, to measure their worth. It needs the setting `fea_eval`.
+
+        Args:
+            slots: The slots' names. Each call undoes the one before, and `[]` does only that.
+        """
         store = self._loaded()
         if not self._options.fea_eval:
             raise RuntimeError("slots_shuffle needs fea_eval. Call update_settings(fea_eval=True) first.")
@@ -179,7 +253,12 @@ class InMemoryDataset(SlotDataset):
         self._refresh()
 
     def get_memory_data_size(self, fleet: Any = None) -> int:
-        """The instances that this rank gives in an epoch or, with `fleet`, that all ranks have between them."""
+        """Return the number of this rank's instances.
+
+        Args:
+            fleet: A Paddle fleet, to count the instances of all ranks instead. Every rank must then make this call.
+                Ranks that have loaded the same data count once. Without the Gloo link, only this rank's load counts.
+        """
         loaded, checksum = (0, 0) if self._store is None else (len(self._store), self._store.checksum)
         if fleet is None:
             return loaded if self._rows is None else len(self._rows)
@@ -189,7 +268,11 @@ class InMemoryDataset(SlotDataset):
         return sum(size for size, _ in loads)  # ranks that have loaded the same data count once
 
     def get_shuffle_data_size(self, fleet: Any = None) -> int:
-        """The same after `global_shuffle`, and 0 before."""
+        """Return what `get_memory_data_size` does after `global_shuffle`, and 0 before.
+
+        Args:
+            fleet: As in `get_memory_data_size`.
+        """
         return self.get_memory_data_size(fleet) if self._dealt else 0
 
     def _loaded(self) -> Store:
@@ -232,5 +315,10 @@ class DatasetFactory:
     """Paddle's older way to make a dataset."""
 
     def create_dataset(self, datafeed_class: str = "QueueDataset") -> Any:
+        """Return a new slot dataset.
+
+        Args:
+            datafeed_class: `"QueueDataset"` or `"InMemoryDataset"`.
+        """
         kinds = {"QueueDataset": QueueDataset, "InMemoryDataset": InMemoryDataset}
         return kinds[checks.choice("datafeed_class", datafeed_class, kinds)]()

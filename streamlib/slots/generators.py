@@ -16,26 +16,41 @@ Reader = Callable[[], Iterable[Any]]
 
 
 class DataGenerator:
-    """The protocol that both generators share.
+    """The base of both generators, which turn raw lines into instances. Subclass one of those.
 
-    Its state starts as class attributes, so a subclass need not call `__init__`.
+    A subclass need not call `__init__`. `_gen_str(instance)` returns the text of one instance, which is byte for byte
+    what Paddle's class of the same name writes.
     """
 
     batch_size_ = 32
 
     def generate_sample(self, line: Any) -> Reader:
-        """Override this: return a function without arguments that yields the instances of one line of input."""
+        """Override this to return a function without arguments that yields a line's instances.
+
+        An instance is a list, tuple or `zip` of `(slot name, values)` pairs. None is skipped.
+
+        Args:
+            line: A line of input, with its line end.
+        """
         raise NotImplementedError(
             f"{type(self).__name__} must override generate_sample(line), to return a function that yields instances "
             "such as [('words', [7, 8]), ('label', [1])]."
         )
 
     def generate_batch(self, samples: list[Any]) -> Reader:
-        """Override this to work on several instances at once. It returns a function, as `generate_sample` does."""
+        """Override this to work on several instances at once. It returns a function, as `generate_sample` does.
+
+        Args:
+            samples: A list of instances. By default they are passed on.
+        """
         return lambda: iter(samples)
 
     def set_batch(self, batch_size: int) -> None:
-        """Set how many instances `generate_batch` is given at a time."""
+        """Set how many instances `generate_batch` gets at a time. This is not the training batch.
+
+        Args:
+            batch_size: That number, which starts as 32. The lists span lines, and the last may be short.
+        """
         if isinstance(batch_size, bool) or not isinstance(batch_size, Integral):  # `checks` would load NumPy
             raise TypeError(f"batch_size must be an int, got {batch_size!r}.")
         if batch_size < 1:
@@ -62,7 +77,10 @@ class DataGenerator:
 
 
 class MultiSlotStringDataGenerator(DataGenerator):
-    """Writes values that are strings already, as they are."""
+    """A generator whose values are lists of strings, which it writes as they are. An empty slot is written as `0`.
+
+    It checks only that an instance is a list, a tuple or a `zip`.
+    """
 
     def _gen_str(self, line: Any) -> str:
         tokens = []
@@ -72,7 +90,23 @@ class MultiSlotStringDataGenerator(DataGenerator):
 
 
 class MultiSlotDataGenerator(DataGenerator):
-    """Writes ints and floats, and holds every instance to the slots of the first."""
+    """A generator whose values are ints and floats, which it writes with `str`.
+
+    It raises `ValueError` unless:
+
+    - each name is a `str`, and each slot's values are a `list` that is not empty;
+    - each value is a Python `int` or `float`, so convert NumPy values with `tolist()`. As in Paddle, a slot that has
+      held a float is not checked after the first instance;
+    - the slots have the number and the names that they had in the first instance.
+
+    Example:
+        >>> from streamlib.slots import MultiSlotDataGenerator
+        >>> class Clicks(MultiSlotDataGenerator):
+        ...     def generate_sample(self, line):
+        ...         return lambda: [[("ids", [40, 41]), ("price", [2.5])]]
+        >>> Clicks().run_from_memory()
+        2 40 41 1 2.5
+    """
 
     _slot_names: list[str] | None = None
     _float_slots: frozenset[int] = frozenset()

@@ -15,7 +15,17 @@ _PADDLE_NAMES = {"fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 @dataclass(frozen=True, init=False)
 class Slot:
-    """One position on a line. It is dense, with `shape` values an instance, if `lod_level` is 0, and else sparse."""
+    """One position on a line of slot data. Paddle's own variables can stand for it.
+
+    In a batch of n, a dense slot is an array of shape `(n, *shape)`, and a sparse one a `Ragged`.
+
+    Args:
+        name: The column's name.
+        dtype: `int64` or `float32`, as a streamlib, NumPy or Paddle dtype or its name.
+        shape: That of one instance of a dense slot. A leading -1, Paddle's batch axis, is dropped. A sparse slot does
+            not use it.
+        lod_level: 0 for a dense slot, and more for a sparse one.
+    """
 
     name: str
     dtype: np.dtype

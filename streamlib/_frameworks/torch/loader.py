@@ -14,7 +14,16 @@ from .tensors import converted
 
 
 class TorchLoader(Front[Batch]):
-    """Each loop is one epoch, from its start or from a loaded state. The workers stay from one to the next."""
+    """What `Dataset.to_torch` returns. Each loop over it is one epoch, and each batch a dict of tensors.
+
+    Only one loop can run at a time. The workers stay from one epoch to the next. They end on `close()` or at the end of
+    a `with` block, and when the loader is dropped.
+
+    Example:
+        >>> with ds.NumpySlicesDataset({"x": [1, 2, 3]}, shuffle=False).batch(2).to_torch() as loader:
+        ...     list(loader)
+        [{'x': tensor([1, 2])}, {'x': tensor([3])}]
+    """
 
     _closed_message = "This loader is closed. Call to_torch() for another."
     _closed = False
@@ -25,7 +34,11 @@ class TorchLoader(Front[Batch]):
         return self._runner.loop()
 
     def __len__(self) -> int:
-        """The batches of a whole epoch."""
+        """Return the batches of a whole epoch, as `Dataset.get_dataset_size` counts them, so a filter costs a pass.
+
+        Raises:
+            TypeError: The source is a generator without a length, and `get_dataset_size()` has not been called.
+        """
         self._refuse_hint()
         if (size := self._runner.epoch_size()) is None:
             raise TypeError(
@@ -35,17 +48,29 @@ class TorchLoader(Front[Batch]):
 
     @property
     def epoch(self) -> int:
-        """The epoch that is being read or, after a whole loop, the next."""
+        """The epoch that is being read or, after a whole loop, the next.
+
+        A new loader starts at 0, or after the last epoch that a loader of the same dataset object has finished.
+        """
         return self._runner.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Have the next loop give this epoch: from its start, or from a state of it that has been loaded."""
+        """Have the next loop give an epoch: from its start, or from a state of it that was just loaded.
+
+        Args:
+            epoch: Its number, from 0.
+        """
         epoch = checks.integer("epoch", epoch, 0)
         self._check_open()
         self._runner.set_epoch(epoch)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Have the next loop give the rest of the saved epoch."""
+        """Have the next loop give the rest of the saved epoch, with the same rows and draws.
+
+        Args:
+            state_dict: What `state_dict` returned. A state of another pipeline, or of other data, is refused with the
+                reason.
+        """
         self._check_open()
         super().load_state_dict(state_dict)
 

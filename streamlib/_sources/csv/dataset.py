@@ -23,11 +23,33 @@ from .rows import RowReader
 
 
 class CSVDataset(FileDataset):
-    """The records of CSV files, one scalar column to a field.
+    r"""The records of CSV files, with a scalar column for each field.
 
-    Each entry of `column_defaults` gives a column its type (an int int32, a float float32, a NumPy scalar its own
-    dtype, a str text) and the value of its empty numeric fields. Columns without an entry are text. Without
-    `column_names`, each file's first record after `skip_rows` lines is its header.
+    Args:
+        dataset_files: A path, a glob pattern, a URL, or a list of those.
+        field_delim: The ASCII character between fields.
+        column_defaults: By position, each column's type and the value of its empty fields. An int or a bool makes
+            int32, a float float32, and a NumPy scalar such as `np.int64(0)` its own dtype. A str, or no entry, makes
+            text exactly as written, in which an empty field is always `""`.
+        column_names: The columns' names. By default they are each file's first record, spaces included, which all files
+            must share. With names every record is data, so add `skip_rows=1` to replace a header.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        cache: Must be None. Call `Dataset.cache` instead.
+        encoding: The name of the files' Python codec.
+        skip_rows: Lines to pass over at the top of each file. Empty lines count, and quotes in them mean nothing.
+        decimal_point: `"."` or `","`. The other one is then never part of a number.
+        quote_char: The ASCII character that quotes a field. None turns quoting off.
+
+    Example:
+        >>> with open("items.csv", "w") as file:
+        ...     print("name,count", "nail,3", "screw,", sep="\n", file=file)
+        >>> dataset = ds.CSVDataset("items.csv", column_defaults=["", -1], shuffle=False)
+        >>> [(name.item(), count.item()) for name, count in dataset]
+        [('nail', 3), ('screw', -1)]
     """
 
     def __init__(

@@ -23,6 +23,18 @@ WHOLE = Shard(1, 0, "pad")
 
 
 class Shuffle(StrEnum):
+    """How a file source orders its rows. Pass it as `shuffle`.
+
+    Attributes:
+        FALSE: One file after another, as with `shuffle=False`.
+        FILES: The files in a new order on each pass.
+        GLOBAL: `FILES`, and then `shuffle(10000)`, as with `shuffle=True` or None. That does not mix a large sorted
+            file. `num_samples` cuts before the buffer.
+        BLOCKS: Blocks from all over the data, shuffled together 64 MiB at a time. `num_samples` cuts after the shuffle.
+            Indexable sources and generators refuse it.
+        INFILE: Refused.
+    """
+
     FALSE = "false"
     FILES = "files"
     GLOBAL = "global"

@@ -28,10 +28,32 @@ SAMPLE_BYTES = 8 << 20
 
 
 class JSONLinesDataset(FileDataset):
-    """One JSON object to a line. The columns are `columns_list`, or else the keys of the first 1,000 rows.
+    """Files with one JSON object to a line, with a column for each key.
 
-    Each column has one type, from `column_types` or from those rows, and a value of another type is a bad row. So is
-    a null or a missing key, unless `fill_nulls` has a value for it.
+    The first 1,000 rows, or 8 MiB, are the sample that settles the columns and their types. A value of another type is
+    a bad row. So is a null or a missing key, unless `fill_nulls` has a value for it.
+
+    Args:
+        dataset_files: A path, a glob pattern, a URL, or a list of those.
+        columns_list: The keys to read, in this order. The default is all keys of the sample, as they appear.
+            `meta.lang` is a key inside an object, unless the sample has a key with that very name. A key that the
+            sample lacks needs an entry in `column_types` or `fill_nulls`.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        column_types: `{column: type}`, in place of the sample's type. A type is a dtype, a dtype in a list for lists of
+            them, or `object`.
+        fill_nulls: `{column: value}`, for a null or a missing key. In a column of lists, a single value stands for each
+            null inside a list, and a null list is then empty.
+        encoding: The name of the files' Python codec.
+
+    Example:
+        >>> with open("rows.jsonl", "w") as file:
+        ...     print('{"ids": [7, 8], "meta": {"lang": "en"}}', file=file)
+        >>> [(ids.tolist(), lang.item()) for ids, lang in ds.JSONLinesDataset("rows.jsonl", ["ids", "meta.lang"])]
+        [([7, 8], 'en')]
     """
 
     def __init__(

@@ -37,7 +37,24 @@ _KEPT_FOOTER_BYTES = 32 << 20  # in each worker, beside the last footer that it 
 class ParquetDataset(Dataset):
     """The rows of Parquet files. A struct's fields are columns with dotted names, such as `image.bytes`.
 
-    A null makes a bad row, unless `fill_nulls` has a value for its column.
+    The call reads every file's footer, so wrong names, types and files fail here, and `get_dataset_size` reads no rows.
+
+    Args:
+        dataset_files: A path, a glob pattern, a URL, or a list of those.
+        columns_list: The columns to read, in this order. The default is all. A struct's name stands for all its fields.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        fill_nulls: `{column: value}`, for nulls, which are otherwise bad rows. A value must fit its column's type, and
+            is a `numpy.datetime64` or `timedelta64` for times.
+
+    Example:
+        >>> import pyarrow.parquet
+        >>> pyarrow.parquet.write_table(pyarrow.table({"label": [1, None]}), "rows.parquet")
+        >>> [int(label) for (label,) in ds.ParquetDataset("rows.parquet", shuffle=False, fill_nulls={"label": -1})]
+        [1, -1]
     """
 
     def __init__(

@@ -13,9 +13,24 @@ from .format import TFRecordFormat
 
 
 class TFRecordDataset(FileDataset):
-    """One row a record. The columns are the schema's, or else the first record's features, sorted by name.
+    """Files of `tf.train.Example` records, with a row for each. It needs neither TensorFlow nor protobuf.
 
-    Shards take whole files unless `shard_equal_rows` is set or there are fewer files than shards.
+    Args:
+        dataset_files: A path, a glob pattern, a URL, or a list of those.
+        schema: A `Schema`, or the path or URL of its JSON file. Without one, the columns are the first record's
+            features, sorted by name, and each value is 1-D.
+        columns_list: The features to read, in this order. Every record must have them, and its other features are
+            ignored.
+        num_samples: At most this many rows a pass, in each shard. Without it, the schema's `numRows` applies.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        shard_equal_rows: Have `num_shards` split by rows. By default it deals whole files where there are enough, so
+            the shards' sizes can differ.
+        cache: Must be None. Call `Dataset.cache` instead.
+        compression_type: `"GZIP"` or `"ZLIB"`, in any letter case, insists on that compression. With None or `""` it is
+            recognised file by file.
     """
 
     def __init__(

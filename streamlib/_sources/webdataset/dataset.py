@@ -27,11 +27,25 @@ KEY = "__key__"
 
 
 class WebDataset(FileDataset):
-    """One row a sample. The columns are `columns_list`, or else `__key__` and the first sample's extensions, sorted.
+    """Tar shards in the WebDataset layout. Consecutive members with one key are a row, and each extension a column.
 
-    `cls` is an int64, `txt` text, `json` its Python value and `npy` its array. Any other member, and any column in
-    `raw_columns`, is its bytes as uint8. Shards take whole files unless `shard_equal_rows` is set or there are fewer
-    files than shards.
+    `cls` is an int64, `txt` text, `json` its Python value and `npy` its array. Any other member is its bytes, as 1-D
+    uint8.
+
+    Args:
+        dataset_files: A path, a glob pattern, a URL, or a list of those. A name that ends in `.gz`, `.tgz`, `.bz2` or
+            `.zst` is unpacked.
+        columns_list: The columns, in this order. The default is `__key__` and the first sample's extensions, sorted.
+            `"jpg;png"` is a column named `jpg` that takes the first of these that a sample has. Other members are
+            ignored.
+        num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
+        num_shards: Split the rows into this many parts, and read one of them.
+        shard_id: Which part to read, from 0.
+        shard_equal_rows: Have `num_shards` split by rows. By default it deals whole files where there are enough, so
+            the shards' sizes can differ.
+        raw_columns: Columns to leave as bytes, whatever their extension.
     """
 
     def __init__(
