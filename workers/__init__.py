@@ -5,12 +5,14 @@ Nothing here knows what a row is, or imports from the rest of streamlib.
 
 from .extras import needs_extra
 from .ordered import Job, Options, OrderedPool, Pending, Series, WorkerError, wait
+from .pickles import dumps_apart
 from .pool import Pool
 from .ring import empty
 from .serve import note, report
 from .wire import dumps, loads
 
 __all__ = [
-    "Job", "Options", "OrderedPool", "Pending", "Pool", "Series", "WorkerError", "dumps", "empty", "loads",
+    "Job", "Options", "OrderedPool", "Pending", "Pool", "Series", "WorkerError", "dumps",
+    "dumps_apart", "empty", "loads",
     "needs_extra", "note", "report", "wait",
 ]  # fmt: skip

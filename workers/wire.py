@@ -1,7 +1,8 @@
 """The wire format: a message becomes a msgpack header that points at its arrays.
 
 A message is made of None, numbers, text, lists, dicts and arrays. In the header an array is the extension
-`[dtype, shape, slot, offset]`. Anything else is pickled, as the slow last resort.
+`[dtype, shape, slot, offset]`. Anything else is the extension `[pickle, [size, slot, offset] of each buffer]`, so
+that the arrays inside it travel as the others do.
 """
 
 import pickle
@@ -14,7 +15,10 @@ import cloudpickle
 import msgpack
 import numpy as np
 
+from .pickles import dumps_apart
+
 _ARRAY, _PICKLE = 1, 2
+_BYTE = np.dtype(np.uint8)
 _PROTOCOL = 4  # under 5, a read-only array would arrive read-only
 
 loads = pickle.loads
@@ -35,7 +39,8 @@ def encode(message: Any, locate: Callable[[np.ndarray], tuple[int, int]]) -> byt
     def extension(value: Any) -> msgpack.ExtType:
         if type(value) is np.ndarray and (name := _name(value.dtype)):
             return _new_tuple(msgpack.ExtType, (_ARRAY, pack((name, value.shape, *locate(value)))))
-        return msgpack.ExtType(_PICKLE, dumps(value))
+        data, buffers = dumps_apart(value)
+        return msgpack.ExtType(_PICKLE, pack((data, [(len(buffer), *locate(buffer)) for buffer in buffers])))
 
     pack = msgpack.Packer().pack
     return msgpack.packb(message, default=extension, strict_types=True, unicode_errors="surrogatepass")
@@ -46,7 +51,8 @@ def decode(header: Any, fetch: Callable[[np.dtype, list[int], int, int], np.ndar
 
     def extension(code: int, data: bytes) -> Any:
         if code == _PICKLE:
-            return loads(data)
+            data, buffers = msgpack.unpackb(data)
+            return loads(data, buffers=[fetch(_BYTE, [size], slot, offset) for size, slot, offset in buffers])
         name, shape, slot, offset = msgpack.unpackb(data)
         return fetch(_dtype(name), shape, slot, offset)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamlib._base import checks, compat, settings
 from streamlib._base.ranks import Shard, asked_shard
-from streamlib._data.stack import pads
+from streamlib._data.padding import pads
 from streamlib._graph.contract import Op
 from streamlib._graph.node import Node
 from streamlib._ops import project, shard, split
@@ -19,6 +19,7 @@ from streamlib._ops.batch_map import BatchMap
 from streamlib._ops.bucket import Bucket
 from streamlib._ops.cache.shuffle import CachedShuffle
 from streamlib._ops.cache.step import Cache
+from streamlib._ops.collate import Collate
 from streamlib._ops.concat import Concat
 from streamlib._ops.filter import Filter
 from streamlib._ops.frozen import Frozen
@@ -29,6 +30,7 @@ from streamlib._ops.mix import Mix, checked_weights
 from streamlib._ops.repeat import Repeat
 from streamlib._ops.shuffle import BufferShuffle
 from streamlib._ops.skip import Skip
+from streamlib._ops.stacker import Stacker
 from streamlib._ops.take import Take
 from streamlib._ops.token_batch import TokenBatch
 from streamlib._ops.varying_batch import VaryingBatch
@@ -39,6 +41,11 @@ from . import sampling
 from .readable import Columns, Readable, node_of
 
 BatchSize = int | Callable[[BatchInfo], int]
+
+_EXCLUSIVE = [
+    ("pad_info", "per_batch_map"),
+    *((each, "collate_fn") for each in ("pad_info", "ragged", "per_batch_map")),
+]
 
 
 class Dataset(Readable):
@@ -152,8 +159,14 @@ class Dataset(Readable):
         pad_info: dict[str, Any] | None = None,
         python_multiprocessing: bool | None = None,
         max_rowsize: Any = None,
+        *,
+        ragged: bool | Columns = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
     ) -> Dataset:
         """Stack consecutive rows on a new first axis.
+
+        Dicts, tuples, named tuples and dataclasses are stacked field by field. A column or field that has a None in the
+        batch comes as a list. Whole numbers beside fractions in a field become floats, if that is exact.
 
         Args:
             batch_size: The rows of a batch, or a function that gets a `BatchInfo` and returns that number. The function
@@ -162,35 +175,51 @@ class Dataset(Readable):
             num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
             per_batch_map: A function that gets a list of rows for each input column and then a `BatchInfo`. It returns
                 a tuple of lists, which are stacked.
-            input_columns: The columns to pass to `per_batch_map`. The default is all.
-            output_columns: The names of its results. The default is those of the inputs.
+            input_columns: The columns to pass to `per_batch_map` or `collate_fn`. The default is all.
+            output_columns: The names of its results. For `per_batch_map`, the default is those of the inputs.
             column_order: The columns to keep afterwards, in order.
-            pad_info: As in `padded_batch`. It cannot go with `per_batch_map`.
+            pad_info: As in `padded_batch`. It cannot go with either function.
             python_multiprocessing: False runs your functions on the calling thread.
             max_rowsize: Has no effect, as shared memory grows to fit a row.
+            ragged: True gives a list of the rows' values wherever they cannot be stacked. Names of columns or fields,
+                such as `["target.boxes"]`, give a list for just those, even in a batch in which they happen to be even.
+            collate_fn: A function that gets the list of a batch's rows, in a worker, in place of the stacking. A row is
+                its one value or, of several columns, a tuple that `row["name"]` and `dict(row)` also work on. A `for`
+                loop and `to_torch` give what it returns, unchanged. A dict iterator and later steps see that as the
+                column `batch`. With `output_columns`, a returned tuple or dict is divided among those instead.
 
         Example:
             >>> [x.tolist() for (x,) in ds.NumpySlicesDataset([1, 2, 3], shuffle=False).batch(2)]
             [[1, 2], [3]]
         """
         drop, workers = checks.flag("drop_remainder", drop_remainder), checks.workers(num_parallel_workers)
-        local, mapped = _local(python_multiprocessing), per_batch_map is not None
-        if mapped and pad_info is not None:
-            raise ValueError("pad_info and per_batch_map cannot both be set. Pad inside per_batch_map.")
-        if not mapped and (input_columns is not None or output_columns is not None):
-            raise ValueError("input_columns and output_columns are for per_batch_map, which is not given.")
-        padding = {} if pad_info is None else pads(pad_info, self._node.columns)
+        local, names = _local(python_multiprocessing), self._node.columns
+        listed = _ragged(ragged, names)
+        given = {
+            "per_batch_map": per_batch_map,
+            "collate_fn": collate_fn,
+            "pad_info": pad_info,
+            "ragged": listed or None,
+        }
+        for one, other in _EXCLUSIVE:
+            if given[one] is not None and given[other] is not None:
+                raise ValueError(f"{one} and {other} cannot both be set. Do the work of {one} inside {other}.")
+        after: list[Op] = []
+        if per_batch_map is not None:
+            inputs, outputs = _in_and_out(input_columns, output_columns, names)
+            after = [BatchMap(per_batch_map, names, inputs, outputs, workers, local, Stacker(ragged=listed))]
+        elif collate_fn is not None:
+            inputs, outputs = _in_and_out(input_columns, output_columns, names)
+            after = [Collate(collate_fn, names, inputs, None if output_columns is None else outputs, workers, local)]
+        elif input_columns is not None or output_columns is not None:
+            raise ValueError("input_columns and output_columns are for per_batch_map or collate_fn. Neither is given.")
+        stacker = Stacker(loose=True) if after else Stacker({} if pad_info is None else pads(pad_info, names), listed)
         if callable(batch_size):
             checks.function("batch_size", batch_size, "a BatchInfo")
-            batched = Node(VaryingBatch(batch_size, drop, padding, mapped, local), (self._node,))
+            group: Op = VaryingBatch(batch_size, drop, stacker, local)
         else:
-            size = checks.integer("batch_size", batch_size, 1)
-            batched = Node(Batch(size, drop, workers, padding, mapped), (self._node,))
-        if per_batch_map is not None:
-            names = self._node.columns
-            inputs, outputs = _in_and_out(input_columns, output_columns, names)
-            batched = Node(BatchMap(per_batch_map, names, inputs, outputs, workers, local), (batched,))
-        return _ordered(Dataset(batched), column_order)
+            group = Batch(checks.integer("batch_size", batch_size, 1), drop, workers, stacker)
+        return _ordered(self._then(group, *after), column_order)
 
     def padded_batch(
         self,
@@ -205,8 +234,9 @@ class Dataset(Readable):
             batch_size: As in `batch`.
             drop_remainder: Leave out a last batch that is not full.
             num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-            pad_info: `{column: (shape, value)}`, where None as the shape, or as a size in it, is the largest in the
-                batch. `{}` pads every column with 0 or `""`. None pads nothing.
+            pad_info: `{name: (shape, value)}`, where None as the shape, or as a size in it, is the largest in the
+                batch. A name is a column's or, with dots, a field's: `"target.boxes"`. That of a dict covers all its
+                fields. `{}` pads everything with 0 or `""`. None pads nothing.
 
         Example:
             >>> dataset = ds.GeneratorDataset([np.array([7]), np.array([8, 9])], "ids", shuffle=False)
@@ -545,6 +575,14 @@ def _joined(op: Op, inputs: list[Node]) -> Dataset:
 def _in_and_out(inputs: Any, outputs: Any, default: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     named = default if inputs is None else checks.names("input_columns", inputs)
     return named, named if outputs is None else checks.names("output_columns", outputs)
+
+
+def _ragged(ragged: Any, columns: tuple[str, ...]) -> bool | tuple[str, ...]:
+    if not isinstance(ragged, str | list | tuple):
+        return checks.flag("ragged", ragged)
+    for name in (names := checks.names("ragged", ragged)):
+        checks.column_of_field("ragged", name, columns)
+    return names
 
 
 def _local(python_multiprocessing: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from streamlib._data.block import Block
 from streamlib._data.columns import Column, cells
 from streamlib._data.tensor import Tensor, as_tensor
+from streamlib._graph.node import Node
 from streamlib._runtime.front import Front
 from streamlib._runtime.runner import Delivery, Row, by_block
 
@@ -57,11 +58,14 @@ class TupleIterator(RowIterator[list[Any]]):
     """What `Dataset.create_tuple_iterator` returns. It is like a `DictIterator`, but gives each row as a list."""
 
 
-def as_dicts(names: tuple[str, ...], output_numpy: bool) -> Delivery[dict[str, Any]]:
+def as_dicts(node: Node, output_numpy: bool) -> Delivery[dict[str, Any]]:
+    names, output_numpy = node.columns, output_numpy or node.bare
     return by_block(lambda block: map(dict, map(zip, repeat(names), _rows(block, output_numpy))))
 
 
-def as_lists(output_numpy: bool) -> Delivery[list[Any]]:
+def as_lists(node: Node, output_numpy: bool) -> Delivery[Any]:
+    if node.bare:
+        return by_block(lambda block: iter(cells(block.columns[0])))
     return by_block(lambda block: map(list, _rows(block, output_numpy)))
 
 

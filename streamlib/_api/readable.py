@@ -67,7 +67,7 @@ class Readable(Unhinted):
             ...     next(iterator)
             {'x': array([1, 2])}
         """
-        deliver = as_dicts(self._node.columns, checks.flag("output_numpy", output_numpy))
+        deliver = as_dicts(self._node, checks.flag("output_numpy", output_numpy))
         return DictIterator(self._runner(self._node, deliver, num_epochs, epoch))
 
     def create_tuple_iterator(
@@ -89,14 +89,15 @@ class Readable(Unhinted):
             epoch: The epoch to start at. The default is 0 or, over a sharded source, the first that this dataset object
                 has not read to its end.
         """
-        node, deliver = self._node, as_lists(checks.flag("output_numpy", output_numpy))
+        node = self._node
         if columns is not None:
             node = Node(project(node.columns, checks.names("columns", columns)), (node,))
+        deliver = as_lists(node, checks.flag("output_numpy", output_numpy))
         return TupleIterator(self._runner(node, deliver, num_epochs, epoch))
 
     def __iter__(self) -> TupleIterator:
         """This dataset object's next epoch, so that the usual loop reshuffles."""
-        runner = Runner(self._node, as_lists(False), self._epochs, self._epochs.next(), 1, bare=True)
+        runner = Runner(self._node, as_lists(self._node, False), self._epochs, self._epochs.next(), 1, bare=True)
         self._note_iter()
         return TupleIterator(runner)
 
@@ -109,7 +110,7 @@ class Readable(Unhinted):
         with needs_extra("torch", "to_torch"):
             from streamlib._frameworks.torch.loader import TorchLoader, as_tensors
 
-        deliver = as_tensors(self._node.columns, device)
+        deliver = as_tensors(self._node, device)
         return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.after_loader))
 
     def _runner(self, node: Node, deliver: Delivery[Row], num_epochs: int, epoch: int | None) -> Runner[Row]:

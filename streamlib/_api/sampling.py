@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._data.columns import cells
 from streamlib._graph.node import Node
 from streamlib._graph.sampler import BaseSampler, BuiltinSampler
 from streamlib._ops.indices import Indices
 from streamlib._ops.read import Read
 from streamlib._ops.round_robin import RoundRobin
 from streamlib._ops.take import Take
-from streamlib._ops.user_sampler import UserSampler
+from streamlib._ops.user_sampler import UserBatchSampler, UserSampler
 from streamlib._runtime.execution import peek
 
 from .samplers import DistributedSampler, PKSampler, SubsetSampler
@@ -33,11 +34,11 @@ def sampled(sampler: Any, read: Read, *inputs: Node) -> Node:
 
 def resampled(node: Node, sampler: Any, *, replace: bool) -> Node:
     """The graph with another sampler before its read step."""
-    if isinstance(node.op, Read):
+    if isinstance(node.op, Read) and not node.inputs[0].op.gives_groups:
         (present,) = node.inputs
         inputs = present.inputs if replace and isinstance(present.op, Indices | UserSampler) else (present,)
         return node.over(sampled(sampler, node.op, *inputs))
-    if node.op.one_to_one:
+    if node.op.one_to_one and not node.op.reads:
         return node.over(resampled(node.inputs[0], sampler, replace=replace))
     given = sampler._recipe().given if isinstance(sampler, DistributedSampler) else {}
     if not given or "shuffle" in given or "offset" in given or sampler.get_child():
@@ -54,5 +55,8 @@ def settled(node: Node) -> Node:
     """The graph with each of the user's samplers, which may give another order every time, read once and for all."""
     if not isinstance(node.op, UserSampler):
         return node.over(*map(settled, node.inputs))
+    if isinstance(node.op, UserBatchSampler):
+        batches = [indices.tolist() for block in peek(node) for indices in cells(block.columns[0])]
+        return Node(UserBatchSampler(batches, node.op.source))
     order = np.concatenate([np.empty(0, np.int64), *[block.origin for block in peek(node)]])
     return Node(Indices(SubsetSampler(order), node.op.source, None))

@@ -73,6 +73,14 @@ def column_indices(
     return [indices[name] for name in wanted]
 
 
+def column_of_field(step: str, name: Any, columns: Sequence[str]) -> str:
+    """The column that a name stands for or, as in "target.boxes", begins with."""
+    owner = name
+    while owner not in columns and "." in str(owner):
+        owner = str(owner).rpartition(".")[0]
+    return columns[column_indices(step, [owner if owner in columns else name], columns)[0]]
+
+
 def absent(name: str, value: Any, reason: str) -> None:
     """Refuse a MindSpore argument that streamlib cannot honour."""
     if value is not None:

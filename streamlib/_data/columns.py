@@ -1,22 +1,25 @@
 """The forms that one column of a block takes.
 
-A column is a plain array (one row per index of its first axis), a `RaggedColumn`, or `Cells`. All three have `len`,
-`nbytes`, and indexing by a slice or an array of row numbers. The form is only storage: the value of a row, its *cell*,
-is the same in whichever form it travels, which is why blocks can be cut and joined anywhere.
+A column is a tree, as in Arrow. Its leaves are plain arrays (one row per index of the first axis), `RaggedColumn`s and
+`Cells`. Its branches are `Records`, `Lists` and `Nullable`. All have `len`, `nbytes`, and indexing by a slice or an
+array of row numbers. The form is only storage: the value of a row, its *cell*, is the same in whichever form it
+travels, which is why blocks can be cut and joined anywhere.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from streamlib.workers import empty, loads
+from streamlib.workers import empty
 
-from . import sparse
+from . import objects, sparse
+from .trees import Structure, fields_of
 
 _INT64 = ord(np.dtype(np.int64).char)
 _LONG_ROW = 128  # rows of this many values are quicker to copy one by one than to index value by value
@@ -109,12 +112,12 @@ class Bytes(RaggedColumn):
 
 
 class Pickled(RaggedColumn):
-    """Objects that are not arrays. Its cell is the object."""
+    """Objects of any other kind, as `objects.to_bytes` gives them. Its cell is the object."""
 
     __slots__ = ()
 
     def cells(self) -> list[Any]:
-        return list(map(loads, self.pieces()))
+        return list(map(objects.from_bytes, super().cells()))
 
 
 class Sparse(RaggedColumn):
@@ -173,7 +176,87 @@ class Cells:
         return self.items
 
 
-Column: TypeAlias = np.ndarray | RaggedColumn | Cells
+class Nested:
+    """A column that is made of others. Columns of one class and `tag` can be joined part by part."""
+
+    __slots__ = ("offsets", "parts", "tag")
+
+    def __init__(self, tag: Any, parts: list[Column], offsets: np.ndarray | None = None) -> None:
+        self.tag = tag
+        self.parts = parts
+        self.offsets = offsets  # as in a `RaggedColumn`, if a row has any number of its parts' rows
+
+    def __len__(self) -> int:
+        return len(self.parts[0]) if self.offsets is None else len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        offsets = self.offsets
+        if offsets is not None and isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            offsets = offsets[start : max(start, stop) + 1]
+            rows, offsets = slice(int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
+        elif offsets is not None:
+            starts, sizes = offsets[:-1][rows], offsets[1:][rows] - offsets[:-1][rows]
+            offsets = offsets_of(sizes)
+            rows = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+        return type(self)(self.tag, [part[rows] for part in self.parts], offsets)
+
+    @property
+    def nbytes(self) -> int:
+        return sum([part.nbytes for part in self.parts]) + (0 if self.offsets is None else self.offsets.nbytes)
+
+    def cells(self) -> list[Any]:
+        raise NotImplementedError
+
+
+class Records(Nested):
+    """Its tag is a `Structure`, and each part a field."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        return list(map(self.tag.build, zip(*map(cells, self.parts), strict=True)))
+
+
+class Lists(Nested):
+    """Its cell is a Python list of its part's cells."""
+
+    __slots__ = ()
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, items: Column, sizes: Sequence[int] | np.ndarray) -> Self:
+        return cls(None, [items], offsets_of(sizes))
+
+    def cells(self) -> list[Any]:
+        items = list(cells(self.parts[0]))
+        return [items[a:b] for a, b in pairwise(self.offsets.tolist())]
+
+
+class Nullable(Lists):
+    """Lists of one item or none, whose cell is that item or None. So `of` takes the present rows, and their mask."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        return [items[0] if items else None for items in super().cells()]
+
+
+class Scalars(Nested):
+    """Numbers, text or bytes inside a tree. Its cell is not an array but a "python" or "numpy" scalar, by its tag."""
+
+    __slots__ = ()
+
+    def cells(self) -> list[Any]:
+        (leaf,) = self.parts
+        if isinstance(leaf, RaggedColumn):
+            return leaf.strings() if isinstance(leaf, Text) else leaf.pieces()
+        assert isinstance(leaf, np.ndarray)
+        return leaf.tolist() if self.tag == "python" else list(leaf)
+
+
+Column: TypeAlias = np.ndarray | RaggedColumn | Cells | Nested
+Composite: TypeAlias = RaggedColumn | Cells | Nested
 
 
 def offsets_of(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -196,10 +279,19 @@ def take(column: Column, rows: np.ndarray) -> Column:
     return np.take(column, rows, 0, empty((len(rows), *column.shape[1:]), column.dtype), mode="clip")
 
 
+def unshared(column: Column) -> Column:
+    """Rows that have been taken by their numbers are copies, except for `Cells`. This copies those too."""
+    if isinstance(column, Nested):
+        return type(column)(column.tag, list(map(unshared, column.parts)), column.offsets)
+    return Cells(list(map(deepcopy, column.items))) if isinstance(column, Cells) else column
+
+
 def form(column: Column) -> tuple[Any, ...]:
     """What two columns must share to be joined as they are."""
     if isinstance(column, Cells):
         return (Cells,)
+    if isinstance(column, Nested):
+        return type(column), column.tag, form(column.parts[0]) if isinstance(column, Scalars) else None
     values = column.values if isinstance(column, RaggedColumn) else column
     return type(column), values.dtype, values.shape[1:]
 
@@ -211,6 +303,11 @@ def join(parts: Sequence[Any]) -> Column:
         return first
     if isinstance(first, Cells) or len(set(map(form, parts))) > 1:
         return Cells([cell for part in parts for cell in cells(part)])
+    if isinstance(first, Nested):
+        inner = zip(*[part.parts for part in parts], strict=True)
+        joined = [join(list(filter(len, same)) or same[:1]) for same in inner]
+        offsets = None if first.offsets is None else offsets_of(np.concatenate([np.diff(p.offsets) for p in parts]))
+        return type(first)(first.tag, joined, offsets)
     if isinstance(first, RaggedColumn):
         sizes = np.concatenate([np.diff(part.offsets) for part in parts])
         return type(first)(_concatenate([part.values for part in parts]), offsets_of(sizes))
@@ -227,33 +324,48 @@ def _width(values: np.ndarray) -> int:
 
 
 def _size(cell: Any) -> int:
-    if isinstance(cell, dict):
-        return sum(map(_size, cell.values()))
+    if isinstance(cell, dict | list | tuple):
+        return sum(map(_size, cell.values() if isinstance(cell, dict) else cell))
     if isinstance(cell, sparse.Ragged):
         return cell.values.nbytes + cell.offsets.nbytes
     if isinstance(cell, np.ndarray):
         return sum(map(_size, cell.flat)) if cell.dtype == object else cell.nbytes
-    return cell.nbytes if isinstance(cell, RaggedColumn | Cells) else sys.getsizeof(cell)
+    if record := fields_of(cell):
+        return sum(map(_size, record[1]))
+    return cell.nbytes if isinstance(cell, Composite) else sys.getsizeof(cell)
 
 
-_RAGGED = {kind.__name__: kind for kind in (RaggedColumn, Text, Bytes, Pickled, Sparse)}
+# Caches hold packed columns, so these names are a stored format.
+_KINDS: dict[str, Any] = {
+    "ragged": RaggedColumn, "text": Text, "bytes": Bytes, "pickled": Pickled, "sparse": Sparse, "records": Records,
+    "lists": Lists, "nullable": Nullable, "scalars": Scalars,
+}  # fmt: skip
+_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def pack(column: Column) -> Any:
     """A column as the lists and arrays that a ring carries."""
-    if isinstance(column, RaggedColumn):
-        return [type(column).__name__, column.values, column.offsets]
     if isinstance(column, np.ndarray):
         return column
-    inner = {row: pack(item) for row, item in enumerate(column.items) if isinstance(item, RaggedColumn | Cells)}
-    return ["Cells", [None if row in inner else item for row, item in enumerate(column.items)], inner]
+    if isinstance(column, RaggedColumn):
+        return [_NAMES[type(column)], column.values, column.offsets]
+    if isinstance(column, Nested):
+        tag = column.tag.pack() if isinstance(column, Records) else column.tag
+        return [_NAMES[type(column)], tag, list(map(pack, column.parts)), column.offsets]
+    inner = {row: pack(item) for row, item in enumerate(column.items) if isinstance(item, Composite)}
+    return ["cells", [None if row in inner else item for row, item in enumerate(column.items)], inner]
 
 
 def unpack(packed: Any) -> Column:
     if isinstance(packed, np.ndarray):
         return packed
-    kind, *parts = packed
-    if kind != "Cells":
-        return _RAGGED[kind](*parts)
-    items, inner = parts
-    return Cells([unpack(inner[row]) if row in inner else item for row, item in enumerate(items)] if inner else items)
+    name, *parts = packed
+    if name == "cells":
+        items, inner = parts
+        return Cells(
+            [unpack(inner[row]) if row in inner else item for row, item in enumerate(items)] if inner else items
+        )
+    if not issubclass(kind := _KINDS[name], Nested):
+        return kind(*parts)
+    tag, inner, offsets = parts
+    return kind(Structure.unpack(tag) if kind is Records else tag, list(map(unpack, inner)), offsets)

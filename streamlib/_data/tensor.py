@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import sparse
+from .trees import map_leaves
 
 
 class _Text(str):
@@ -31,8 +32,10 @@ class Tensor(np.ndarray):
 
 
 def as_tensor(cell: Any) -> Any:
-    if isinstance(cell, np.ndarray):
-        return cell.view(Tensor)
-    if type(cell) is sparse.Ragged:
-        return sparse.unchecked(cell.values.view(Tensor), cell.offsets.view(Tensor))
-    return {key: as_tensor(value) for key, value in cell.items()} if type(cell) is dict else cell
+    return cell.view(Tensor) if isinstance(cell, np.ndarray) else map_leaves(_leaf_as_tensor, cell)
+
+
+def _leaf_as_tensor(leaf: Any) -> Any:
+    if type(leaf) is sparse.Ragged:
+        return sparse.unchecked(leaf.values.view(Tensor), leaf.offsets.view(Tensor))
+    return leaf.view(Tensor) if type(leaf) is np.ndarray else leaf

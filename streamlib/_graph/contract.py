@@ -124,6 +124,7 @@ class Op(ABC):
     batch_size: int | None = None  # of a group, if that is fixed
     reads = False  # a step that turns a source's indices or records into rows
     only_columns = False  # a step that only rearranges columns, so it is not worth a process and cannot fail
+    bare = False  # a step whose one column is handed out by itself, and not in a row
     dense_rows = 0  # a step that expands into plain arrays: about how many rows its smaller blocks have
     any_rows = False  # a flow that only chooses and orders rows, so it may run before the steps that make them
     heavy = False  # a flow with enough work that it should overlap with the trainer, in a producer

@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from streamlib._data.collect import to_array
-from streamlib._data.columns import Cells, RaggedColumn, pack
+from streamlib._data.arrays import to_array
+from streamlib._data.columns import Composite, pack
 
 from .contract import Op
 from .node import Node
@@ -58,7 +58,7 @@ class Walk:
 
     def stand_in(self, value: Any) -> Any:
         """What counts for one of streamlib's own objects: its recipe, so that its class and attributes may change."""
-        if isinstance(value, RaggedColumn | Cells):
+        if isinstance(value, Composite):
             return pack(value)
         if not (state := value.recipe if isinstance(value, Op) else getattr(value, "_recipe", None)):
             return value

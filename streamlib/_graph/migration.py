@@ -14,6 +14,9 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
+from streamlib._data.columns import Column, Nested, Pickled
+from streamlib.workers import dumps
+
 from .contract import Op
 from .fingerprint import DEEPEST, Walk, digest_of
 from .node import Node
@@ -33,7 +36,7 @@ def _texts(op: Op) -> tuple[str, str]:
     """The operator's label then, and what its text in a state had after that."""
     recipe = op.recipe()
     public_name = op.label.partition("(")[0]  # of a dataset's or a sampler's class, which may be the user's subclass
-    if recipe.kind.endswith("_sampler"):
+    if recipe.kind.endswith("_sampler") and not op.user_code:
         shown = [f"{name}={value}" for name, value in recipe.settings.items() if value is not None]
         return f"{public_name}({', '.join(shown)})", ""
     try:
@@ -171,13 +174,13 @@ def cache_key(upstream: Node, fingerprint: str, seed: int, mode: str, paired: bo
 _LISTING = "_name _files _mode _share shard _by_row uneven label=.label"
 _RANKS = "part=rank_shard? _identity=step_text?"
 _ROUND_ROBIN = "shard _shards _shard _padded _dropped _seeks"
-_SLICES = "label names _columns _row_bytes"
+_SLICES = "label names _columns=slices _row_bytes=row_bytes"
 _SLOT_GENERATOR = "label _generator _layout"
 
 # By today's class: its name then, and its attributes then. After `=` stands today's attribute, or a key of `_DERIVED`.
 # One with `?` was there only once it had been set. A class that is not listed has not changed.
 _CLASSES = {
-    "Batch": "Batch rows=batch_size batch_size label _drop_remainder _stacker",
+    "Batch": "Batch rows=batch_size batch_size label _drop_remainder _stacker=stacker",
     "BatchMap": "BatchMap label _function _layout _outputs",
     "Bucket": "Bucket _boundaries _sizes label _pads _to_boundary _drop_remainder",
     "BufferShuffle": "Shuffle _size label",
@@ -218,9 +221,9 @@ _CLASSES = {
     "Slices": f"Slices {_SLICES}",
     "SlotField": "Field",
     "Take": "Take count=limit label",
-    "TokenBatch": "Budget _tokens _rows _window draws label _stacker",
+    "TokenBatch": "Budget _tokens _rows _window draws label _stacker=stacker",
     "Unpack": "Unpack _layout",
-    "VaryingBatch": "VaryingBatch label _size _drop_remainder _stacker",
+    "VaryingBatch": "VaryingBatch label _size _drop_remainder _stacker=stacker",
     "Zip": "Zip",
     "_Digits": f"_Digits {_SLICES}",
 }
@@ -237,11 +240,24 @@ def _old_class(name: str, base: type = object) -> type:
     return type(name, (base,), {})
 
 
+def _old(name: str, **attributes: Any) -> Any:
+    vars(old := _old_class(name)()).update(attributes)
+    return old
+
+
+def _old_column(column: Column) -> Column:
+    """Trees and objects were plain pickles."""
+    return Pickled.of(list(map(dumps, column.cells()))) if isinstance(column, Nested | Pickled) else column
+
+
 _DERIVED: dict[str, Callable[[Any], Any]] = {
     "label": lambda op: _texts(op)[0],
     ".label": attrgetter("label"),
     "step_text": step_text,
     "map_form": lambda op: _old_class("RowForm", tuple)((len(op._layout.outputs), (tuple,), _MAP_COMPLAINT, ())),
+    "stacker": lambda op: _old("Stacker", label=op.label, pads=op._stacker.pads, loose=op._stacker.loose),
+    "slices": lambda op: [_old_column(column) for column in op._columns],
+    "row_bytes": lambda op: sum(_old_column(column).nbytes for column in op._columns) // len(op),
     "may_stop_early": lambda op: not op.reads_all,
     "_outputs": lambda op: len(op._layout.outputs),
     "_text": lambda layout: _mapping("", layout.inputs, layout.outputs)[1].lstrip(),

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from streamlib._base.randomness import SeedWords
 
-from .contract import Op, Rows, Size
+from .contract import Joins, Op, Rows, Size
 
 MAX_DEPTH = 150
 _SHOWN_INPUTS = 4
@@ -54,6 +54,12 @@ class Node:
     @property
     def endless(self) -> bool:
         return self.op.endless(*[node.endless for node in self.inputs])
+
+    @property
+    def bare(self) -> bool:
+        """Whether its rows are still what a `collate_fn` has returned."""
+        passes_on = not self.op.is_step and self.op.rows is not Rows.GROUPS and self.op.joins is not Joins.PAIRED
+        return self.op.bare or (passes_on and bool(self.inputs) and all(node.bare for node in self.inputs))
 
     @property
     def locate(self) -> Callable[[int], str] | None:

@@ -1,16 +1,15 @@
 """batch and padded_batch: consecutive rows become one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
 from streamlib._data.block import Block, Cursor, join
-from streamlib._data.stack import Padding
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Group, Op, Size, Where
 from streamlib._graph.recipe import Recipe
 
-from .stacker import Stacker, batch_label, pad_settings
+from .stacker import Stacker
 
 
 @dataclass(frozen=True)
@@ -33,18 +32,16 @@ class Batch(Group):
     where, code = Where.ANYWHERE, Code.BUILT_IN
     batch_size: int
 
-    def __init__(
-        self, rows: int, drop_remainder: bool, workers: int | None, pads: Mapping[str, Padding], loose: bool
-    ) -> None:
+    def __init__(self, rows: int, drop_remainder: bool, workers: int | None, stacker: Stacker) -> None:
         self.batch_size = rows
         self.workers = workers
-        self.label = batch_label(rows, drop_remainder, pads)
+        self.label = stacker.batch_label(rows, drop_remainder)
         self._drop_remainder = drop_remainder
-        self._stacker = Stacker(self.label, pads, loose)
+        self._stacker = stacker
 
     def recipe(self) -> Recipe:
-        pads = pad_settings(self._stacker.pads)
-        return Recipe("batch", {"batch_size": self.batch_size, "drop_remainder": self._drop_remainder, "pads": pads})
+        settings = {"batch_size": self.batch_size, "drop_remainder": self._drop_remainder}
+        return Recipe("batch", settings | self._stacker.settings())
 
     def size(self, *inputs: Size) -> Size:
         (rows,) = inputs
@@ -63,7 +60,9 @@ class Batch(Group):
         """Whole batches inside a block are views of it. Only those at its edges are copied."""
 
         def stacked(block: Block) -> Iterator[Block]:
-            return self._stacker.batches(block, min(self.batch_size, len(block)), names, block.start // self.batch_size)
+            return self._stacker.batches(
+                self.label, block, min(self.batch_size, len(block)), names, block.start // self.batch_size
+            )
 
         held: list[Block] = []
         missing = self.batch_size

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from streamlib._base import checks
-from streamlib._base.errors import BadRow, BadValue
+from streamlib._base.errors import BadValue
 from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
-from streamlib._data.collect import RowForm, freeze
+from streamlib._data.collect import RowForm
 from streamlib._data.columns import Column, cells
-from streamlib._data.stack import stack
+from streamlib._data.freezing import freeze
 from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Rows, Step, placing
 from streamlib._graph.recipe import Recipe, name_of
 
 from .batch import BatchInfo
 from .map import OutputLayout
+from .stacker import Stacker
 
 
 class BatchMap(Step):
@@ -34,10 +35,12 @@ class BatchMap(Step):
         outputs: Sequence[str],
         workers: int | None,
         local: bool,
+        stacker: Stacker,
     ) -> None:
         self.label = f"per_batch_map({name_of(function)})"
         checks.function("per_batch_map", function, *inputs, "a BatchInfo")
         self._function = function
+        self._stacker = stacker
         self._layout = OutputLayout(self.label, names, inputs, outputs)
         self.workers = workers
         self.where, self.code = placing(workers, local)
@@ -47,7 +50,9 @@ class BatchMap(Step):
 
     def recipe(self) -> Recipe:
         return Recipe(
-            "per_batch_map", {"function": name_of(self._function)} | self._layout.settings(), [self._function]
+            "per_batch_map",
+            {"function": name_of(self._function)} | self._layout.settings() | self._stacker.settings(),
+            [self._function],
         )
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
@@ -69,7 +74,7 @@ class BatchMap(Step):
         arranged = self._layout.arrange(columns, list(map(_column, made)))
         if len(sizes := set(map(len, arranged))) > 1 and len(arranged) > len(made):
             raise BadValue(f"it returned another number of rows than the other columns hold: {sorted(sizes)}.")
-        return [_stacked(name, column) for name, column in zip(self._layout.names, arranged, strict=True)]
+        return self._stacker.row(arranged, self._layout.names)
 
 
 def _column(rows: Any) -> Column:
@@ -78,10 +83,3 @@ def _column(rows: Any) -> Column:
     if not isinstance(rows, list | tuple | np.ndarray) or not getattr(rows, "ndim", 1) or not len(rows):
         raise BadValue(f"each output must be a list of one or more rows, got {rows!r:.80}.")
     return freeze(rows)
-
-
-def _stacked(name: str, column: Column) -> Any:
-    try:
-        return column if isinstance(column, np.ndarray) else stack(column)
-    except BadRow as bad:
-        raise BadValue(f"column {name!r}: {bad}") from None

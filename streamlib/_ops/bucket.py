@@ -10,12 +10,12 @@ import numpy as np
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor, join
-from streamlib._data.stack import Padding
+from streamlib._data.padding import Padding
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Group, Where
 from streamlib._graph.recipe import Recipe
 
-from .stacker import Stacker, pad_settings
+from .stacker import Stacker
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Bucket(Group):
 
     def recipe(self) -> Recipe:
         settings = {"boundaries": self._boundaries, "sizes": self._sizes, "drop_remainder": self._drop_remainder}
-        return Recipe("bucket", settings | {"pads": pad_settings(self._pads), "to_boundary": list(self._to_boundary)})
+        return Recipe("bucket", settings | Stacker(self._pads).settings() | {"to_boundary": list(self._to_boundary)})
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         position, seek, number, counts = cursor.seek or (0, None, 0, [0] * len(self._sizes))
@@ -66,7 +66,7 @@ class Bucket(Group):
                 batch = join(bucket.held)
                 batch.keys = np.concatenate([part.all_keys() for part in bucket.held])
                 batch.seek = min((each.held[0].seek for each in buckets if each.held), key=lambda seek: seek[0])
-                yield from bucket.stacker.batches(batch, len(batch), context.names, number)
+                yield from bucket.stacker.batches(self.label, batch, len(batch), context.names, number)
             number, bucket.count, bucket.held = number + 1, 0, []
 
         for block in context.read(Cursor(position, seek)):
@@ -90,8 +90,9 @@ class Bucket(Group):
                 yield from emit(bucket)
 
     def _stacker(self, boundary: int | None) -> Stacker:
-        widest = {name: self._pads[name]._replace(boundary=boundary and boundary - 1) for name in self._to_boundary}
-        return Stacker(self.label, {**self._pads, **widest})
+        last = boundary and boundary - 1
+        widest = {name: self._pads.get(name, Padding())._replace(boundary=last) for name in self._to_boundary}
+        return Stacker({**self._pads, **widest})
 
 
 def _deliveries(buckets: list[_OpenBatch], homes: np.ndarray) -> list[tuple[_OpenBatch, np.ndarray]]:

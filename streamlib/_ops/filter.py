@@ -11,11 +11,10 @@ from streamlib._base.errors import BadValue
 from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
-from streamlib._data.columns import Column, cells
+from streamlib._data.columns import Column, cells, unshared
 from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Rows, Step, placing
 from streamlib._graph.recipe import Recipe, name_of
-from streamlib.workers import dumps, loads
 
 
 class Filter(Step):
@@ -49,4 +48,4 @@ class Filter(Step):
 
 def _copy(column: Column) -> Column:
     """The predicate may keep or change what it is given, while the rows go on to the trainer."""
-    return column.copy() if isinstance(column, np.ndarray) else loads(dumps(column))
+    return column.copy() if isinstance(column, np.ndarray) else unshared(column[np.arange(len(column))])

@@ -47,7 +47,7 @@ class Agreement:
         kinds = [_kind(next(iter(cells(column[:1])))) for column in block.columns]
         self._expected = self._expected or kinds
         for name, wanted, found in zip(self._names, self._expected, kinds, strict=True):
-            if found != wanted:
+            if found and wanted and found != wanted:
                 raise PipelineError(
                     f"{self._step} failed at the first row of dataset {part}: column {name!r} is {found}, "
                     f"but was {wanted}. Convert one of them in a map."
@@ -55,6 +55,9 @@ class Agreement:
 
 
 def _kind(cell: Any) -> str:
+    """Empty for a null or an uneven list, which can stand beside anything."""
+    if cell is None or isinstance(cell, list | tuple):
+        return ""
     if not isinstance(cell, np.ndarray):
         return "an object"
     return f"{'text' if cell.dtype.kind in 'SUO' else cell.dtype} of rank {cell.ndim}"

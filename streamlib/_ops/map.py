@@ -24,6 +24,7 @@ from .read import Read
 
 # Of uint8 pixels in one pass. From here on, the kernel wins back the time to load numba within a few epochs.
 KERNEL_BYTES = 64 << 20
+_MISMATCH = "the values returned should match the number of 'output_columns'"
 
 
 class OutputLayout:
@@ -71,7 +72,7 @@ class Map(Step):
         self.label = f"map({', '.join(map(name_of, operations))})"
         self.operations = list(operations)
         self._layout = OutputLayout(self.label, names, inputs, outputs)
-        self._form = RowForm(len(outputs), (tuple,), "the values returned should match the number of 'output_columns'")
+        self._form = RowForm(len(outputs), (tuple,), _MISMATCH, self._layout.outputs)
         self.workers = workers
         self.where, self.code = (
             placing(workers, local) if any_user_code(operations) else (Where.ANYWHERE, Code.BUILT_IN)
@@ -126,8 +127,12 @@ class Map(Step):
             del made
 
 
-def _one_row(operations: list[Operation], drawn: int, key: int, *values: Any) -> tuple[Any, ...]:
-    return in_turn(operations, Draws(key, drawn), values)
+def _one_row(operations: list[Operation], drawn: int, key: int, *values: Any) -> Any:
+    """The last result is not wrapped: a dict may be divided among columns, and a bare None is a slip."""
+    if not operations or built_in(operations[-1]):
+        results = in_turn(operations, Draws(key, drawn), values)
+        return results[0] if len(results) == 1 and not isinstance(results[0], tuple) else results
+    return operations[-1](*in_turn(operations[:-1], Draws(key, drawn), values))
 
 
 def _many_images(node: Node, name: str) -> tuple[int, ...] | None:

@@ -1,50 +1,79 @@
 """What the operators that group rows share: turning the rows of whole groups into one row each."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streamlib._base.errors import BadRow, PipelineError
+from streamlib._base import checks
+from streamlib._base.errors import BadRow, BadValue, PipelineError
 from streamlib._data.block import Block
-from streamlib._data.columns import Cells, Column
-from streamlib._data.stack import Padding, stack
+from streamlib._data.collation import Collation
+from streamlib._data.columns import Cells, Column, cells
+from streamlib._data.freezing import AsItIs
+from streamlib._data.padding import Padding
 
 
 @dataclass(frozen=True)
 class Stacker:
     """Turns the rows of whole batches into a block with one row for each batch."""
 
-    label: str
-    pads: Mapping[str, Padding]
-    loose: bool = False  # leave each batch's rows as they are, as a column, for a `per_batch_map`
+    pads: Mapping[str, Padding] = field(default_factory=dict)  # by column or field
+    ragged: bool | tuple[str, ...] = False  # as `batch` takes it
+    loose: bool = False  # leave each batch's rows as they are, as a column, for the step after it
 
-    def batches(self, block: Block, rows: int, names: tuple[str, ...], number: int) -> Iterator[Block]:
+    def settings(self) -> dict[str, Any]:
+        """For a recipe."""
+        return {
+            "pads": [[name, pad.shape, pad.value] for name, pad in self.pads.items()] or None,
+            "ragged": self.ragged,
+        }
+
+    def batch_label(self, size: Any, drop_remainder: bool) -> str:
+        return f"{'padded_' * bool(self.pads)}batch({size}{', drop_remainder=True' * drop_remainder})"
+
+    def batches(self, label: str, block: Block, rows: int, names: tuple[str, ...], number: int) -> Iterator[Block]:
         stacked: list[Column] = []
         for name, column in zip(names, block.columns, strict=True):
             try:
-                stacked.append(self._column(column, rows, self.pads.get(name)))
+                stacked.append(self._column(column, rows, name, names))
             except BadRow as bad:
                 if len(block) == rows:
-                    row = block.key(bad.index)
-                    raise PipelineError(f"{self.label} failed at row {row}, column {name!r}: {bad}") from None
+                    raise PipelineError(
+                        f"{label} failed at row {block.key(bad.index)}, column {name!r}: {bad}"
+                    ) from None
                 for first in range(0, len(block), rows):  # one at a time, to deliver the batches before the fault
-                    yield from self.batches(block[first : first + rows], rows, names, number + first // rows)
+                    yield from self.batches(label, block[first : first + rows], rows, names, number + first // rows)
                 return
         yield Block(stacked, block.origin[::rows], number, block.seek)
 
-    def _column(self, column: Column, rows: int, pad: Padding | None) -> Column:
-        if isinstance(column, np.ndarray) and (pad is None or (pad.shape is None and pad.boundary is None)):
+    def row(self, columns: Sequence[Column], names: tuple[str, ...]) -> list[Any]:
+        """One batch of these columns, for a step to return as the user's function would."""
+        values = []
+        for name, column in zip(names, columns, strict=True):
+            try:
+                (value,) = cells(self._column(column, len(column), name, names))
+            except BadRow as bad:
+                raise BadValue(f"column {name!r}: {bad}") from None
+            values.append(AsItIs(value) if isinstance(value, list | tuple) else value)
+        return values
+
+    def _column(self, column: Column, rows: int, name: str, names: tuple[str, ...]) -> Column:
+        collation = self._collations.get(name) or self._collations.setdefault(name, self._collation(name, names))
+        if isinstance(column, np.ndarray) and collation.leaves_dense(name):
             return column.reshape(len(column) // rows, rows, *column.shape[1:])
         parts = [column[first : first + rows] for first in range(0, len(column), rows)]
-        return Cells(parts if self.loose else list(map(pad.stack if pad else stack, parts)))
+        return Cells(parts if self.loose else [collation.batch(part, name) for part in parts])
 
+    @cached_property
+    def _collations(self) -> dict[str, Collation]:
+        return {}
 
-def batch_label(size: Any, drop_remainder: bool, pads: Mapping[str, Padding]) -> str:
-    return f"{'padded_' * bool(pads)}batch({size}{', drop_remainder=True' * drop_remainder})"
+    def _collation(self, name: str, names: tuple[str, ...]) -> Collation:
+        def own(path: str) -> bool:
+            return path.startswith(name) and checks.column_of_field("batch", path, names) == name
 
-
-def pad_settings(pads: Mapping[str, Padding]) -> list[Any] | None:
-    """For a recipe."""
-    return [[name, pad.shape, pad.value] for name, pad in pads.items()] or None
+        listed = () if isinstance(self.ragged, bool) else tuple(filter(own, self.ragged))
+        return Collation({path: pad for path, pad in self.pads.items() if own(path)}, listed, self.ragged is True)

@@ -6,12 +6,12 @@ import numpy as np
 
 from streamlib._base.randomness import Draw, key_for, permutation
 from streamlib._data.block import Block, Cursor, join
-from streamlib._data.stack import Padding
+from streamlib._data.padding import Padding
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Group, Where
 from streamlib._graph.recipe import Recipe
 
-from .stacker import Stacker, pad_settings
+from .stacker import Stacker
 
 
 class TokenBatch(Group):
@@ -29,14 +29,14 @@ class TokenBatch(Group):
         self.draws = Draw.SHUFFLE if window else None
         options = f", max_rows={rows}" * bool(rows) + f", sort_window={window}" * bool(window)
         self.label = f"batch_by_tokens({tokens}{options})"
-        self._stacker = Stacker(self.label, pads)
+        self._stacker = Stacker(pads)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return inputs[0][1:]
 
     def recipe(self) -> Recipe:
         settings = {"max_tokens": self._tokens, "max_rows": self._max_rows, "sort_window": self._window}
-        return Recipe("batch_by_tokens", {**settings, "pads": pad_settings(self._stacker.pads)})
+        return Recipe("batch_by_tokens", settings | self._stacker.settings())
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         number, position, seek = cursor.seek or (0, 0, None)
@@ -47,7 +47,7 @@ class TokenBatch(Group):
             for chosen in batches:
                 if number >= cursor.position:
                     batch = rows[chosen]
-                    yield from self._stacker.batches(batch, len(batch), context.names, number)
+                    yield from self._stacker.batches(self.label, batch, len(batch), context.names, number)
                 number += 1
 
     def _in_order(self, blocks: Iterator[Block]) -> Iterator[tuple[Block, list[slice | np.ndarray]]]:

@@ -2,7 +2,7 @@
 
 import operator
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy, deepcopy
 from typing import Any
 from zlib import crc32
@@ -13,6 +13,7 @@ from streamlib._base.errors import BadValue, PipelineError
 from streamlib._base.randomness import Draw
 from streamlib._data.block import Block, Cursor
 from streamlib._data.collect import RowForm
+from streamlib._data.columns import cells
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Op, Size, Where
 from streamlib._graph.recipe import name_of
@@ -49,21 +50,16 @@ class UserSampler(Iterated):
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         among = chosen_by_child(context)
         self._tell_size(rows := len(self.source if among is None else among))
-        flow = self.replace(_check=_Bounded(rows))
+        flow = self.replace(_check=self._checker(rows))
         if context.peeking and not self._once:  # a sampler that advances its own seed must not get an epoch ahead
             flow = flow.replace(_source=_stand_in(self._source))
         (checked, expected), checksum, unchecked = cursor.seek or (0, 0), 0, []
         for block in Iterated.blocks(flow, context, cursor):
-            indices = np.asarray(block.columns[0], "<i8")
-            if (
-                block.start < checked <= block.stop
-                and crc32(indices[: checked - block.start].data, checksum) == expected
-            ):
+            marks = np.asarray(self._marks(block), "<i8")
+            if block.start < checked <= block.stop and crc32(marks[: checked - block.start].data, checksum) == expected:
                 checked = 0
-            checksum = crc32(indices.data, checksum)
-            unchecked.append(
-                Block([], indices if among is None else among[indices], block.start, [block.stop, checksum])
-            )
+            checksum = crc32(marks.data, checksum)
+            unchecked.append(self._chosen(block, among).at(block.start, [block.stop, checksum]))
             if not checked:
                 yield from unchecked
                 unchecked.clear()
@@ -76,9 +72,46 @@ class UserSampler(Iterated):
                 "from `random` or `numpy.random`."
             )
 
+    def _checker(self, rows: int) -> Callable[[Any], Any]:
+        return _Bounded(rows)
+
+    def _chosen(self, block: Block, among: np.ndarray | None) -> Block:
+        indices = np.asarray(block.columns[0], np.int64)
+        return Block([], indices if among is None else among[indices])
+
+    def _marks(self, block: Block) -> Any:
+        """A number for each row, of which the checksum is made."""
+        return block.columns[0]
+
     def _tell_size(self, rows: int) -> None:
         if isinstance(self._source, BaseSampler):
             self._source.dataset_size = rows
+
+
+class UserBatchSampler(UserSampler):
+    """Each of its rows is a batch's indices, in the block's one column."""
+
+    _kind = "batch_sampler"
+    gives_groups = True
+
+    def __init__(self, sampler: Any, source: Any) -> None:
+        if not hasattr(sampler, "__iter__"):
+            raise TypeError(f"batch_sampler must be an iterable of lists of indices, got {sampler!r}.")
+        super().__init__(sampler, source)
+
+    def _checker(self, rows: int) -> Callable[[Any], Any]:
+        def checked(batch: Any) -> np.ndarray:
+            if not isinstance(batch, Iterable) or not (indices := list(map(_Bounded(rows), batch))):
+                raise BadValue(f"a batch_sampler must yield lists of one or more indices, got {batch!r}.")
+            return np.array(indices, "<i8")
+
+        return checked
+
+    def _chosen(self, block: Block, among: np.ndarray | None) -> Block:
+        return block
+
+    def _marks(self, block: Block) -> Any:
+        return [crc32(indices.tobytes()) for indices in cells(block.columns[0])]
 
 
 def _stand_in(sampler: Any) -> Any:

@@ -1,19 +1,18 @@
 """batch, with a function for its size."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
 from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
 from streamlib._base.randomness import Draw, UserDraws
 from streamlib._data.block import Block, Cursor, join
-from streamlib._data.stack import Padding
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Group, Where
 from streamlib._graph.recipe import Recipe, name_of
 
 from .batch import BatchInfo
-from .stacker import Stacker, batch_label, pad_settings
+from .stacker import Stacker
 
 
 class VaryingBatch(Group):
@@ -21,23 +20,16 @@ class VaryingBatch(Group):
 
     code, draws = Code.USER, Draw.TRANSFORM
 
-    def __init__(
-        self,
-        size: Callable[[BatchInfo], Any],
-        drop_remainder: bool,
-        pads: Mapping[str, Padding],
-        loose: bool,
-        local: bool,
-    ) -> None:
+    def __init__(self, size: Callable[[BatchInfo], Any], drop_remainder: bool, stacker: Stacker, local: bool) -> None:
         self.where = Where.CALLING_THREAD if local else Where.ANYWHERE
-        self.label = batch_label(name_of(size), drop_remainder, pads)
+        self.label = stacker.batch_label(name_of(size), drop_remainder)
         self._size = size
         self._drop_remainder = drop_remainder
-        self._stacker = Stacker(self.label, pads, loose)
+        self._stacker = stacker
 
     def recipe(self) -> Recipe:
         settings = {"function": name_of(self._size), "drop_remainder": self._drop_remainder}
-        return Recipe("varying_batch", settings | {"pads": pad_settings(self._stacker.pads)}, [self._size])
+        return Recipe("varying_batch", settings | self._stacker.settings(), [self._size])
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         number, position, seek = cursor.seek or (0, 0, None)
@@ -47,7 +39,7 @@ class VaryingBatch(Group):
         def stacked() -> Iterator[Block]:
             block = join(held)
             block.seek = [number, block.start, block.seek]
-            return self._stacker.batches(block, len(block), context.names, number)
+            return self._stacker.batches(self.label, block, len(block), context.names, number)
 
         for block in context.read(Cursor(position, seek)):
             while len(block):

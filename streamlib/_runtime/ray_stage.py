@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from streamlib._base import settings
 from streamlib._base.errors import PipelineError
+from streamlib._data import objects, trees
 from streamlib._data.block import Block, Cursor
-from streamlib._data.columns import Pickled
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Op
 from streamlib._plan.plan import RayStagePlan, chain_label
@@ -80,7 +80,7 @@ class _Visit(NamedTuple):
         try:
             yield from self.work.serve(request, checkpoint, tries)
         except (AttributeError, ImportError) as error:
-            if all(frame.f_code is not Pickled.cells.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+            if all(frame.f_code not in _UNPICKLING for frame, _ in traceback.walk_tb(error.__traceback__)):
                 raise
             raise PipelineError(
                 f"{self.name} was given an object whose class its Ray node lacks: {error}. A class of your own "
@@ -90,6 +90,7 @@ class _Visit(NamedTuple):
             settings.adopt(before)
 
 
+_UNPICKLING = (objects.from_bytes.__code__, trees.Structure.build.__code__)
 _ADVICE = "A file that a step reads must be at the same path on every node."
 _MISSING = (
     r"No such file or directory: '(.+?)'",  # Python

@@ -1,7 +1,7 @@
 """GeneratorDataset: rows from the user's own Python."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,18 @@ from streamlib._api.iterators import RowIterator
 from streamlib._api.sampling import sampled
 from streamlib._base import checks, dtypes, row_order
 from streamlib._base.errors import BadValue
-from streamlib._base.randomness import Draw
-from streamlib._data.block import Block
-from streamlib._data.collect import RowForm, to_array
-from streamlib._graph.context import StepContext
+from streamlib._data.arrays import to_array
+from streamlib._data.collect import RowForm
 from streamlib._graph.contract import placing
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, name_of
 from streamlib._ops.iterated import Iterated
-from streamlib._ops.read import Read
 from streamlib._ops.round_robin import RoundRobin
 from streamlib._ops.shuffle import BufferShuffle
 from streamlib._ops.take import Take
+from streamlib._ops.user_sampler import UserBatchSampler
 
+from .getitem import GetBatch, GetItem
 from .indexed import choose_sampler, wants_shuffle
 from .schema import as_schema, fields_of
 
@@ -58,8 +57,8 @@ class GeneratorDataset(Dataset):
         shard_id: Which part to read, from 0.
         python_multiprocessing: False reads the source on the calling thread, where its side effects show.
         max_rowsize: Has no effect, as shared memory grows to fit a row.
-        batch_sampler: Must be None. Use `sampler` and `batch`.
-        collate_fn: Must be None. Use `padded_batch`, or the `per_batch_map` of `batch`.
+        batch_sampler: An iterable of lists of indices, in place of `sampler`. Each list makes one batch.
+        collate_fn: With `batch_sampler`, a function from the list of a batch's items to the row for them.
 
     Example:
         >>> def squares():
@@ -83,11 +82,13 @@ class GeneratorDataset(Dataset):
         shard_id: int | None = None,
         python_multiprocessing: bool = True,
         max_rowsize: int | None = None,
-        batch_sampler: None = None,
-        collate_fn: None = None,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
     ) -> None:
-        checks.absent("batch_sampler", batch_sampler, "pass a sampler and call batch()")
-        checks.absent("collate_fn", collate_fn, "call batch() and then map()")
+        if collate_fn is not None and batch_sampler is None:
+            raise ValueError(
+                "collate_fn needs a batch_sampler. For batches of one size, call batch(n, collate_fn=...)."
+            )
         names, types = _columns(column_names, column_types, schema)
         form = RowForm(len(names), _SEVERAL, _MISMATCH, names)
         check = _TypeCheck(form, types) if types else None
@@ -97,6 +98,12 @@ class GeneratorDataset(Dataset):
         self.source = source
         if isinstance(source, RowIterator):  # it is read once, and its length falls meanwhile
             source = (row for row in source)
+        if _indexable(source) and batch_sampler is not None:
+            checks.absent("sampler", sampler, "batch_sampler chooses the rows")
+            choose_sampler(batch_sampler, num_samples, shuffle, num_shards, shard_id)
+            batches = GetBatch(label, source, form, check, workers, local, collate=collate_fn)
+            super().__init__(Node(batches, (Node(UserBatchSampler(batch_sampler, source)),)))
+            return
         if _indexable(source):
             read = GetItem(label, source, form, check, workers, local)
             sampler = choose_sampler(sampler, num_samples, shuffle, num_shards, shard_id)
@@ -104,7 +111,7 @@ class GeneratorDataset(Dataset):
             return
         if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
             raise TypeError(f"source must be callable, iterable or random accessible, got {source!r}.")
-        if sampler is not None:
+        if sampler is not None or batch_sampler is not None:
             raise ValueError("sampler is not supported if source does not have attribute '__getitem__' and '__len__'.")
         node = Node(Iterated(label, source, form, check or _same, *placing(workers, local)))
         if shard := checks.shard(num_shards, shard_id):
@@ -153,48 +160,11 @@ class _TypeCheck:
         return Recipe("column_types", {"types": self._columns})
 
     def __call__(self, row: Any) -> Any:
-        if isinstance(row, Mapping) and self._form.width > 1:
-            row = self._form.by_name(row)
-        for (name, wanted), value in zip(self._columns, row if isinstance(row, _SEVERAL) else (row,), strict=False):
-            found = to_array(value).dtype
+        for (name, wanted), value in zip(self._columns, self._form.values(row), strict=True):
+            found = wanted if value is None else to_array(value).dtype
             if found != wanted and not (wanted.kind == "U" and found.kind in "SUO"):
                 raise BadValue(
                     f"column {name!r} is {found}, but column_types says {dtypes.from_numpy(wanted)}. "
                     "column_types only checks: convert the value in the source."
                 )
         return row
-
-
-class GetItem(Read):
-    draws = Draw.SOURCE_CODE
-
-    def __init__(
-        self,
-        label: str,
-        source: Any,
-        form: RowForm,
-        check: Callable[[Any], Any] | None,
-        workers: int | None,
-        local: bool,
-    ) -> None:
-        self.label = label
-        self.names = form.keys
-        self._source = source
-        self._form = form
-        self._check = check
-        self.workers = workers
-        self.where, self.code = placing(workers, local)
-
-    def recipe(self) -> Recipe:
-        settings = {"source": name_of(self._source), "columns": self.names}
-        return Recipe("getitem", settings, [self._source, self._check], f"{len(self)} rows")
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
-        get, check = self._source.__getitem__, self._check
-        function = get if check is None else lambda index: check(get(index))
-        for first, columns in context.each_row(function, zip(block.origin.tolist()), self._form, block):
-            yield block.holding(columns, first)
-            del columns

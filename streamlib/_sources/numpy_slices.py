@@ -1,16 +1,16 @@
 """NumpySlicesDataset: rows sliced from data in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.errors import BadValue
+from streamlib._data.arrays import is_exact
 from streamlib._data.block import Block
-from streamlib._data.collect import freeze
-from streamlib._data.columns import Cells, Column, take
+from streamlib._data.columns import Cells, Column, take, unshared
+from streamlib._data.freezing import freeze
 from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Code, Where
 from streamlib._graph.recipe import Recipe
@@ -105,7 +105,9 @@ def _column(name: str, member: Any) -> Column:
         getattr(cell, "dtype", np.dtype(object)).kind in "biuf" for cell in column.items
     ):
         common = np.result_type(*{cell.dtype for cell in column.items})  # [1, 2.5] is floats, as in NumPy
-        if common.kind != "f" or any(cell.dtype.kind == "f" for cell in column.items):
+        if (common.kind != "f" or any(cell.dtype.kind == "f" for cell in column.items)) and all(
+            is_exact(cell, common) for cell in column.items
+        ):
             return freeze(cell.astype(common, copy=False) for cell in column.items)
     return column
 
@@ -132,8 +134,5 @@ class Slices(Read):
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, indices in context.parts(block.origin, self._row_bytes):
-            taken = [take(column, indices) for column in self._columns]
             # A row may be drawn twice, and whoever gets it may write to it.
-            yield block.holding(
-                [Cells(list(map(deepcopy, each.items))) if isinstance(each, Cells) else each for each in taken], first
-            )
+            yield block.holding([unshared(take(column, indices)) for column in self._columns], first)

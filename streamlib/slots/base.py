@@ -13,6 +13,7 @@ from streamlib._base import checks
 from streamlib._graph.contract import Code, Source, Where
 from streamlib._graph.node import Node
 from streamlib._ops.batch import Batch
+from streamlib._ops.stacker import Stacker
 from streamlib._sources.files.dataset import Parse
 from streamlib._sources.files.scan import Scan
 from streamlib._sources.text_file import TextFormat
@@ -73,7 +74,7 @@ def instances(options: SlotOptions) -> Node:
 
 
 def batched(node: Node, options: SlotOptions) -> Node:
-    return Node(Batch(options.batch_size, False, options.thread_num, {}, loose=True), (node,))
+    return Node(Batch(options.batch_size, False, options.thread_num, Stacker(loose=True)), (node,))
 
 
 class SlotDataset(Dataset):

@@ -15,6 +15,7 @@ from streamlib._graph.contract import Rows, Step, placing
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 from streamlib._ops.batch import Batch
+from streamlib._ops.stacker import Stacker
 from streamlib.workers import dumps, loads
 
 from .generators import DataGenerator, instances_of, pairs_of, regenerated
@@ -27,7 +28,7 @@ def generated(lines: Node, generator: DataGenerator, layout: Layout, workers: in
     if getattr(generator.generate_batch, "__func__", None) is DataGenerator.generate_batch:
         return Node(GenerateSample(generator, layout, workers), (lines,))
     samples = Node(GenerateSample(generator, None, workers), (lines,))
-    lists = Node(Batch(generator.batch_size_, False, None, {}, loose=True), (samples,))
+    lists = Node(Batch(generator.batch_size_, False, None, Stacker(loose=True)), (samples,))
     return Node(GenerateBatch(generator, layout, workers), (lists,))
 
 

@@ -16,6 +16,7 @@ from support import children, debug_mode, exact, numbers, on_a_terminal, output_
 import streamlib as ds
 from streamlib._data.block import Block
 from streamlib._data.columns import Bytes, Cells, Pickled, RaggedColumn, Sparse, Text, cells
+from streamlib._data.freezing import freeze
 from streamlib._ops.cache import format as cache_format
 from streamlib.slots import Ragged as Lists
 from streamlib.workers import dumps
@@ -442,20 +443,38 @@ def pinned_blocks():
     return [Block(columns, np.array([7, 8])), Block(columns[::-1], np.array([9, 5]), 2)]
 
 
-def test_the_stored_format(tmp_path):
-    def content(blocks):
-        return [(block.origin.tolist(), [list(map(plain, cells(each))) for each in block.columns]) for block in blocks]
+def pinned_trees():
+    """The forms that version 2 added."""
+    rows = [{"n": 1, "boxes": np.ones((2, 2), "<f4"), "pair": ("a", None)}, {"n": 2, "boxes": None, "pair": ("b", [3])}]
+    columns = [
+        freeze(rows),
+        freeze([None, "é"]),
+        freeze([[[1], [2, 3]], [[4], []]]),
+        freeze([[{"a": np.ones(200)}]] * 2),
+    ]
+    return [Block(columns * 2, np.array([1, 3]), 4)]
 
-    with FIXTURE.open("rb") as file:
-        assert content(cache_format.CacheReader(file.fileno(), "pinned").blocks(0)) == content(pinned_blocks())
-    with (tmp_path / "new.arrow").open("wb") as file:
+
+def write_cache(path, blocks):
+    with path.open("wb") as file:
         writer = cache_format.CacheWriter(file, "pinned", list("abcdefgh"))
-        for block in pinned_blocks():
+        for block in blocks:
             writer.add(block)
         writer.finish()
-    old, new = (pa.ipc.open_file(each) for each in (str(FIXTURE), str(tmp_path / "new.arrow")))
+    return pa.ipc.open_file(str(path))
+
+
+def test_the_stored_formats(tmp_path):
+    def content(blocks):
+        return [(block.origin.tolist(), [repr(list(cells(each))) for each in block.columns]) for block in blocks]
+
+    latest, newest = FIXTURE.with_name("cache-v2.arrow"), pinned_blocks() + pinned_trees()
+    for fixture, blocks in ((FIXTURE, pinned_blocks()), (latest, newest)):
+        with fixture.open("rb") as file, np.printoptions(threshold=999):
+            assert content(cache_format.CacheReader(file.fileno(), "pinned").blocks(0)) == content(blocks)
+    old, new = pa.ipc.open_file(str(latest)), write_cache(tmp_path / "new.arrow", newest)
     assert new.read_all().equals(old.read_all(), check_metadata=True)
-    assert new.get_batch_with_custom_metadata(2)[1] == old.get_batch_with_custom_metadata(2)[1]
+    assert new.get_batch_with_custom_metadata(3)[1] == old.get_batch_with_custom_metadata(3)[1]
 
 
 def test_counting_and_a_fill_that_the_trainer_waits_for_show_a_bar_on_a_terminal_only():

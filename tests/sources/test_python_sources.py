@@ -132,12 +132,10 @@ def test_slices(data, first):
         (lambda: ds.NumpySlicesDataset([]), ValueError, "cannot be empty"),
         (lambda: ds.NumpySlicesDataset([1], ["a", "b"]), ValueError, "2 names"),
         (lambda: ds.NumpySlicesDataset("text"), TypeError, "list or array"),
-        (lambda: ds.NumpySlicesDataset([1, None]), ValueError, "None"),
         (lambda: ds.PaddedDataset([{"a": 1}, {"b": 1}]), ValueError, "keys"),
         (lambda: ds.GeneratorDataset([1]), ValueError, "column_names"),
         (lambda: ds.GeneratorDataset(5, "x"), TypeError, "callable, iterable or random accessible"),
         (lambda: ds.GeneratorDataset(list, "x", sampler=[0]), ValueError, "__getitem__"),
-        (lambda: ds.GeneratorDataset([1], "x", collate_fn=list), ValueError, "collate_fn is not supported"),
     ],
 )
 def test_refusals(make, kind, phrase):

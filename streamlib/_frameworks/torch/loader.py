@@ -6,6 +6,7 @@ from typing import Any
 from streamlib._base import checks
 from streamlib._data.block import Block
 from streamlib._data.columns import cells
+from streamlib._graph.node import Node
 from streamlib._runtime.front import Front
 from streamlib._runtime.runner import Delivery, by_block
 
@@ -84,9 +85,11 @@ class TorchLoader(Front[Batch]):
             raise RuntimeError(self._closed_message)
 
 
-def as_tensors(names: tuple[str, ...], device: Any) -> Delivery[Batch]:
+def as_tensors(node: Node, device: Any) -> Delivery[Batch]:
+    names, bare = node.columns, node.bare
+
     def batch(*values: Any) -> Batch:
-        return dict(zip(names, map(converted, values, names), strict=True))
+        return values[0] if bare else dict(zip(names, map(converted, values, names), strict=True))
 
     def batches(block: Block) -> Iterator[Batch]:
         return map(batch, *map(cells, block.columns))

@@ -1,6 +1,7 @@
 """NumPy's arrays as the tensors that a trainer expects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -9,16 +10,21 @@ import torch
 
 from streamlib._base.errors import PipelineError
 from streamlib._data.sparse import Ragged
+from streamlib._data.trees import map_leaves
 
 
 def converted(value: Any, column: str) -> Any:
+    return _leaf(column, value) if isinstance(value, np.ndarray) else map_leaves(partial(_leaf, column), value)
+
+
+def _leaf(column: str, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "SUO":
             return converted(value.tolist(), column) if value.dtype.kind == "O" else value.tolist()
         return _tensor(value, column) if value.dtype.kind in "biufc" and value.dtype.char not in "gG" else value
     if isinstance(value, Ragged):  # the arguments of an EmbeddingBag
-        return {"input": converted(value.values, column), "offsets": _tensor(value.offsets[:-1], column)}
-    return _within(value, partial(converted, column=column))
+        return {"input": _leaf(column, value.values), "offsets": _tensor(value.offsets[:-1], column)}
+    return value
 
 
 def _tensor(array: np.ndarray, column: str) -> torch.Tensor:
@@ -36,12 +42,12 @@ def _tensor(array: np.ndarray, column: str) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def _within(value: Any, function: Callable[[Any], Any]) -> Any:
-    """A dict, list or tuple with the function applied to its items. Anything else as it is."""
-    if type(value) is dict:
-        return {key: function(item) for key, item in value.items()}
-    return type(value)(map(function, value)) if type(value) in (list, tuple) else value
-
-
 def each_tensor(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    return function(value) if isinstance(value, torch.Tensor) else _within(value, partial(each_tensor, function))
+    """It also reaches into other mappings than dicts, such as the output of a tokenizer."""
+
+    def leaf(item: Any) -> Any:
+        if isinstance(item, MutableMapping):
+            (item := copy(item)).update(map_leaves(leaf, dict(item)))
+        return function(item) if isinstance(item, torch.Tensor) else item
+
+    return map_leaves(leaf, value)

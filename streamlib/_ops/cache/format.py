@@ -8,39 +8,26 @@ how to read those bytes, since a column's type and shape may change from one par
 
 import json
 import mmap
-from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
-from math import prod
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import google_crc32c
-import msgpack
 import numpy as np
 
-from streamlib._data import arrow, columns
+from streamlib._data import arrow
 from streamlib._data.block import BLOCK_BYTES, Block, join
-from streamlib._data.columns import Bytes, Cells, Column, Pickled, RaggedColumn, Sparse, Text, offsets_of
+from streamlib._data.columns import offsets_of
 from streamlib._graph import migration
-from streamlib.workers import dumps, empty, loads
 
-VERSION = 1
+from .forms import Raw, copy_of, field_of, opened, to_raw, view_of
+
+VERSION = 2  # 1 had neither trees nor objects with buffers
 PART_BYTES = 2 << 20
 PART_BLOCKS = 4096  # bounds what is held of a stream that comes a row at a time
-
-_BYTE_STRINGS: dict[str, type[RaggedColumn]] = {"text": Text, "bytes": Bytes, "pickled": Pickled, "sparse": Sparse}
-_ARRAY, _PICKLE = 1, 2
 
 
 class DamagedCache(Exception):
     """The file is not what a writer has finished."""
-
-
-class _Raw(NamedTuple):
-    """A column as bytes."""
-
-    form: list[Any]  # ["scalars", dtype], ["arrays", dtype, shape after the first axis], ["cells"], ["text"]...
-    sizes: np.ndarray  # of each row
-    data: bytes  # a copy, as the user may write to the rows before they are stored
 
 
 class CacheWriter:
@@ -52,18 +39,18 @@ class CacheWriter:
         self._file = file
         self._arrow = pa.ipc.new_file(file, self._schema, options=pa.ipc.IpcWriteOptions(use_threads=False))
         self._index: list[dict[str, Any]] = []
-        self._held: list[list[_Raw]] = []
+        self._held: list[list[Raw]] = []
         self._bytes = 0
 
     def add(self, block: Block) -> None:
         step = max(len(block) * PART_BYTES // block.nbytes, 1)
         for first in range(0, len(block), step):
             rows = block[first : first + step]
-            raws = list(map(_raw, [rows.origin, *rows.columns]))
+            raws = list(map(to_raw, [rows.origin, *rows.columns]))
             if self._held and [raw.form for raw in raws] != [raw.form for raw in self._held[0]]:
                 self._flush()
             self._held.append(raws)
-            self._bytes += sum(raw.sizes.nbytes + len(raw.data) for raw in raws)
+            self._bytes += sum(raw.nbytes for raw in raws)
             if self._bytes >= PART_BYTES or len(self._held) >= PART_BLOCKS:
                 self._flush()
 
@@ -78,13 +65,7 @@ class CacheWriter:
         self._file.flush()
 
     def _flush(self) -> None:
-        fields = [
-            (
-                offsets_of(np.concatenate([raw.sizes for raw in raws])),
-                np.frombuffer(b"".join([raw.data for raw in raws]), np.uint8),
-            )
-            for raws in zip(*self._held, strict=True)
-        ]
+        fields = list(map(field_of, zip(*self._held, strict=True)))
         self._write(fields, None)
         self._index.append(
             {
@@ -124,7 +105,7 @@ class CacheReader:
         except (OSError, ValueError, TypeError, KeyError, pa.ArrowException) as error:
             raise DamagedCache(f"it has no index ({error})") from None
         ours = stated[1] == key.encode() or migration.is_cache_key(stated[1].decode(errors="replace"))  # or adopted
-        if stated[0] != str(VERSION).encode() or not ours or google_crc32c.value(index) != checksum:
+        if stated[0] not in (b"1", b"2") or not ours or google_crc32c.value(index) != checksum:
             raise DamagedCache("its version, key or index is wrong")
         self._index = json.loads(index)
         self._starts = offsets_of([part["rows"] for part in self._index])
@@ -138,7 +119,7 @@ class CacheReader:
         """From that row, or one before it."""
         for number in range(int(np.searchsorted(self._starts, position, "right")) - 1, len(self._index)):
             part = self._part(number)
-            yield Block(list(map(_copy, part.columns)), part.origin.copy(), part.start)
+            yield Block(list(map(copy_of, part.columns)), part.origin.copy(), part.start)
 
     def take(self, positions: np.ndarray) -> Iterator[Block]:
         """The rows at these positions, in blocks of a bounded size."""
@@ -151,7 +132,7 @@ class CacheReader:
                     self._parts[number] = self._part(number)
                 part = self._parts[number]
                 rows = wanted[group] - part.start
-                found.append(Block([_opened(column[rows]) for column in part.columns], part.origin[rows]))
+                found.append(Block([opened(column[rows]) for column in part.columns], part.origin[rows]))
             yield join(found)[np.argsort(order)]
 
     def _part(self, number: int) -> Block:
@@ -168,7 +149,7 @@ class CacheReader:
             raise DamagedCache(f"part {number} cannot be read ({error})") from None
         if _checksum(fields) != entry["crc32c"]:
             raise DamagedCache(f"part {number} has the wrong checksum")
-        origin, *values = (_view(form, *field) for form, field in zip(entry["forms"], fields, strict=True))
+        origin, *values = (view_of(form, *field) for form, field in zip(entry["forms"], fields, strict=True))
         return Block(values, np.asarray(origin), int(self._starts[number]))
 
 
@@ -177,94 +158,3 @@ def _checksum(fields: list[tuple[np.ndarray, np.ndarray]]) -> int:
     for offsets, data in fields:
         checksum = google_crc32c.extend(google_crc32c.extend(checksum, offsets.view(np.uint8)), data)
     return checksum
-
-
-def _raw(column: Column) -> _Raw:
-    """Rows of one length have the same form as rows of many, so that they can share a part."""
-    for name, kind in _BYTE_STRINGS.items():
-        if type(column) is kind:
-            return _Raw([name], np.diff(column.offsets), column.values.tobytes())
-    if isinstance(column, RaggedColumn) and _flat(values := column.values, 1):
-        sizes = np.diff(column.offsets) * values.itemsize * prod(values.shape[1:])
-        return _Raw(["arrays", _name(values.dtype), list(values.shape[1:])], sizes, values.tobytes())
-    if isinstance(column, np.ndarray) and _flat(column, 2):
-        name = _name(column.dtype)
-        form = ["arrays", name, list(column.shape[2:])] if column.ndim > 1 else ["scalars", name]
-        return _Raw(form, np.full(len(column), column.nbytes // len(column)), column.tobytes())
-    packed = [
-        msgpack.packb(cell, default=_extension, strict_types=True, unicode_errors="surrogatepass")
-        for cell in columns.cells(column)
-    ]
-    return _Raw(["cells"], np.fromiter(map(len, packed), np.int64), b"".join(packed))
-
-
-def _flat(array: np.ndarray, axis: int) -> bool:
-    """Whether bytes can stand for it, and tell the size of the axis before this one."""
-    return not array.dtype.hasobject and array.itemsize * prod(array.shape[axis:]) > 0
-
-
-def _view(form: list[Any], offsets: np.ndarray, data: np.ndarray) -> Column:
-    kind, *details = form
-    if kind == "scalars":
-        return data.view(_dtype(details[0]))
-    if kind != "arrays":
-        return _BYTE_STRINGS.get(kind, _Packed)(data, offsets)
-    dtype, inner = _dtype(details[0]), details[1]
-    offsets = offsets // (dtype.itemsize * prod(inner))
-    values = np.ndarray((offsets[-1], *inner), dtype, data)
-    return (
-        RaggedColumn(values, offsets)
-        if np.ptp(np.diff(offsets))
-        else values.reshape(len(offsets) - 1, offsets[1], *inner)
-    )
-
-
-class _Packed(RaggedColumn):
-    """Cells as they are stored, so that only those that are wanted need be unpacked."""
-
-    __slots__ = ()
-
-    def cells(self) -> list[Any]:
-        return [
-            msgpack.unpackb(piece, ext_hook=_from_extension, strict_map_key=False, unicode_errors="surrogatepass")
-            for piece in self.pieces()
-        ]
-
-
-def _opened(column: Column) -> Column:
-    return Cells(column.cells()) if isinstance(column, _Packed) else column
-
-
-def _copy(column: Column) -> Column:
-    if isinstance(column, np.ndarray):
-        return _copy_array(column)
-    if isinstance(column, _Packed | Cells):
-        return _opened(column)
-    return type(column)(_copy_array(column.values), column.offsets.copy())
-
-
-def _copy_array(array: np.ndarray) -> np.ndarray:
-    copy = empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
-
-
-def _extension(value: Any) -> msgpack.ExtType:
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return msgpack.ExtType(_ARRAY, msgpack.packb([_name(value.dtype), value.shape, value.tobytes()]))
-    return msgpack.ExtType(_PICKLE, dumps(value))
-
-
-def _from_extension(code: int, data: bytes) -> Any:
-    if code == _PICKLE:
-        return loads(data)
-    name, shape, values = msgpack.unpackb(data)
-    return np.ndarray(shape, _dtype(name), bytearray(values))
-
-
-def _name(dtype: np.dtype) -> str:
-    return dtype.str if np.dtype(dtype.str) == dtype else "pickle:" + b64encode(dumps(dtype)).decode()
-
-
-def _dtype(name: str) -> np.dtype:
-    return loads(b64decode(name.removeprefix("pickle:"))) if name.startswith("pickle:") else np.dtype(name)

@@ -11,8 +11,8 @@ import numpy as np
 from streamlib._base import checks, row_order
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data import numerals
-from streamlib._data.collect import freeze
 from streamlib._data.columns import Bytes, Column, Pickled, RaggedColumn, Text
+from streamlib._data.freezing import freeze
 from streamlib._io.compression import load_codecs
 from streamlib._io.filesystem import find_files
 from streamlib._io.records import Chunk, Format
