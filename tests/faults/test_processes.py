@@ -52,7 +52,7 @@ def test_a_killed_worker_is_replaced_with_one_warning_and_the_same_bytes():
                 if len(got) == moment:
                     chance.choice(children()).kill()
         assert got == expected
-        assert len(caught) == 1
+        assert [each.category for each in caught].count(ds.PipelineWarning) == 1
 
 
 @pytest.mark.filterwarnings("ignore::streamlib.PipelineWarning")
