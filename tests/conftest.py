@@ -5,7 +5,7 @@ import signal
 import pytest
 from support import children
 
-from streamlib._base import settings
+from streamlib._base import row_order, settings
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' scripts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -20,3 +20,17 @@ def clean_slate():
     if children():
         gc.collect()  # a caught exception's traceback may hold an iterator in a cycle
     assert children() == []
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """Sets constants of `row_order`, as in `shrink(CHUNK_BYTES=32)`, so that a small file has many chunks or windows.
+
+    Workers that are not forked keep the real values. `tests/released` runs with those.
+    """
+
+    def shrink(**constants):
+        for name, value in constants.items():
+            monkeypatch.setattr(row_order, name, value)
+
+    return shrink

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -431,14 +432,15 @@ def test_whatever_user_code_does_at_a_row_the_rows_before_arrive_and_then_an_err
 
 
 @pytest.mark.parametrize("then", [lambda dataset: dataset, lambda dataset: dataset.shuffle(2)])
-def test_a_hang_in_user_code_gets_a_warning_with_the_step_and_the_stack(tmp_path, then, monkeypatch):
+def test_a_hang_in_user_code_gets_a_warning_with_the_step_and_the_stack(tmp_path, then):
     def wait_for_the_warning(x):
         while not (tmp_path / "warned").exists():
             time.sleep(0.01)
         return x
 
     messages = []
-    monkeypatch.setattr("warnings.warn", lambda text, *_, **__: (messages.append(text), (tmp_path / "warned").touch()))
+    warnings.simplefilter("always")  # pytest puts this back, and `showwarning` too
+    warnings.showwarning = lambda text, *_: (messages.append(str(text)), (tmp_path / "warned").touch())
     ds.config.set_multiprocessing_timeout_interval(1)
     assert values(then(numbers(1).map(wait_for_the_warning))) == [0]
     assert any("map(wait_for_the_warning), row 0" in text and "in wait_for_the_warning" in text for text in messages)

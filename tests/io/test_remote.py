@@ -25,7 +25,6 @@ from support import debug_mode, exact, output_of
 from textfiles import COMPRESSORS, rows, rows_and_fault
 
 import streamlib as ds
-from streamlib._base import row_order
 from streamlib._io import filesystem as locations
 from streamlib._io import remote, remote_links
 
@@ -276,8 +275,8 @@ def test_requests_are_few_and_a_resumed_run_asks_only_for_the_rest(server):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_resume(server, monkeypatch, ranges):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 32)
+def test_resume(server, shrink, ranges):
+    shrink(CHUNK_BYTES=32)
     ds.config.set_seed(1)
     server.ranges, url = ranges, server.put("a", TEXT[:70])
 
@@ -307,8 +306,8 @@ def test_many_files_can_be_open_at_once(server, monkeypatch):
         assert {stack.enter_context(locations.open_file(url)).read(4) for _ in range(130)} == {b"line"}
 
 
-def test_blocks_are_shuffled_as_in_local_files(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 2000)
+def test_blocks_are_shuffled_as_in_local_files(server, tmp_path, shrink):
+    shrink(CHUNK_BYTES=2000)
     ds.config.set_seed(1)
     (tmp_path / "a").write_bytes(TEXT)
     far, near = (ds.TextFileDataset(at, shuffle=ds.Shuffle.BLOCKS) for at in (server.put("a", TEXT), tmp_path / "a"))
@@ -354,8 +353,7 @@ def test_a_pattern_is_sorted_by_names_as_on_disk_and_not_by_their_escapes(server
     assert rows(text(f"{server.url}/*.txt")) == [["a"], ["z"], ["%C3%A9"]]
 
 
-def test_parquet_footers_are_fetched_side_by_side_and_keep_their_order(server, monkeypatch):
-    monkeypatch.setattr(remote, "_AT_ONCE", 3)
+def test_parquet_footers_are_fetched_side_by_side_and_keep_their_order(server):
     for number in range(6):
         pq.write_table(pa.table({"n": [number] * (number + 1)}), file := io.BytesIO())
         server.put(f"{number}.parquet", file.getvalue())
@@ -367,3 +365,13 @@ def test_parquet_footers_are_fetched_side_by_side_and_keep_their_order(server, m
     server.put("4.parquet", b"something else")
     with pytest.raises(ds.PipelineError, match=r"4\.parquet' as Parquet"):
         ds.ParquetDataset(f"{server.url}/{{0..5}}.parquet")
+
+
+def test_a_large_parquet_file_is_refused_where_every_jump_would_fetch_it_again(server):
+    server.ranges = False
+    assert len(ds.ParquetDataset(server.put("small.parquet", table()))) == 300
+    pq.write_table(
+        pa.table({"x": [bytes(1 << 20)] * 17}), file := io.BytesIO(), compression="none", use_dictionary=False
+    )
+    with pytest.raises(ds.PipelineError, match=r"ignores ranges.*download"):
+        ds.ParquetDataset(server.put("large.parquet", file.getvalue()))

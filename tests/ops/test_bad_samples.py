@@ -89,10 +89,10 @@ def test_resume_is_exact_around_bad_rows(mode):
     check_resume(make, every_step=True)
 
 
-def test_replace_gives_up_on_an_endless_stream_of_bad_rows(monkeypatch):
-    monkeypatch.setattr("streamlib._ops.bad_rows.MOST_OWED", 50)
+@pytest.mark.slow
+def test_replace_gives_up_on_an_endless_stream_of_bad_rows():
     ds.config.set_error_samples_mode(REPLACE)
-    assert "first 50 rows are all bad" in str(until_fault(ds.GeneratorDataset([None], "x").repeat())[1])
+    assert "first 10000 rows are all bad" in str(until_fault(ds.GeneratorDataset([None] * 1000, "x").repeat())[1])
 
 
 @pytest.mark.parametrize(("mode", "expected"), [(SKIP, [2, 3, 4, 5, 6]), (REPLACE, [2, 2, 2, 3, 4, 5, 6, 6])])

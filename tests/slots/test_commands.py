@@ -94,10 +94,10 @@ def noted(folder, count):
 
 @pytest.mark.parametrize("debug", [False, True])
 @pytest.mark.parametrize("ending", ["close", "take"])
-def test_no_command_or_child_of_one_outlives_the_pipeline(slots, tmp_path, monkeypatch, debug, ending):
+def test_no_command_or_child_of_one_outlives_the_pipeline(slots, tmp_path, monkeypatch, shrink, debug, ending):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(commands, "AHEAD_BYTES", 1000)
-    monkeypatch.setattr(row_order, "PIECE_BYTES", 1000)
+    shrink(PIECE_BYTES=1000)
     dataset = slots.dataset(QueueDataset, slots.files("", ""), pipe_command=ENDLESS, thread_num=2)
     with debug_mode() if debug else contextlib.nullcontext():
         iterator = (dataset.take(2) if ending == "take" else dataset).create_tuple_iterator(num_epochs=1)

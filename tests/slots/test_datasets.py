@@ -171,8 +171,8 @@ class Comparable:
 
 @pytest.mark.filterwarnings("ignore:.*may keep state")
 @pytest.mark.parametrize("case", ["cat", "cat -", "generator", "lists", "memory", "steps"])
-def test_resume(slots, case, monkeypatch):
-    monkeypatch.setattr("streamlib._base.row_order.PIECE_BYTES", 64)
+def test_resume(slots, case, shrink):
+    shrink(PIECE_BYTES=64)
     ds.config.set_seed(5)
     command = {"cat -": "cat -", "generator": Numbers(), "lists": Reversed()}.get(case, "cat")
     texts = [slots.text(range(11)), "", slots.text(range(11, 18))]

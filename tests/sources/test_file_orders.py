@@ -17,7 +17,6 @@ from resuming import EPOCHS, check_resume
 from support import debug_mode, exact, numbers, rows, values
 
 import streamlib as ds
-from streamlib._base import row_order
 from streamlib._sources.files import scan
 from streamlib._sources.parquet import footer as parquet_file
 from streamlib._sources.text_file import TextFormat
@@ -79,13 +78,9 @@ def source(tmp_path):
 
 
 @pytest.fixture
-def small_sizes(monkeypatch):
+def small_sizes(shrink):
     """Chunks of 256 bytes, and windows of 16 KiB."""
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 256)
-    monkeypatch.setattr(row_order, "WINDOW_BYTES", 16 << 10)
-    monkeypatch.setattr(row_order, "UNIT_BYTES", 1)
-    monkeypatch.setattr(row_order, "PART_ROWS", 8)
-    monkeypatch.setattr(row_order, "STREAM_BYTES", 128)
+    shrink(CHUNK_BYTES=256, WINDOW_BYTES=16 << 10, UNIT_BYTES=1, PART_ROWS=8, STREAM_BYTES=128)
 
 
 @pytest.fixture
@@ -208,8 +203,8 @@ def test_a_million_sorted_rows_are_mixed_in_each_rank_too(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["txt.gz", "parquet"])
-def test_long_streams_are_read_side_by_side(source, small_sizes, monkeypatch, kind):
-    monkeypatch.setattr(row_order, "UNIT_BYTES", 1 << 20)
+def test_long_streams_are_read_side_by_side(source, small_sizes, shrink, kind):
+    shrink(UNIT_BYTES=1 << 20)
     ds.config.set_seed(0)
     xs = xs_of(source(kind, 10_000, 10)(shuffle=BLOCKS))
     assert sorted(xs) == list(range(10_000))
@@ -235,9 +230,8 @@ def test_a_compressed_tfrecord_file_is_opened_once_whatever_its_name(tmp_path, s
     assert sorted(xs_of(dataset)) == list(range(2000)) and marks == [None]
 
 
-def test_memory_is_bounded_in_bytes_when_rows_differ_in_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 1 << 14)
-    monkeypatch.setattr(row_order, "WINDOW_BYTES", 1 << 20)
+def test_memory_is_bounded_in_bytes_when_rows_differ_in_length(tmp_path, shrink):
+    shrink(CHUNK_BYTES=1 << 14, WINDOW_BYTES=1 << 20)
     (path := tmp_path / "uneven.txt").write_text("a\n" * 20_000 + f"{'b' * 10_000}\n" * 2000)
     dataset = ds.TextFileDataset(path, shuffle=BLOCKS).skip(21_999)
     assert len(dataset) == 1
@@ -250,9 +244,8 @@ def test_memory_is_bounded_in_bytes_when_rows_differ_in_length(tmp_path, monkeyp
         tracemalloc.stop()
 
 
-def test_few_files_are_open_at_once(source, small_sizes, monkeypatch):
-    monkeypatch.setattr(row_order, "MOST_OPEN", 5)
-    monkeypatch.setattr(row_order, "WINDOW_BYTES", 1 << 10)
+def test_few_files_are_open_at_once(source, small_sizes, monkeypatch, shrink):
+    shrink(MOST_OPEN=5, WINDOW_BYTES=1 << 10)
     counts, read = [], parquet_file.Footer.read
 
     def noting(*given):
@@ -287,8 +280,8 @@ def test_the_order_of_blocks_follows_the_seed_and_the_epoch_and_is_a_stored_form
 
 
 @pytest.mark.parametrize("kind", ["csv", "txt.gz"])
-def test_blocks_resume_at_every_step(source, small_sizes, monkeypatch, kind):
-    monkeypatch.setattr(row_order, "WINDOW_BYTES", 1 << 10)
+def test_blocks_resume_at_every_step(source, small_sizes, shrink, kind):
+    shrink(WINDOW_BYTES=1 << 10)
     make = source(kind, 160, 2)
     ds.config.set_seed(0)
 

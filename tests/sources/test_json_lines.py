@@ -15,10 +15,7 @@ from support import debug_mode, exact
 from textfiles import fault, first, rows_and_fault, write
 
 import streamlib as ds
-from streamlib._base import row_order
 from streamlib._data.columns import cells
-from streamlib._io import lines
-from streamlib._sources.json_lines import dataset as json_lines
 from streamlib._sources.json_lines.dataset import JSONLinesFormat
 
 
@@ -164,9 +161,8 @@ def test_other_layouts_are_named_even_when_bad_rows_are_skipped(tmp_path, text, 
         plain(ds.JSONLinesDataset(write(tmp_path, text, "data.json")))
 
 
-def test_an_array_too_long_for_a_line_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_RECORD_BYTES", 1 << 20)
-    assert "looks like one JSON array" in fault(dataset(tmp_path, [[GOOD] * 30_000]))
+def test_an_array_too_long_for_a_line_is_named(tmp_path):
+    assert "looks like one JSON array" in fault(dataset(tmp_path, [[{"a": "x" * (1 << 20)}] * 33]))
 
 
 @pytest.mark.parametrize(
@@ -211,9 +207,8 @@ def test_no_value_depends_on_where_blocks_are_cut(tmp_path):
         assert parsed(records[np.array(chosen)]) == [whole[row] for row in chosen]
 
 
-def test_the_sample_is_bounded_in_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_lines, "SAMPLE_BYTES", 100)
-    assert dataset(tmp_path, [{"a": "x" * 100}, {"a": "", "b": 1}]).get_col_names() == ["a"]
+def test_the_sample_is_bounded_in_bytes(tmp_path):
+    assert dataset(tmp_path, [{"a": "x" * (8 << 20)}, {"a": "", "b": 1}]).get_col_names() == ["a"]
 
 
 @pytest.mark.parametrize(("workers", "method"), [(1, "fork"), (2, "spawn"), (4, "fork")])
@@ -226,8 +221,8 @@ def test_same_bytes(tmp_path, workers, method):
     assert exact(support.rows(data)) == expected
 
 
-def test_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 512)
+def test_resume(tmp_path, shrink):
+    shrink(CHUNK_BYTES=512)
     ds.config.set_seed(1)
 
     def make(workers):

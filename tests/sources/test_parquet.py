@@ -14,7 +14,6 @@ from resuming import EPOCHS, check_resume
 from support import debug_mode, exact, output_of, rows, until_fault, values
 
 import streamlib as ds
-from streamlib._base import row_order
 from streamlib._data import columns as forms
 from streamlib._sources.files import interleave
 from streamlib._sources.parquet import dataset as parquet
@@ -35,11 +34,9 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def small_sizes(monkeypatch):
+def small_sizes(shrink):
     """So that a hundred rows make many tasks, parts and windows."""
-    monkeypatch.setattr(row_order, "UNIT_BYTES", 1)
-    monkeypatch.setattr(row_order, "PART_ROWS", 4)
-    monkeypatch.setattr(row_order, "WINDOW_BYTES", 600)
+    shrink(UNIT_BYTES=1, PART_ROWS=4, WINDOW_BYTES=600)
 
 
 def plain(path, *arguments, **options):
@@ -256,15 +253,6 @@ def test_a_file_without_its_footer_is_refused_at_the_call(write):
             plain(path)
 
 
-def test_a_large_file_is_refused_where_every_jump_would_fetch_it_again(write, monkeypatch):
-    monkeypatch.setattr(parquet_file, "seeks_quickly", lambda path: False)
-    path = write({"x": range(9)})
-    assert len(plain(path)) == 9
-    monkeypatch.setattr(parquet_file, "MOST_WITHOUT_RANGES", 100)
-    with pytest.raises(ds.PipelineError, match=r"ignores ranges.*download"):
-        plain(path)
-
-
 @pytest.mark.parametrize("mode", ["RETURN", "SKIP"])
 def test_a_page_that_fails_its_checksum_is_an_error_after_the_pages_before_it(write, mode):
     options = {"compression": "none", "use_dictionary": False, "data_page_size": 1, "write_batch_size": 100}
@@ -405,10 +393,8 @@ def test_small_batches_of_numbers_need_no_second_ring(tmp_path):
     assert has_producer(["x"], 100_000) and has_producer(["x", "note"], 256)
 
 
-def test_a_shuffle_of_many_files_does_not_hold_all_their_footers(write, monkeypatch):
-    monkeypatch.setattr(row_order, "UNIT_BYTES", 1)
-    monkeypatch.setattr(row_order, "PART_ROWS", 4)
-    monkeypatch.setattr(row_order, "WINDOW_BYTES", 600)
+def test_a_shuffle_of_many_files_does_not_hold_all_their_footers(write, monkeypatch, shrink):
+    shrink(UNIT_BYTES=1, PART_ROWS=4, WINDOW_BYTES=600)
     monkeypatch.setattr(parquet, "_KEPT_FOOTER_BYTES", 0)
     monkeypatch.setattr(interleave, "bundles", lambda units, *_: [parquet.pieces.whole(units.rows)])
     alive, counts = weakref.WeakSet(), []

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from textfiles import write
 
-from streamlib._base import row_order
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data.columns import cells, join
 from streamlib._sources.clue import CLUEFormat
@@ -87,11 +86,11 @@ def mutate(rng, text, scraps):
 
 
 @pytest.mark.parametrize("many", [1, 1000], ids=["arrow", "careful"])
-def test_csv_equals_the_csv_module(tmp_path, monkeypatch, many):
+def test_csv_equals_the_csv_module(tmp_path, monkeypatch, shrink, many):
     monkeypatch.setattr(csv_rows, "_MANY", many)
     rng, faults = random.Random(many), 0
     for _ in range(700):
-        monkeypatch.setattr(row_order, "CHUNK_BYTES", rng.choice([4, 16, 50, 4096]))
+        shrink(CHUNK_BYTES=rng.choice([4, 16, 50, 4096]))
         width = rng.randrange(1, 4)
         text = mutate(rng, random_csv(rng, width), SCRAPS)
         path = write(tmp_path, text)
@@ -144,10 +143,10 @@ def test_any_bytes_give_rows_or_a_pipeline_error(tmp_path):
     assert read_whole > 30
 
 
-def test_text_equals_universal_newlines(tmp_path, monkeypatch):
+def test_text_equals_universal_newlines(tmp_path, shrink):
     rng = random.Random(5)
     for _ in range(300):
-        monkeypatch.setattr(row_order, "CHUNK_BYTES", rng.choice([1, 4, 4096]))
+        shrink(CHUNK_BYTES=rng.choice([1, 4, 4096]))
         path = write(tmp_path, "x" + "".join(rng.choices([*SCRAPS, "\x0c", "\u2028"], k=rng.randrange(30))))
         expected = [[np.array(line).item()] for line in path.read_text("utf-8").split("\n") if line]
         assert read(TextFormat(), path) == (expected, None), path.read_bytes()
@@ -173,12 +172,12 @@ def json_oracle(text, keys):
     return found, None
 
 
-def test_clue_equals_the_json_module(tmp_path, monkeypatch):
+def test_clue_equals_the_json_module(tmp_path, shrink):
     rng, faults = random.Random(6), 0
     values = ["", "词", 'a"b\\', "[{", "x\ny", 0, 41, -3, 2**32 - 1, 0.25, [], ["p", "qq"]]
     format = CLUEFormat("CSL")
     for _ in range(700):
-        monkeypatch.setattr(row_order, "CHUNK_BYTES", rng.choice([64, 4096]))
+        shrink(CHUNK_BYTES=rng.choice([64, 4096]))
         records = [{key: rng.choice(values) for key in format.keys} | {"x": [None, {"y": 1.5}]} for _ in range(4)]
         text = "".join(json.dumps(record, ensure_ascii=rng.random() < 0.5) + rng.choice(ENDS) for record in records)
         text = mutate(rng, text, [*'{}[]",:\\ 09e.-\n\0', "null", "true"])
@@ -191,8 +190,8 @@ def test_clue_equals_the_json_module(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.csv.bz2", "a.csv.zst"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_every_mark_starts_the_same_chunks_again(tmp_path, monkeypatch, name, encoding):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 32)
+def test_every_mark_starts_the_same_chunks_again(tmp_path, shrink, name, encoding):
+    shrink(CHUNK_BYTES=32)
     text = 'A "title\r\n' + ",,\n" * 20 + "a,b,c\n" + random_csv(random.Random(7), 3) * 3 + "x,y," + "z" * 99
     path = str(write(tmp_path, text.encode(encoding), name))
     format = CSVFormat([path], Dialect(",", '"'), None, None, encoding, 1, ".")

@@ -14,8 +14,6 @@ import pytest
 from tfrecords import decoder, entry, example, framed, oracle, plain, read, sized, varint, write  # noqa: F401
 
 from streamlib import PipelineError, Schema, TFRecordDataset
-from streamlib._base import row_order
-from streamlib._sources.tfrecord import features
 from streamlib._sources.tfrecord import format as tfrecord_format
 
 TESTDATA = Path(__file__).parents[2] / "testdata"
@@ -99,10 +97,9 @@ def test_a_schema_sets_type_and_shape(tmp_path, decoder, schema, values, dtype, 
     assert ([(row["x"].dtype, row["x"].tolist()) for row in rows], error) == ([(dtype, cell) for cell in cells], None)
 
 
-def test_one_long_string_does_not_widen_many_short_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "PADDED_TEXT_BYTES", 100)
-    (row,), _ = read(write(tmp_path / "a.tf", example(x=[b"a", b"b" * 20])), schema_of("string"))
-    assert (row["x"].dtype, row["x"].tolist()) == (object, ["a", "b" * 20])
+def test_one_long_string_does_not_widen_many_short_ones(tmp_path):
+    (row,), _ = read(write(tmp_path / "a.tf", example(x=[b"a"] * 999 + [b"b" * 20_000])), schema_of("string"))
+    assert (row["x"].dtype, row["x"].tolist()) == (object, ["a"] * 999 + ["b" * 20_000])
 
 
 @pytest.mark.parametrize(
@@ -190,8 +187,8 @@ def test_an_empty_file_has_no_rows(tmp_path, schema):
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_workers_give_every_row_in_order_and_shuffling_loses_none(tmp_path, decoder, monkeypatch, workers):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 1000)
+def test_workers_give_every_row_in_order_and_shuffling_loses_none(tmp_path, decoder, shrink, workers):
+    shrink(CHUNK_BYTES=1000)
     files = numbered(tmp_path, 100, 100, 100)
     found = {}
     for shuffle in (False, True):

@@ -14,7 +14,6 @@ import pytest
 from tfrecords import decoder, entry, example, framed, header, read, sized, write  # noqa: F401
 
 from streamlib import PipelineError, TFRecordDataset
-from streamlib._base import row_order
 from streamlib._sources.tfrecord import format as tfrecord_format
 from streamlib._sources.tfrecord.example import MAX_VALUES
 from streamlib._sources.tfrecord.format import TFRecordFormat
@@ -122,8 +121,8 @@ def test_a_length_that_looks_like_compression_is_a_length(tmp_path, magic):
 
 
 @pytest.mark.parametrize("packer", PACKERS)
-def test_splitting_starts_again_at_any_mark(tmp_path, decoder, monkeypatch, packer):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 200)
+def test_splitting_starts_again_at_any_mark(tmp_path, decoder, shrink, packer):
+    shrink(CHUNK_BYTES=200)
     draw, path = random.Random(0), str(tmp_path / "a.tf")
     records = [framed(draw.randbytes(draw.choice([0, 10, 60, 184, 185, 70000]))) for _ in range(60)]
     (tmp_path / "a.tf").write_bytes(PACKERS[packer](b"".join(records)))

@@ -14,7 +14,6 @@ from textfiles import COMPRESSORS, first, rows, rows_and_fault, write
 
 import streamlib as ds
 from streamlib import vision
-from streamlib._base import row_order
 from streamlib._sources.webdataset import samples as webdataset_samples
 
 
@@ -204,18 +203,23 @@ def test_a_cut_or_a_damaged_header_is_an_error_after_the_whole_samples(tmp_path)
     assert records_and_fault(write(tmp_path, zeroed, "a.tar")) == whole[:2]
 
 
+def header_only(name, size):
+    info = tarfile.TarInfo(name)
+    info.size = size
+    return info.tobuf()
+
+
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
         (COMPRESSORS[".gz"](archive([("a.jpg", picture(0, "PNG"))])), "its name must end in .gz"),
         (archive([("a.txt", "x")]) * 2, "several archives joined"),
         (archive([("README", "x")]), "There are no samples"),
-        (archive([("a.bin", bytes(2 << 20))]), "larger than the limit"),
+        (header_only("a.bin", 2 << 30), "larger than the limit"),
     ],
     ids=range(4),
 )
-def test_files_that_are_refused(tmp_path, monkeypatch, data, reason):
-    monkeypatch.setattr(webdataset_samples, "MAX_SAMPLE_BYTES", 20_000)
+def test_files_that_are_refused(tmp_path, data, reason):
     with pytest.raises(ds.PipelineError, match=reason):
         rows(dataset(tmp_path, data))
 
@@ -247,8 +251,8 @@ def test_same_bytes(tmp_path, workers, method):
     assert exact(support.rows(data)) == expected
 
 
-def test_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_order, "CHUNK_BYTES", 5000)
+def test_resume(tmp_path, shrink):
+    shrink(CHUNK_BYTES=5000)
     ds.config.set_seed(1)
     paths = [write(tmp_path, archive(captions(6, 6 * n)[0]), name) for n, name in enumerate(["a.tar", "b.tar.gz"])]
 
