@@ -17,7 +17,7 @@ from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Code, Rows, Step, Where, placing
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, name_of
-from streamlib.transforms.base import Operation, any_random, any_user_code, built_in, in_turn
+from streamlib.transforms.base import Operation, any_random, built_in, in_columns, in_turn, is_user_code
 from streamlib.transforms.fusion import Fused, fused
 
 from .read import Read
@@ -75,7 +75,7 @@ class Map(Step):
         self._form = RowForm(len(outputs), (tuple,), _MISMATCH, self._layout.outputs)
         self.workers = workers
         self.where, self.code = (
-            placing(workers, local) if any_user_code(operations) else (Where.ANYWHERE, Code.BUILT_IN)
+            placing(workers, local) if any(map(is_user_code, operations)) else (Where.ANYWHERE, Code.BUILT_IN)
         )
         self._random = any_random(operations)
         self.draws = Draw.TRANSFORM if self.user_code or self._random else None
@@ -108,9 +108,9 @@ class Map(Step):
         given = [block.columns[index] for index in self._layout.indices]
         rest = fused(self.operations, compiled=self._compiled)
         draws = Draws(bits(context.key, block.all_keys()) if self._random else np.zeros(len(block), np.uint64))
-        while rest and len(given) == 1 and (transform := built_in(rest[0])) and not transform._user_code:
+        while rest and len(given) == 1 and not is_user_code(rest[0]):
             own = Draws(draws.key, draws.drawn)
-            if (column := transform._column(own.branch() if transform._random else own, given[0])) is None:
+            if (column := in_columns(rest[:1], own, given[0])) is None:
                 break
             given, rest, draws = [column], rest[1:], own
         if not rest and len(given) == self._form.width:

@@ -16,8 +16,7 @@ from streamlib._runtime.producer import Producer
 from streamlib._runtime.stage import ChainEnd, Stage
 from streamlib._runtime.streams import Runtime, Stream
 from streamlib._runtime.work import Work
-from streamlib.transforms.base import Operation, built_in
-from streamlib.transforms.containers import _Container
+from streamlib.transforms.base import Container, Operation, built_in, is_user_code
 from streamlib.transforms.fusion import fusable
 from streamlib.workers import Pending, report
 
@@ -198,7 +197,7 @@ class Instruments:
         timed.parts = []
         for planned in work.steps:
             op = planned.op
-            if isinstance(op, Map) and (len(op.operations) > 1 or isinstance(op.operations[0], _Container)):
+            if isinstance(op, Map) and (len(op.operations) > 1 or isinstance(op.operations[0], Container)):
                 op = op.replace(operations=[self._operation(each, op, host, pool) for each in op.operations])
             timed.steps.append(planned._replace(op=op))
             timed.parts.append(self._add(op.label, host, pool or 1, advice.for_step(op, pool, user_code=op.user_code)))
@@ -210,10 +209,10 @@ class Instruments:
             return operation
         transform = built_in(operation)
         timed: Any = copy(transform)
-        if isinstance(transform, _Container):
+        if isinstance(transform, Container):
             timed.transforms = [self._operation(each, op, host, pool) for each in transform.transforms]
             return timed
-        remedy = advice.for_step(op, pool, user_code=transform is None or transform._user_code)
+        remedy = advice.for_step(op, pool, user_code=is_user_code(operation))
         part = self._add(f"{name_of(operation)} in {op.label}", host, pool or 1, remedy)
         if transform is None:
             return _TimedCall(part, operation)

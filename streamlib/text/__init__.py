@@ -2,28 +2,20 @@
 
 from streamlib._base import compat
 
-from .bert import BasicTokenizer, BertTokenizer, NormalizeForm, WordpieceTokenizer
-from .sequences import AddToken, Truncate, TruncateSequencePair
-from .splitting import UnicodeCharTokenizer, WhitespaceTokenizer
-from .strings import to_bytes, to_str
-from .to_number import ToNumber
-from .vocab import Lookup, Vocab
+from .bert import BasicTokenizer as BasicTokenizer
+from .bert import BertTokenizer as BertTokenizer
+from .bert import NormalizeForm as NormalizeForm
+from .bert import WordpieceTokenizer as WordpieceTokenizer
+from .sequences import AddToken as AddToken
+from .sequences import Truncate as Truncate
+from .sequences import TruncateSequencePair as TruncateSequencePair
+from .splitting import UnicodeCharTokenizer as UnicodeCharTokenizer
+from .splitting import WhitespaceTokenizer as WhitespaceTokenizer
+from .strings import to_bytes as to_bytes
+from .strings import to_str as to_str
+from .to_number import ToNumber as ToNumber
+from .vocab import Lookup as Lookup
+from .vocab import Vocab as Vocab
 
-__all__ = [
-    "AddToken",
-    "BasicTokenizer",
-    "BertTokenizer",
-    "Lookup",
-    "NormalizeForm",
-    "ToNumber",
-    "Truncate",
-    "TruncateSequencePair",
-    "UnicodeCharTokenizer",
-    "Vocab",
-    "WhitespaceTokenizer",
-    "WordpieceTokenizer",
-    "to_bytes",
-    "to_str",
-]
-
+__all__ = [name for name, value in globals().items() if callable(value)]  # the classes and functions above
 __getattr__ = compat.module_getattr("text")

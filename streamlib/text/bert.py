@@ -7,6 +7,8 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from streamlib._base import checks
+from streamlib._graph.recipe import Recipe, digest
+from streamlib.transforms.base import recipe_of
 from streamlib.workers import needs_extra
 
 from . import characters
@@ -58,6 +60,15 @@ class BasicTokenizer(PatternTokenizer):
         kinds += [r"\s+"] if checks.flag("keep_whitespace", keep_whitespace) else []
         self._pattern = re.compile("|".join(kinds))
 
+    def _recipe(self) -> Recipe:
+        return recipe_of(
+            self,
+            lower_case=self._lower_case,
+            keep_whitespace=self._pattern.pattern.endswith(r"|\s+"),
+            normalization_form=self._form or "NONE",
+            preserve_unused_token=self._preserve,
+        )
+
     def _normalized(self, text: str) -> str:
         if not self._lower_case:
             return characters.cleaned(unicodedata.normalize(self._form, text) if self._form else text)
@@ -79,7 +90,8 @@ class WordpieceTokenizer(Tokenizer):
     word stays.
     """
 
-    _most_axes = 1
+    _max_axes = 1
+    _long_suffixes: frozenset[str] = frozenset()  # pieces that only their mark makes too long for `_whole`
 
     def __init__(
         self,
@@ -95,6 +107,10 @@ class WordpieceTokenizer(Tokenizer):
         self._unknown = check_string("unknown_token", unknown_token)
         known = ids_of(vocab)
         self._whole = frozenset(word for word in known if 0 < byte_length(word) <= self._most_bytes)
+        longest = self._most_bytes + byte_length(self._mark)
+        marked = (word for word in known.keys() - self._whole if word.startswith(self._mark))
+        if suffixes := frozenset(word for word in marked if byte_length(word) <= longest):
+            self._long_suffixes = suffixes
         with needs_extra("tokenizers", "WordPiece tokenization"):
             from tokenizers import Tokenizer, models
         model = models.WordPiece(
@@ -106,6 +122,15 @@ class WordpieceTokenizer(Tokenizer):
         # It is given one word at a time: its batch calls start threads, which a forked worker would lack.
         # Before 1.0 a model tokenizes by itself. From 1.0 on, only a compiled tokenizer does.
         self._model: Any = model if hasattr(model, "tokenize") else Tokenizer(model).compile()
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(
+            self,
+            vocab=digest(sorted(self._whole | self._long_suffixes)),
+            suffix_indicator=self._mark,
+            max_bytes_per_token=self._most_bytes,
+            unknown_token=self._unknown,
+        )
 
     def _pieces(self, word: str) -> list[str] | None:
         pieces: list[Any] = self._model.tokenize(word) if byte_length(word) <= self._most_bytes else [_NO_MATCH]
@@ -144,6 +169,9 @@ class BertTokenizer(Tokenizer):
         super().__init__(with_offsets)
         self._words = BasicTokenizer(lower_case, keep_whitespace, normalization_form, preserve_unused_token)
         self._pieces = WordpieceTokenizer(vocab, suffix_indicator, max_bytes_per_token, unknown_token)
+
+    def _recipe(self) -> Recipe:
+        return Recipe("BertTokenizer", {"with_offsets": self.with_offsets}, [self._words, self._pieces])
 
     def _tokens(self, text: str) -> list[str]:
         return [piece for word in self._words._tokens(text) for piece in self._pieces._tokens(word)]

@@ -6,8 +6,9 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
+from streamlib._graph.recipe import Recipe
 from streamlib.transforms.arrays import ArrayTransform, Constant, as_array, fault, narrowed
-from streamlib.transforms.base import Transform
+from streamlib.transforms.base import Transform, recipe_of
 
 from .strings import check_string
 
@@ -28,6 +29,9 @@ class AddToken(ArrayTransform):
     def __init__(self, token: str, begin: bool = True) -> None:
         self._token = Constant(self, "token", check_string("token", token))
         self.begin = checks.flag("begin", begin)
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, token=self._token)
 
     def _stack(self, rows: np.ndarray) -> np.ndarray:
         token = np.full((*_sequences(self, rows).shape[:-1], 1), self._token.like(rows))

@@ -20,9 +20,10 @@ class Tokenizer(Transform):
     """Text to an array of tokens and, `with_offsets`, two more: the UTF-8 byte at which each starts and ends.
 
     Text without a token gives one empty token, as in MindSpore.
+    A subclass writes the hooks `_tokens` and `_spans`.
     """
 
-    _most_axes = 0
+    _max_axes = 0
 
     def __init__(self, with_offsets: bool = False) -> None:
         self.with_offsets = checks.flag("with_offsets", with_offsets)
@@ -36,8 +37,8 @@ class Tokenizer(Transform):
 
     def _row(self, draws: Draws, *values: Any) -> Any:
         texts, shape = strings_of(type(self).__name__, only(self, values))
-        if len(shape) > self._most_axes:
-            wanted = "a scalar or a 1D array" if self._most_axes else "a scalar"
+        if len(shape) > self._max_axes:
+            wanted = "a scalar or a 1D array" if self._max_axes else "a scalar"
             raise fault(self, f"the input should be {wanted}, got shape {shape}. Tokenize before `batch`.")
         tokens = np.array([token for text in texts for token in self._tokens(text)] or [""], str)
         if not self.with_offsets:

@@ -5,24 +5,26 @@ from typing import Any
 import numpy as np
 
 
-def strings_of(place: str, value: Any, encoding: str = "utf-8") -> tuple[list[str], tuple[int, ...]]:
-    """The items in order, and their shape."""
+def strings_of(prefix: str, value: Any, encoding: str = "utf-8") -> tuple[list[str], tuple[int, ...]]:
+    """The items in order, and their shape. An error starts with `prefix`."""
     array = value if isinstance(value, np.ndarray) else np.asarray(value, object)
     items = array.ravel().tolist()
     if array.dtype.kind != "U":
-        items = [_string(place, item, encoding) for item in items]
+        items = [_string(prefix, item, encoding) for item in items]
     return items, array.shape
 
 
-def _string(place: str, item: Any, encoding: str) -> str:
+def _string(prefix: str, item: Any, encoding: str) -> str:
     if isinstance(item, str):
         return item
     if not isinstance(item, bytes):
-        raise RuntimeError(f"{place}: input is not string datatype: got {item!r:.80}.")
+        raise RuntimeError(f"{prefix}: input is not string datatype: got {item!r:.80}.")
     try:
         return item.decode(encoding)
     except UnicodeDecodeError as error:
-        raise RuntimeError(f"{place}: {item!r:.80} is not {encoding} text ({error.reason}). Decode it first.") from None
+        raise RuntimeError(
+            f"{prefix}: {item!r:.80} is not {encoding} text ({error.reason}). Decode it first."
+        ) from None
 
 
 def to_str(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:

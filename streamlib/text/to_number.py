@@ -9,7 +9,8 @@ from streamlib._base import dtypes
 from streamlib._base.randomness import Draws
 from streamlib._data import arrow, numerals
 from streamlib._data.columns import Bytes, Column, RaggedColumn, Text
-from streamlib.transforms.base import Transform
+from streamlib._graph.recipe import Recipe
+from streamlib.transforms.base import Transform, recipe_of
 
 # For fewer values than this, a call into Arrow costs more than it saves.
 _MANY = 32
@@ -27,6 +28,9 @@ class ToNumber(Transform):
             name = dtypes.from_numpy(self.dtype)
             raise TypeError(f"data_type: {name} is not numeric data type. Pass an integer or a float type.")
         arrow.load()
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, data_type=self.dtype)
 
     def __repr__(self) -> str:
         return f"ToNumber({self.dtype})"

@@ -19,8 +19,9 @@ from streamlib._base import checks
 from streamlib._base.dtypes import int32
 from streamlib._base.randomness import Draws
 from streamlib._data.columns import Cells, Column, RaggedColumn, Text, offsets_of
+from streamlib._graph.recipe import Recipe, digest
 from streamlib.transforms.arrays import fault, number_type, only
-from streamlib.transforms.base import Transform
+from streamlib.transforms.base import Transform, recipe_of
 
 from .strings import check_string, strings_of
 
@@ -88,11 +89,11 @@ class Vocab:
         size = None if top_k is None else checks.integer("top_k", top_k, 1)
         cls.from_list([], special_tokens, special_first)  # a bad argument fails now, not after the epoch
         names = dataset.get_col_names() if columns is None else checks.names("columns", columns)
-        places = [f"Vocab.from_dataset, column {name!r}" for name in names]
+        prefixes = [f"Vocab.from_dataset, column {name!r}" for name in names]
         counts: Counter[str] = Counter()
         for row in dataset.create_tuple_iterator(names, num_epochs=1, output_numpy=True):
-            for place, cell in zip(places, row, strict=True):
-                counts.update(strings_of(place, cell)[0])
+            for prefix, cell in zip(prefixes, row, strict=True):
+                counts.update(strings_of(prefix, cell)[0])
         ranked = sorted((-count, token) for token, count in counts.items() if least <= count <= most)
         return cls.from_list([token for _, token in ranked[:size]], special_tokens, special_first)
 
@@ -106,6 +107,9 @@ class Vocab:
     def ids_to_tokens(self, ids: int | Sequence[int] | np.ndarray) -> str | list[str]:
         """An empty string for an unknown id. As in MindSpore, a list of one gives a bare token."""
         return _bare([self._tokens.get(checks.integer("ids", number, 0), "") for number in _listed(ids)])
+
+    def _recipe(self) -> Recipe:
+        return Recipe("Vocab", {"word_dict": digest(self._ids)})
 
     @cached_property
     def _tokens(self) -> dict[int, str]:
@@ -125,6 +129,9 @@ class Lookup(Transform):
         with np.errstate(over="ignore"):
             if (ids.astype(self.data_type) != ids).any():
                 raise ValueError(f"data_type {self.data_type} cannot hold ids up to {ids.max()}. Pass a wider one.")
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, vocab=digest(self._ids), unknown_token=self._unknown)
 
     def _row(self, draws: Draws, *values: Any) -> np.ndarray:
         tokens, shape = strings_of("Lookup", only(self, values))
@@ -155,18 +162,18 @@ class Lookup(Transform):
 def ids_of(vocab: Any) -> dict[str, int]:
     if not isinstance(vocab, Vocab):
         raise TypeError(f"vocab must be a text.Vocab, such as Vocab.from_file(path), got {vocab!r:.80}.")
-    return vocab._ids
+    return vocab._ids  # noqa: SLF001 (not a copy, so that its transforms share it)
 
 
 def _read(path: Path, delimiter: str, size: int | None) -> list[str]:
     """A line's number is its id, so whatever leaves that or its token in doubt is an error."""
-    place = f"Failed to parse vocabulary file {str(path)!r}"
+    prefix = f"Failed to parse vocabulary file {str(path)!r}"
     try:
         text = path.read_text("utf-8-sig").rstrip("\n")
     except UnicodeDecodeError as error:
-        raise RuntimeError(f"{place}: {error}. Save it as UTF-8.") from None
+        raise RuntimeError(f"{prefix}: {error}. Save it as UTF-8.") from None
     if not text:
-        raise RuntimeError(f"{place}: it holds no tokens.")
+        raise RuntimeError(f"{prefix}: it holds no tokens.")
     ending = re.compile(f"[{re.escape(delimiter)}].*") if delimiter else None
     lines: dict[str, int] = {}
     for number, line in enumerate(text.split("\n")[:size], 1):  # not splitlines(): U+2028 is a token of BERT's
@@ -182,7 +189,7 @@ def _read(path: Path, delimiter: str, size: int | None) -> list[str]:
         else:
             lines[token] = number
             continue
-        raise RuntimeError(f"{place}, line {number}: {complaint}.")
+        raise RuntimeError(f"{prefix}, line {number}: {complaint}.")
     return list(lines)
 
 

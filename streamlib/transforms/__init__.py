@@ -2,24 +2,19 @@
 
 from streamlib._base import compat
 
-from .containers import Compose, RandomApply, RandomChoice, RandomOrder
-from .shapes import Concatenate, Duplicate, PadEnd, Slice
-from .values import Fill, Mask, OneHot, Relational, TypeCast
+from .containers import Compose as Compose
+from .containers import RandomApply as RandomApply
+from .containers import RandomChoice as RandomChoice
+from .containers import RandomOrder as RandomOrder
+from .shapes import Concatenate as Concatenate
+from .shapes import Duplicate as Duplicate
+from .shapes import PadEnd as PadEnd
+from .shapes import Slice as Slice
+from .values import Fill as Fill
+from .values import Mask as Mask
+from .values import OneHot as OneHot
+from .values import Relational as Relational
+from .values import TypeCast as TypeCast
 
-__all__ = [
-    "Compose",
-    "Concatenate",
-    "Duplicate",
-    "Fill",
-    "Mask",
-    "OneHot",
-    "PadEnd",
-    "RandomApply",
-    "RandomChoice",
-    "RandomOrder",
-    "Relational",
-    "Slice",
-    "TypeCast",
-]
-
+__all__ = [name for name, value in globals().items() if callable(value)]  # the classes and functions above
 __getattr__ = compat.module_getattr("transforms")

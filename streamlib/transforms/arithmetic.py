@@ -16,19 +16,19 @@ class TypedOperations(NamedTuple):
     operations: list[tuple[np.ufunc, tuple[float, ...]]]
 
 
-def compute(given: np.ndarray, stages: list[TypedOperations], channels: int, run: int, result: np.ndarray) -> None:
+def compute(given: np.ndarray, casts: list[TypedOperations], channels: int, run: int, result: np.ndarray) -> None:
     """For flat arrays, in which the channels take turns with `run` values each."""
     with np.errstate(over="ignore"):
         for part, channel in _chunks(len(given), channels, run):
             values = given[part]
-            for stage in stages:
-                made = result[part] if stage is stages[-1] else np.empty(len(values), stage.dtype)
+            for cast in casts:
+                made = result[part] if cast is casts[-1] else np.empty(len(values), cast.dtype)
                 made[...] = values
-                for operation, operands in stage.operations:
+                for operation, operands in cast.operations:
                     if len(operands) > 1 and channel is None:
-                        operand = _pattern(operands, run, stage.dtype)[: len(made)]
+                        operand = _pattern(operands, run, cast.dtype)[: len(made)]
                     else:
-                        operand = stage.dtype.type(operands[(channel or 0) % len(operands)])
+                        operand = cast.dtype.type(operands[(channel or 0) % len(operands)])
                     operation(made, operand, made)
                 values = made
 

@@ -10,6 +10,7 @@ from streamlib._base import dtypes
 from streamlib._base.randomness import Draws
 from streamlib._data.block import BLOCK_BYTES
 from streamlib._data.columns import Column, RaggedColumn
+from streamlib._graph.recipe import Recipe
 
 from .base import Transform
 
@@ -43,7 +44,7 @@ class Constant:
     """An argument that goes into the data, and so must take the data's type without loss."""
 
     def __init__(self, owner: Transform, name: str, value: Any) -> None:
-        self._place = f"{type(owner).__name__}: {name}"
+        self._place = f"{type(owner).__name__}: {name}"  # starts its errors. Stored pickles hold it under this name
         self.value = np.array(value)
         if self.value.dtype.kind not in "biufSU":
             raise TypeError(f"{name} must hold text, or numbers of at most 64 bits, got {value!r}.")
@@ -54,6 +55,9 @@ class Constant:
         if not isinstance(value, str | bytes | Real | np.bool_):
             raise TypeError(f"{name} must be a number, a bool, a str or bytes, got {value!r}.")
         return cls(owner, name, value)
+
+    def _recipe(self) -> Recipe:
+        return Recipe("constant", {"value": ascii(self.value.tolist())})
 
     def check_kind(self, data: np.ndarray) -> None:
         if is_numeric(data) != is_numeric(self.value):

@@ -1,14 +1,26 @@
-"""What a built-in transform is."""
+"""What a transform is. It checks its arguments in the constructor, keeps each under its own name, and has:
 
+    _row      transforms one row
+    _column   optional: transforms a block of rows at once
+    _random   True if it takes numbers from `draws`. Without it, the first draw raises
+    _recipe   what a cache's key holds of it. Write it only if an argument is not kept under its own name
+
+Most transforms subclass `arrays.ArrayTransform` or a class of `vision.base`, which write `_row` and `_column` for them.
+"""
+
+import inspect
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
 from typing import Any
 
+import numpy as np
+
+from streamlib._base import checks, dtypes
 from streamlib._base.randomness import Draws
 from streamlib._data.columns import Column
-
-from .pixels import Pixels
+from streamlib._graph.recipe import Recipe
 
 Operation = Callable[..., Any]
 
@@ -19,13 +31,17 @@ class Transform(ABC):
     The planner may therefore move a shuffle past it, and give it a whole column at a time.
     """
 
-    _random = False  # whether it draws
-    _user_code = False  # whether it calls functions of the user's
-    _fusable = False  # whether it has `_onto`
+    _random = False
 
     def __call__(self, *values: Any) -> Any:
-        """Called directly, it draws from `random`, which a seed or the user step around it has set."""
-        return self._row(Draws(random.getrandbits(64) if self._random else 0), *values)
+        """Transform one row, outside a pipeline or within a function of your own.
+
+        A random transform then draws from Python's `random`, which a seed or the step around it has set.
+
+        Args:
+            *values: One value for each input column.
+        """
+        return self._row(Draws(random.getrandbits(64)) if self._random else _NoDraws(self), *values)
 
     @abstractmethod
     def _row(self, draws: Draws, *values: Any) -> Any:
@@ -39,13 +55,40 @@ class Transform(ABC):
         """
         return None
 
-    def _onto(self, draws: Draws, pixels: Pixels) -> None:
-        """Do to a stack of images exactly what `_row` does to each. Each draw is one number, or one for each."""
-        raise NotImplementedError
+    def _recipe(self) -> Recipe:
+        return recipe_of(self)
 
-    def _as_array(self, value: Any) -> Any:
-        """The value as an array, if that is how `_row` would take it."""
-        return value
+
+class Container(Transform):
+    """A transform made of other transforms and of the user's functions."""
+
+    def __init__(self, transforms: Sequence[Operation]) -> None:
+        if not isinstance(transforms, list | tuple):
+            raise TypeError(f"transforms must be a list of transforms or functions, got {transforms!r}.")
+        if not transforms:
+            raise ValueError("transforms list can not be empty: pass at least one transform or function.")
+        for index, each in enumerate(transforms):
+            checks.function(f"transforms[{index}]", each)
+            if isinstance(each, type) and issubclass(each, Transform):
+                raise TypeError(f"transforms[{index}] is the class {each.__name__}: write {each.__name__}(...).")
+        self.transforms = list(transforms)  # programs append to it, before they pass this to `map`
+
+
+class _NoDraws(Draws):
+    """For a transform that is not marked random. It has no key, so any draw ends in `__getattr__`."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, owner: Transform) -> None:
+        self._owner = owner
+
+    def __getattr__(self, name: str) -> Any:
+        raise TypeError(f"{type(self._owner).__name__} uses `draws`, so its class must state `_random = True`.")
+
+
+def draws_for(transform: Transform, draws: Draws) -> Draws:
+    """Only random transforms use up draws, so like chains draw alike."""
+    return draws.branch() if transform._random else draws if isinstance(transform, Container) else _NoDraws(transform)
 
 
 def built_in(operation: Operation) -> Transform | None:
@@ -55,29 +98,67 @@ def built_in(operation: Operation) -> Transform | None:
     return None
 
 
-def any_user_code(operations: Iterable[Operation]) -> bool:
-    return any(each is None or each._user_code for each in map(built_in, operations))
+def is_user_code(operation: Operation) -> bool:
+    """Whether it is a function of the user's, or holds one."""
+    members = operation.transforms if isinstance(operation, Container) else ()
+    return built_in(operation) is None or any(map(is_user_code, members))
 
 
 def any_random(operations: Iterable[Operation]) -> bool:
     return any(each is not None and each._random for each in map(built_in, operations))
 
 
-def in_columns(transforms: Iterable[Transform], draws: Draws, column: Column) -> Column | None:
+def in_columns(transforms: Iterable[Any], draws: Draws, column: Column) -> Column | None:
     """`in_turn` for a whole column, unless one of them declines."""
     for each in transforms:
-        if (made := each._column(draws.branch() if each._random else draws, column)) is None:
+        if (column := each._column(draws_for(each, draws), column)) is None:
             return None
-        column = made
     return column
 
 
 def in_turn(operations: Iterable[Operation], draws: Draws, values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Apply operations to one row. Only the random ones use up draws, so like chains draw alike."""
+    """Apply operations to one row."""
     for operation in operations:
-        if transform := built_in(operation):
-            result = transform._row(draws.branch() if transform._random else draws, *values)
-        else:
-            result = operation(*values)
+        transform = built_in(operation)
+        result = transform._row(draws_for(transform, draws), *values) if transform else operation(*values)
         values = result if isinstance(result, tuple) else (result,)
     return values
+
+
+def recipe_of(transform: Transform, **arguments: Any) -> Recipe:
+    """Its name, and its constructors' arguments: from `arguments`, or else from the attribute of the same name.
+
+    One that equals its default, or repeats it for each channel, is left out. So a new argument keeps old keys valid.
+    """
+    kind, values = type(transform), vars(transform) | arguments
+    constructors = [vars(base)["__init__"] for base in reversed(kind.__mro__[:-1]) if "__init__" in vars(base)]
+    parameters = {
+        each.name: each for init in constructors for each in [*inspect.signature(init).parameters.values()][1:]
+    }
+    settings, contents = {}, list[Any]()
+    for name, parameter in sorted(parameters.items()):
+        if name not in values:
+            raise TypeError(f"{kind.__name__} must keep its argument as `self.{name}`, or pass it on in `_recipe`.")
+        value, default = values[name], parameter.default
+        if isinstance(value, np.dtype) and default not in (None, parameter.empty):
+            default = dtypes.to_numpy(default)
+        value, default = _plain(value, contents), _plain(default, [])
+        if parameter.default is parameter.empty or default not in (value, *_repeated(value)):
+            settings[name] = ascii(value)  # as text, or None and False would count as absent
+    return Recipe("legacy." * kind.__module__.endswith(".legacy") + kind.__name__, settings, contents)
+
+
+def _repeated(value: Any) -> list[Any]:
+    return value[:1] if isinstance(value, list) and value == value[:1] * len(value) else []
+
+
+def _plain(value: Any, contents: list[Any]) -> Any:
+    """Numbers, text and lists of them. Any other object moves to `contents`."""
+    if isinstance(value, list | tuple):
+        return [_plain(item, contents) for item in value]
+    if isinstance(value, Enum | np.dtype):
+        return value.name
+    if value is None or isinstance(value, int | float | str | bytes | slice):
+        return value
+    contents.append(value)
+    return ...

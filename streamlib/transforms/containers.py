@@ -1,37 +1,18 @@
 """Transforms made of other transforms and of the user's functions."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
-from streamlib._base import checks
 from streamlib._base.randomness import Draws
 from streamlib._data.columns import Column
 
 from .arrays import fraction
-from .base import Operation, Transform, any_random, any_user_code, built_in, in_columns, in_turn
-from .fusion import fusable, fused, onto_each
+from .base import Container, Operation, Transform, any_random, built_in, in_columns, in_turn
+from .fusion import Fusable, fuse_each, fused, is_pil
 from .pixels import Pixels
 
 
-class _Container(Transform):
-    def __init__(self, transforms: Sequence[Operation]) -> None:
-        if not isinstance(transforms, list | tuple):
-            raise TypeError(f"transforms must be a list of transforms or functions, got {transforms!r}.")
-        if not transforms:
-            raise ValueError("transforms list can not be empty: pass at least one transform or function.")
-        for place, each in enumerate(transforms):
-            checks.function(f"transforms[{place}]", each)
-            if isinstance(each, type) and issubclass(each, Transform):
-                raise TypeError(f"transforms[{place}] is the class {each.__name__}: write {each.__name__}(...).")
-        self.transforms = list(transforms)  # programs append to it, before they pass this to `map`
-
-    @property
-    def _user_code(self) -> bool:  # type: ignore[override]
-        return any_user_code(self.transforms)
-
-
-class Compose(_Container):
+class Compose(Container, Fusable):
     """Apply each of `transforms` to what the one before returned.
 
     As in MindSpore, a direct call returns a tuple, even of one value, if a PIL image went in or was made on the way.
@@ -41,18 +22,14 @@ class Compose(_Container):
     def _random(self) -> bool:  # type: ignore[override]
         return any_random(self.transforms)
 
-    @property
-    def _fusable(self) -> bool:  # type: ignore[override]
-        return all(map(fusable, self.transforms))
-
-    def _onto(self, draws: Draws, pixels: Pixels) -> None:
-        onto_each(self.transforms, draws, pixels)
+    def _fuse(self, draws: Draws, pixels: Pixels) -> None:
+        fuse_each(self.transforms, draws, pixels)
 
     def _row(self, draws: Draws, *values: Any) -> Any:
-        pillow = _any_pillow(values)
+        pillow = any(map(is_pil, values))
         for each in fused(self.transforms):
             values = in_turn((each,), draws, values)
-            pillow = pillow or _any_pillow(values)
+            pillow = pillow or any(map(is_pil, values))
         return values if pillow else _unwrapped(values)
 
     def _column(self, draws: Draws, column: Column) -> Column | None:
@@ -61,7 +38,7 @@ class Compose(_Container):
         return in_columns(members, draws, column) if len(members) == len(operations) else None
 
 
-class RandomApply(_Container):
+class RandomApply(Container):
     """With probability `prob` apply all of `transforms`, and otherwise none."""
 
     _random = True
@@ -74,7 +51,7 @@ class RandomApply(_Container):
         return _unwrapped(in_turn(fused(self.transforms), draws, values) if draws.uniform() < self.prob else values)
 
 
-class RandomChoice(_Container):
+class RandomChoice(Container):
     """Apply one of `transforms`, each as likely as the others."""
 
     _random = True
@@ -83,7 +60,7 @@ class RandomChoice(_Container):
         return _unwrapped(in_turn([self.transforms[draws.below(len(self.transforms))]], draws, values))
 
 
-class RandomOrder(_Container):
+class RandomOrder(Container):
     """Apply all of `transforms`, in a random order."""
 
     _random = True
@@ -96,11 +73,6 @@ class RandomOrder(_Container):
 
 def _unwrapped(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
-
-
-def _any_pillow(values: tuple[Any, ...]) -> bool:
-    pillow = sys.modules.get("PIL.Image")
-    return pillow is not None and any(isinstance(value, pillow.Image) for value in values)
 
 
 def _takes_columns(transform: Transform) -> bool:

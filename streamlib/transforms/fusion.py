@@ -1,5 +1,7 @@
 """Neighbouring image transforms as one, which hand `Pixels` to each other instead of finished arrays."""
 
+import sys
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
@@ -9,47 +11,60 @@ import numpy as np
 from streamlib._base.randomness import Draws
 from streamlib._data.columns import Column
 
-from .base import Operation, Transform, built_in, in_columns, in_turn
+from .base import Container, Operation, Transform, built_in, draws_for, in_columns, in_turn
 from .pixels import Pixels
+
+
+class Fusable(Transform):
+    """A transform that can be part of a fused run. `vision.base.StackTransform` writes `_fuse` for its subclasses."""
+
+    @abstractmethod
+    def _fuse(self, draws: Draws, pixels: Pixels) -> None:
+        """Do to a stack of images exactly what `_row` does to each. Each draw is one number, or one for each."""
 
 
 def fused(operations: Iterable[Operation], *, compiled: bool = False) -> list[Operation]:
     """The operations, with one `Fused` for each run of those that can be."""
     found: list[Operation] = []
     for fuses, group in groupby(operations, fusable):
-        run: list[Any] = list(group)
+        run = list(group)
         found += [Fused(run, compiled)] if fuses and (compiled or len(run) > 1) else run
     return found
 
 
 def fusable(operation: Operation) -> bool:
-    return (transform := built_in(operation)) is not None and transform._fusable
+    if not isinstance(built_in(operation), Fusable):
+        return False
+    return not isinstance(operation, Container) or all(map(fusable, operation.transforms))
 
 
-class Fused(Transform):
+class Fused(Container, Fusable):
     """It is not `_random`, so that its members branch from the very draws that they would be given without it."""
 
-    def __init__(self, members: list[Transform], compiled: bool) -> None:
-        self._members = members
+    def __init__(self, members: list[Operation], compiled: bool) -> None:
+        self.transforms = members
         self._compiled = compiled  # whether columns may go through the kernel
 
     def suits_kernel(self, shape: tuple[int, ...]) -> bool:
         """Whether a column of uint8 images of this shape would end in the kernel."""
         pixels = Pixels(np.zeros((1, *shape), np.uint8), column=True)
         try:
-            self._onto(Draws(0), pixels)
+            self._fuse(Draws(0), pixels)
         except Exception:  # the first row will report it
             return False
         return pixels.suits_kernel
 
-    def _onto(self, draws: Draws, pixels: Pixels) -> None:
-        onto_each(self._members, draws, pixels)
+    def _fuse(self, draws: Draws, pixels: Pixels) -> None:
+        fuse_each(self.transforms, draws, pixels)
 
     def _row(self, draws: Draws, *values: Any) -> Any:
-        for place, member in enumerate(self._members):
-            if len(values) == 1 and _images(image := member._as_array(values[0]), 2, 32):
+        for index, member in enumerate(self.transforms):
+            image: Any = values[0] if len(values) == 1 else None
+            if getattr(member, "_pil", True) is None and is_pil(image):  # it takes PIL images as arrays
+                image = np.asarray(image)
+            if _images(image, 2, 32):
                 pixels = Pixels(image[None])
-                onto_each(self._members[place:], draws, pixels)
+                fuse_each(self.transforms[index:], draws, pixels)
                 return pixels.result()[0]
             values = in_turn((member,), draws, values)
         return values
@@ -57,22 +72,26 @@ class Fused(Transform):
     def _column(self, draws: Draws, column: Column) -> Column | None:
         if _images(column, 3, 4):
             return as_pixels(self, draws, column, self._compiled)
-        return in_columns(self._members, draws, column)
+        return in_columns(self.transforms, draws, column)
 
 
-def onto_each(members: Sequence[Any], draws: Draws, pixels: Pixels) -> None:
+def fuse_each(members: Sequence[Any], draws: Draws, pixels: Pixels) -> None:
     for member in members:
-        member._onto(draws.branch() if member._random else draws, pixels)
+        member._fuse(draws_for(member, draws), pixels)
 
 
-def as_pixels(transform: Transform, draws: Draws, column: Any, compiled: bool = False) -> Column | None:
-    """`_column`, by way of `_onto`."""
+def as_pixels(transform: Fusable, draws: Draws, column: Any, compiled: bool = False) -> Column | None:
+    """`_column`, by way of `_fuse`."""
     pixels = Pixels(column, column=True, compiled=compiled)
     try:
-        transform._onto(draws, pixels)
+        transform._fuse(draws, pixels)
         return pixels.result()
     except Exception:  # OpenCV has a class of its own
         return None
+
+
+def is_pil(value: Any) -> bool:
+    return (pillow := sys.modules.get("PIL.Image")) is not None and isinstance(value, pillow.Image)
 
 
 def _images(value: Any, least: int, most: int) -> bool:

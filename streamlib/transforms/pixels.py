@@ -42,9 +42,9 @@ class Move(ABC):
     def apply(self, frames: np.ndarray, new: New) -> np.ndarray:
         """Of (N, H, W, C). The result may be a view."""
 
-    def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
-        """Where on an axis of the input, of this length, these places of the result lie: (places, 1 or N)."""
-        return places
+    def origins(self, indices: np.ndarray, axis: int, length: int) -> np.ndarray:
+        """Where on an axis of the input, of this length, these indices of the result lie: (indices, 1 or N)."""
+        return indices
 
 
 class Pixels:
@@ -54,12 +54,12 @@ class Pixels:
         self._column = column
         self._compiled = compiled
         self._moves: list[tuple[Move, tuple[int, int]]] = []  # each with the size of its input
-        self._stages: list[TypedOperations] = []
+        self._casts: list[TypedOperations] = []
         self._axis: int | None = None  # along which the arithmetic differs, counted from the end
 
     @property
     def dtype(self) -> np.dtype:
-        return self._stages[-1].dtype if self._stages else self._rows.dtype
+        return self._casts[-1].dtype if self._casts else self._rows.dtype
 
     @property
     def size(self) -> tuple[int, int]:
@@ -71,7 +71,7 @@ class Pixels:
         return 1 if len(self.shape) == 3 else self.shape[-1]
 
     def move(self, move: Move) -> None:
-        if self._planar or self._axis not in (None, -1) or (move.fill and self._stages):
+        if self._planar or self._axis not in (None, -1) or (move.fill and self._casts):
             self.settle()
         self._moves.append((move, self.size))
         size = move.size(*self.size)
@@ -81,8 +81,8 @@ class Pixels:
             self.shape = (self.shape[0], *size) if len(self.shape) == 3 else (*self.shape[:-3], *size, self.shape[-1])
 
     def cast(self, dtype: Any) -> None:
-        if not self._stages or self.dtype != dtype:
-            self._stages.append(TypedOperations(np.dtype(dtype), []))
+        if not self._casts or self.dtype != dtype:
+            self._casts.append(TypedOperations(np.dtype(dtype), []))
 
     def compute(self, operation: np.ufunc, operands: tuple[float, ...], axis: int | None = None) -> None:
         """`operation(value, operand)`, in the present type. Several operands are one for each index of `axis`."""
@@ -91,11 +91,11 @@ class Pixels:
                 self.settle()
             self._axis = axis
         self.cast(self.dtype)
-        self._stages[-1].operations.append((operation, operands))
+        self._casts[-1].operations.append((operation, operands))
 
     def replace(self, rows: np.ndarray) -> None:
         """Go on with what has been made of `settle()`."""
-        self._rows, self.shape, self._moves, self._stages, self._axis = rows, rows.shape, [], [], None
+        self._rows, self.shape, self._moves, self._casts, self._axis = rows, rows.shape, [], [], None
 
     def settle(self, new: New | None = None) -> np.ndarray:
         """The images as they are by now. It may be a view of the input."""
@@ -128,12 +128,12 @@ class Pixels:
     def _plainly(self, new: New) -> np.ndarray:
         rows = as_frames(self._rows) if self._moves else self._rows
         for number, (move, _) in enumerate(self._moves, 1):
-            rows = move.apply(rows, new if number == len(self._moves) and not self._stages else self._scratch)
-        if not self._stages:
+            rows = move.apply(rows, new if number == len(self._moves) and not self._casts else self._scratch)
+        if not self._casts:
             return rows.reshape(self.shape)
         result, axis = new(self.shape, self.dtype), self._axis
         channels, run = (1, rows.size) if axis is None else (self.shape[axis], prod(self.shape[axis:][1:]))
-        compute(rows.reshape(-1), self._stages, channels, run, result.reshape(-1))
+        compute(rows.reshape(-1), self._casts, channels, run, result.reshape(-1))
         return result
 
     @property
@@ -143,7 +143,7 @@ class Pixels:
             self._rows.dtype == np.uint8
             and any(not move.planar for move, _ in self._moves)
             and len({move.fill for move, _ in self._moves if move.fill}) <= 1
-            and bool(self._stages)
+            and bool(self._casts)
             and self.dtype.itemsize <= 8
             and self._axis in (None, -3 if self._planar else -1)
         )
@@ -156,7 +156,7 @@ class Pixels:
         count, height, width, channels = made.shape
         tables = np.empty((channels, len(_LEVELS)), self.dtype)
         with np.errstate(invalid="ignore"):  # it may concern a level that no pixel has
-            compute(np.tile(_LEVELS, channels), self._stages, channels, len(_LEVELS), tables.reshape(-1))
+            compute(np.tile(_LEVELS, channels), self._casts, channels, len(_LEVELS), tables.reshape(-1))
         fill = np.array(next((move.fill for move, _ in self._moves if move.fill), [0] * channels), np.uint8)
         ys, xs = self._origins(count, 0, height), self._origins(count, 1, width)
         bits = f"u{self.dtype.itemsize}"
@@ -165,15 +165,15 @@ class Pixels:
 
     def _origins(self, count: int, axis: int, length: int) -> np.ndarray:
         """Each line or column of the result, followed back through the moves to the input, or to -1 in a border."""
-        places: np.ndarray = np.arange(length, dtype=np.int32)[:, None]
+        indices: np.ndarray = np.arange(length, dtype=np.int32)[:, None]
         inside: Any = True
         for move, size in reversed(self._moves):
-            places = move.origins(places, axis, size[axis])
+            indices = move.origins(indices, axis, size[axis])
             if move.fill:
-                within = (places >= 0) & (places < size[axis])
-                places, inside = places * within, inside & within
+                within = (indices >= 0) & (indices < size[axis])
+                indices, inside = indices * within, inside & within
         origins = np.empty((count, length), np.int32)
-        origins.T[...] = (places + 1) * inside - 1
+        origins.T[...] = (indices + 1) * inside - 1
         return origins
 
 

@@ -11,9 +11,10 @@ from streamlib._base import checks
 from streamlib._base.randomness import Draws
 from streamlib._data.block import BLOCK_BYTES
 from streamlib._data.columns import Column, RaggedColumn
+from streamlib._graph.recipe import Recipe
 
 from .arrays import ArrayTransform, Constant, as_array, fault, is_numeric, narrowed, only, type_name
-from .base import Transform
+from .base import Transform, recipe_of
 
 
 class PadEnd(ArrayTransform):
@@ -24,6 +25,9 @@ class PadEnd(ArrayTransform):
             raise TypeError(f"pad_shape must be a list with a size, or None, for each axis, got {pad_shape!r}.")
         self.pad_shape = [None if size is None else checks.integer("pad_shape", size, 1) for size in pad_shape]
         self._value = None if pad_value is None else Constant.scalar(self, "pad_value", pad_value)
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, pad_value=self._value)
 
     def _stack(self, rows: np.ndarray) -> np.ndarray:
         if rows.ndim - 1 != len(self.pad_shape):
@@ -52,9 +56,9 @@ class PadEnd(ArrayTransform):
             padded = self._blank((len(column), width), values)
         except RuntimeError:
             return None
-        places = column.offsets[:-1, None] + np.arange(width)
-        present = places < column.offsets[1:, None]
-        padded[present] = values[places[present]]
+        indices = column.offsets[:-1, None] + np.arange(width)
+        present = indices < column.offsets[1:, None]
+        padded[present] = values[indices[present]]
         return padded
 
 
@@ -66,6 +70,9 @@ class Slice(ArrayTransform):
 
     def __init__(self, *slices: Any) -> None:
         self._selections = list(map(_selection, slices))
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, slices=self._selections)
 
     def _stack(self, rows: np.ndarray) -> np.ndarray:
         shape = rows.shape[1:]
@@ -102,6 +109,9 @@ class Concatenate(ArrayTransform):
     def __init__(self, axis: int = 0, prepend: np.ndarray | None = None, append: np.ndarray | None = None) -> None:
         checks.integer("axis (only 1D concatenation is supported)", axis, -1, 0)
         self._before, self._after = self._end("prepend", prepend), self._end("append", append)
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, axis=0, prepend=self._before or None, append=self._after or None)
 
     def _end(self, name: str, value: Any) -> list[Constant]:
         if value is not None and np.ndim(value) != 1:

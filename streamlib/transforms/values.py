@@ -9,20 +9,23 @@ import numpy as np
 from streamlib._base import checks
 from streamlib._base.dtypes import bool_, to_numpy
 from streamlib._base.randomness import Draws
+from streamlib._graph.recipe import Recipe
 
 from .arrays import ArrayTransform, Constant, fault, fraction, is_numeric, number_type, type_name
+from .base import recipe_of
+from .fusion import Fusable
 from .pixels import Pixels
 
 
-class TypeCast(ArrayTransform):
+class TypeCast(ArrayTransform, Fusable):
     """Convert to `data_type`. Floats become integers by dropping the fraction; integers that do not fit wrap round."""
 
-    _elementwise = _fusable = True
+    _elementwise = True
 
     def __init__(self, data_type: Any) -> None:
         self.data_type = to_numpy(data_type)
 
-    def _onto(self, draws: Draws, pixels: Pixels) -> None:
+    def _fuse(self, draws: Draws, pixels: Pixels) -> None:
         if self.data_type.kind in {"f": "bf", "c": ""}.get(pixels.dtype.kind, "buif"):  # no value can be refused
             pixels.cast(self.data_type)
         else:
@@ -82,6 +85,9 @@ class Fill(ArrayTransform):
     def __init__(self, fill_value: str | bytes | float) -> None:
         self._value = Constant.scalar(self, "fill_value", fill_value)
 
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, fill_value=self._value)
+
     def _stack(self, rows: np.ndarray) -> np.ndarray:
         return np.full(rows.shape, self._value.like(rows), object if rows.dtype == object else None)
 
@@ -108,6 +114,9 @@ class Mask(ArrayTransform):
         self._compare = getattr(python, operator.name.lower())
         self._constant = Constant.scalar(self, "constant", constant)
         self.dtype = number_type("dtype", dtype)
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, operator=self._compare.__name__, constant=self._constant)
 
     def _stack(self, rows: np.ndarray) -> np.ndarray:
         self._constant.check_kind(rows)

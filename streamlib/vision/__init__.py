@@ -2,51 +2,37 @@
 
 from streamlib._base import compat
 
-from .color import RandomColorAdjust, RandomGrayscale, RandomSharpness
-from .convert import HWC2CHW, ToPIL, ToTensor, ToType
-from .crop import CenterCrop, Crop, RandomCrop
-from .decoding import Decode
-from .enums import Border, ImageBatchFormat, Inter
-from .erase import CutOut, RandomErasing
-from .flip import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
-from .mix import CutMixBatch, MixUpBatch
-from .normalize import Normalize, NormalizePad, Rescale
-from .padding import Pad
-from .resize import RandomCropDecodeResize, RandomResize, RandomResizedCrop, Resize
-from .rotation import RandomRotation
+from .color import RandomColorAdjust as RandomColorAdjust
+from .color import RandomGrayscale as RandomGrayscale
+from .color import RandomSharpness as RandomSharpness
+from .convert import HWC2CHW as HWC2CHW
+from .convert import ToPIL as ToPIL
+from .convert import ToTensor as ToTensor
+from .convert import ToType as ToType
+from .crop import CenterCrop as CenterCrop
+from .crop import Crop as Crop
+from .crop import RandomCrop as RandomCrop
+from .decoding import Decode as Decode
+from .enums import Border as Border
+from .enums import ImageBatchFormat as ImageBatchFormat
+from .enums import Inter as Inter
+from .erase import CutOut as CutOut
+from .erase import RandomErasing as RandomErasing
+from .flip import HorizontalFlip as HorizontalFlip
+from .flip import RandomHorizontalFlip as RandomHorizontalFlip
+from .flip import RandomVerticalFlip as RandomVerticalFlip
+from .flip import VerticalFlip as VerticalFlip
+from .mix import CutMixBatch as CutMixBatch
+from .mix import MixUpBatch as MixUpBatch
+from .normalize import Normalize as Normalize
+from .normalize import NormalizePad as NormalizePad
+from .normalize import Rescale as Rescale
+from .padding import Pad as Pad
+from .resize import RandomCropDecodeResize as RandomCropDecodeResize
+from .resize import RandomResize as RandomResize
+from .resize import RandomResizedCrop as RandomResizedCrop
+from .resize import Resize as Resize
+from .rotation import RandomRotation as RandomRotation
 
-__all__ = [
-    "HWC2CHW",
-    "Border",
-    "CenterCrop",
-    "Crop",
-    "CutMixBatch",
-    "CutOut",
-    "Decode",
-    "HorizontalFlip",
-    "ImageBatchFormat",
-    "Inter",
-    "MixUpBatch",
-    "Normalize",
-    "NormalizePad",
-    "Pad",
-    "RandomColorAdjust",
-    "RandomCrop",
-    "RandomCropDecodeResize",
-    "RandomErasing",
-    "RandomGrayscale",
-    "RandomHorizontalFlip",
-    "RandomResize",
-    "RandomResizedCrop",
-    "RandomRotation",
-    "RandomSharpness",
-    "RandomVerticalFlip",
-    "Rescale",
-    "Resize",
-    "ToPIL",
-    "ToTensor",
-    "ToType",
-    "VerticalFlip",
-]
-
+__all__ = [name for name, value in globals().items() if callable(value)]  # the classes and functions above
 __getattr__ = compat.module_getattr("vision")

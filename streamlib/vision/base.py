@@ -1,99 +1,98 @@
-"""What image transforms share. A transform derives from the class that fits the unit it is written for.
+"""What an image transform is. It draws its parameters in one method, and applies them in others.
 
-    ImageTransform   `_array`   one image
-    StackTransform   `_stack`   `Pixels`: rows of like images. One row is a stack of one, and one transform a run of
-                                one, so rows, columns and fused runs cannot disagree
-    FrameTransform   `_stack`   the same, for those that also take frames and treat them all alike
+    _draw_params(draws, height, width)   optional: all that it draws for a row. Writing it makes the transform random
+    _array(params, image)                in an `ImageTransform`: applies them to one array
+    _stack(params, pixels)               in a `StackTransform`, in place of `_array`: applies them to rows of like
+                                         images. That serves rows, columns and fused runs, so they cannot disagree
+    _pil(params, image)                  optional: applies them to a PIL image, which is otherwise taken as an array
 
+It takes one column of (H, W) or (H, W, C), unless `_image_columns`, `_takes_frames` or `_checked_size` says otherwise.
 A result is always a new, contiguous array. A fault in the data is a `RuntimeError`, as in MindSpore.
 """
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from streamlib._base.randomness import Draws
 from streamlib._data.columns import Column
+from streamlib.transforms.arrays import fault
 from streamlib.transforms.base import Transform
-from streamlib.transforms.fusion import as_pixels
+from streamlib.transforms.fusion import Fusable, as_pixels
 from streamlib.transforms.pixels import Pixels
 
 from .libraries import Image
 
 
 class ImageTransform(Transform):
-    _several = False  # whether it takes several columns, and gives each the same draws
-    _same_size = False  # whether those must agree in height and width
-    _most_axes = 3  # more than 3 are frames, which are all treated alike
+    """A transform that is written for one image."""
+
+    _image_columns: Literal["one", "any", "same size"] = "one"  # several all get the parameters drawn for the first
+    _takes_frames = False  # whether it takes (..., H, W, C), and treats all the frames alike
+    _pil: Any = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls._draw_params is not ImageTransform._draw_params:
+            cls._random = True
+        elif cls._random and cls._image_columns != "one":
+            raise TypeError(f"{cls.__name__} takes several columns, so it must draw for them in `_draw_params`.")
+
+    def _draw_params(self, draws: Draws, height: int, width: int) -> Any:
+        """Without this method, `params` is `draws` itself."""
+        return draws
+
+    @abstractmethod
+    def _array(self, params: Any, image: np.ndarray) -> Any: ...
+
+    def _checked_size(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+        """The height and width of an array. It raises for one that the transform cannot take."""
+        if len(shape) < 2 or dtype.kind not in "buif":
+            raise fault(self, f"the input is not an image: got {dtype} of shape {shape}. If it is a file, Decode it.")
+        if len(shape) > 3 and not self._takes_frames:
+            raise fault(self, f"an image has 2 or 3 axes, got shape {shape}. Apply it before `batch`.")
+        if 0 in shape:
+            raise fault(self, f"the image is empty: its shape is {shape}.")
+        return shape if len(shape) == 2 else shape[-3:-1]
 
     def _row(self, draws: Draws, *values: Any) -> Any:
+        """A transform of boxes is one more pair of a method and a value here, which gets the same `params`."""
         if len(values) == 1:
-            return self._one(draws, values[0])
-        if not (self._several and values):
-            raise self._fault(f"The op is OneToOne, can only accept one tensor as input. Got {len(values)}.")
-        results = tuple(self._one(Draws(draws.key, draws.drawn), value) for value in values)
-        if self._same_size and len(set(sizes := list(map(extent, values)))) > 1:
-            raise self._fault(f"images in different columns must have the same height and width, got {sizes}.")
-        return results
+            apply, image, size = self._prepare(values[0])
+            return apply(self._draw_params(draws, *size), image)
+        if self._image_columns == "one" or not values:
+            raise fault(self, f"The op is OneToOne, can only accept one tensor as input. Got {len(values)}.")
+        methods, images, sizes = zip(*map(self._prepare, values), strict=True)
+        if self._image_columns == "same size" and len(set(sizes)) > 1:
+            raise fault(self, f"images in different columns must have the same height and width, got {list(sizes)}.")
+        params = self._draw_params(draws, *sizes[0])
+        return tuple(apply(params, image) for apply, image in zip(methods, images, strict=True))
 
-    def _one(self, draws: Draws, image: Any) -> Any:
-        if isinstance(image, Image.Image):
-            return self._pil(draws, image)
-        if not isinstance(image, np.ndarray):
+    def _prepare(self, image: Any) -> tuple[Any, Any, tuple[int, ...]]:
+        """The method that applies parameters to this value, the value as it takes it, and its size."""
+        if not isinstance(image, np.ndarray | Image.Image):
             raise TypeError(f"{type(self).__name__}: Input should be NumPy or PIL image, got {type(image)}.")
-        self._check(image.shape, image.dtype)
-        return self._array(draws, np.asarray(image))
+        if self._pil and isinstance(image, Image.Image):
+            return self._pil, image, (image.height, image.width)
+        image = np.asarray(image)
+        return self._array, image, self._checked_size(image.shape, image.dtype)
+
+
+class StackTransform(ImageTransform, Fusable):
+    """A transform that is written for `Pixels`. One row is a stack of one, and one transform a run of one."""
 
     @abstractmethod
-    def _array(self, draws: Draws, image: np.ndarray) -> Any: ...
+    def _stack(self, params: Any, pixels: Pixels, /) -> None:
+        """Note moves and arithmetic in `pixels`. Each draw is one number for all rows, or an array of one for each."""
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Any:
-        """Unless a transform has its own way with PIL images, it takes them as arrays."""
-        return self._one(draws, np.asarray(image))
+    def _fuse(self, draws: Draws, pixels: Pixels) -> None:
+        self._stack(self._draw_params(draws, *self._checked_size(pixels.shape[1:], pixels.dtype)), pixels)
 
-    def _check(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        if len(shape) < 2 or dtype.kind not in "buif":
-            raise self._fault(f"the input is not an image: got {dtype} of shape {shape}. If it is a file, Decode it.")
-        if len(shape) > self._most_axes:
-            raise self._fault(f"an image has 2 or 3 axes, got shape {shape}. Apply it before `batch`.")
-        if 0 in shape:
-            raise self._fault(f"the image is empty: its shape is {shape}.")
-
-    def _fault(self, reason: str) -> RuntimeError:
-        return RuntimeError(f"{type(self).__name__}: {reason}")
-
-
-class StackTransform(ImageTransform):
-    _fusable = True
-
-    @abstractmethod
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
-        """Each draw is one number for all the rows, or an array with one for each."""
-
-    def _onto(self, draws: Draws, pixels: Pixels) -> None:
-        self._check(pixels.shape[1:], pixels.dtype)
-        self._stack(draws, pixels)
-
-    def _as_array(self, value: Any) -> Any:
-        return np.asarray(value) if isinstance(value, Image.Image) and type(self)._pil is ImageTransform._pil else value
-
-    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
         pixels = Pixels(image[None])
-        self._stack(draws, pixels)
+        self._stack(params, pixels)
         return pixels.result()[0]
 
     def _column(self, draws: Draws, column: Column) -> Column | None:
-        taken = self._fusable and isinstance(column, np.ndarray) and column.ndim <= 4
-        return as_pixels(self, draws, column) if taken else None
-
-
-class FrameTransform(StackTransform):
-    _most_axes = 32
-
-
-def extent(image: Any) -> tuple[int, int]:
-    """Height and width."""
-    if isinstance(image, Image.Image):
-        return image.height, image.width
-    return image.shape if image.ndim == 2 else image.shape[-3:-1]
+        return as_pixels(self, draws, column) if isinstance(column, np.ndarray) and column.ndim <= 4 else None

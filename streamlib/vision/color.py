@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamlib._base.randomness import Draws
+from streamlib.transforms.arrays import fault
 
 from . import arguments
 from .arguments import LARGEST, Floats
@@ -23,8 +24,6 @@ class RandomColorAdjust(ImageTransform):
     Each takes a range, or a number n that stands for (1 - n, 1 + n), and for hue (-n, n).
     """
 
-    _random = True
-
     def __init__(
         self,
         brightness: float | Floats = (1, 1),
@@ -37,21 +36,21 @@ class RandomColorAdjust(ImageTransform):
         self.saturation = _around("saturation", saturation, 1, 0, LARGEST)
         self.hue = _around("hue", hue, 0, -0.5, 0.5)
 
-    def _changes(self, draws: Draws) -> list[tuple[int, float]]:
+    def _draw_params(self, draws: Draws, height: int, width: int) -> list[tuple[int, float]]:
         """(which of the four, by how much), without those that would change nothing."""
         amounts = [draws.uniform(*ends) for ends in (self.brightness, self.contrast, self.saturation, self.hue)]
         order = _ORDERS[draws.below(len(_ORDERS))]
         return [(which, amounts[which]) for which in order if amounts[which] != (1, 1, 1, 0)[which]]
 
-    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
         result = _rgb(self, image)
-        for which, amount in self._changes(draws):
+        for which, amount in params:
             result = (_brightness, _contrast, _saturation, _hue)[which](result, amount)
         return result.astype(image.dtype, copy=False)
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
         image = image.copy()
-        for which, amount in self._changes(draws):
+        for which, amount in params:
             if which < 3:
                 enhancer = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)[which]
                 image = enhancer(image).enhance(amount)
@@ -63,38 +62,40 @@ class RandomColorAdjust(ImageTransform):
 class RandomGrayscale(ImageTransform):
     """With probability `prob`, give all three channels the grey level."""
 
-    _random = True
-
     def __init__(self, prob: float = 0.1) -> None:
         self.prob = arguments.number("prob", prob, 0, 1)
 
-    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+    def _draw_params(self, draws: Draws, height: int, width: int) -> bool:
+        return draws.uniform() < self.prob
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
         if image.shape[2:] in ((), (1,)):
             return image.copy()
         rgb = _rgb(self, image)
-        return _grey(rgb).astype(image.dtype, copy=False) if draws.uniform() < self.prob else image.copy()
+        return _grey(rgb).astype(image.dtype, copy=False) if params else image.copy()
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
-        return image.convert("L").convert("RGB") if draws.uniform() < self.prob and image.mode != "L" else image.copy()
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        return image.convert("L").convert("RGB") if params and image.mode != "L" else image.copy()
 
 
 class RandomSharpness(ImageTransform):
     """Blur or sharpen by a factor in `degrees`: 0 is blurred, 1 unchanged, 2 sharper."""
 
-    _random = True
-
     def __init__(self, degrees: Floats = (0.1, 1.9)) -> None:
         self.degrees = arguments.interval("degrees", degrees, 0, LARGEST)
 
-    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
+    def _draw_params(self, draws: Draws, height: int, width: int) -> float:
+        return draws.uniform(*self.degrees)
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
         if image.dtype not in (np.uint8, np.uint16, np.int16, np.float32, np.float64):
-            raise self._fault(f"cannot filter {image.dtype}. Cast it to uint8 or float32.")
+            raise fault(self, f"cannot filter {image.dtype}. Cast it to uint8 or float32.")
         blurred = image.copy()  # whose outermost pixels stay
         blurred[1:-1, 1:-1] = cv2.filter2D(image, -1, _SMOOTH).reshape(image.shape)[1:-1, 1:-1]
-        return _blend(image, blurred, draws.uniform(*self.degrees)).reshape(image.shape)
+        return _blend(image, blurred, params).reshape(image.shape)
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
-        return ImageEnhance.Sharpness(image).enhance(draws.uniform(*self.degrees))
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        return ImageEnhance.Sharpness(image).enhance(params)
 
 
 def _around(name: str, value: Any, centre: float, least: float, most: float) -> tuple[float, float]:
@@ -107,8 +108,9 @@ def _around(name: str, value: Any, centre: float, least: float, most: float) -> 
 def _rgb(transform: ImageTransform, image: np.ndarray) -> np.ndarray:
     """A copy, in one of the two types whose colours OpenCV converts."""
     if image.shape[2:] != (3,) or (image.dtype != np.uint8 and image.dtype.kind != "f"):
-        raise transform._fault(
-            f"the image must be RGB, uint8 or floats of shape (H, W, 3), got {image.dtype} of shape {image.shape}."
+        raise fault(
+            transform,
+            f"the image must be RGB, uint8 or floats of shape (H, W, 3), got {image.dtype} of shape {image.shape}.",
         )
     return image.astype(np.uint8 if image.dtype == np.uint8 else np.float32, order="C")
 

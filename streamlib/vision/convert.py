@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from streamlib._base import dtypes
-from streamlib._base.randomness import Draws
 from streamlib.transforms import TypeCast
 from streamlib.transforms.pixels import Pixels
 
@@ -17,7 +16,7 @@ from .moves import Planes
 class HWC2CHW(StackTransform):
     """(H, W, C) to (C, H, W). An image of shape (H, W) stays as it is."""
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+    def _stack(self, params: Any, pixels: Pixels) -> None:
         if len(pixels.shape) == 4:
             pixels.move(Planes())
 
@@ -30,7 +29,7 @@ class ToTensor(StackTransform):
         if self.output_type.kind not in "buif":
             raise TypeError(f"output_type must be a type of real numbers, got {output_type!r}.")
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+    def _stack(self, params: Any, pixels: Pixels) -> None:
         pixels.cast(np.float32)
         pixels.compute(np.multiply, (1 / 255,))
         pixels.cast(self.output_type)
@@ -40,7 +39,7 @@ class ToTensor(StackTransform):
 class ToPIL(ImageTransform):
     """An array of shape (H, W), or (H, W, C) with up to 4 channels, as a PIL image."""
 
-    def _array(self, draws: Draws, image: np.ndarray) -> Image.Image:
+    def _array(self, params: Any, image: np.ndarray) -> Image.Image:
         channels = np.atleast_3d(image).shape[2]
         if channels > 4:
             raise ValueError(f"ToPIL: The channel of input image should not exceed 4, got shape {image.shape}.")
@@ -48,7 +47,7 @@ class ToPIL(ImageTransform):
             raise TypeError(f"ToPIL: {image.dtype} of shape {image.shape} is not supported. Cast it to uint8.")
         return Image.fromarray((image if channels > 1 else image.reshape(image.shape[:2])).copy())
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
         return image.copy()
 
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
+from streamlib._graph.recipe import Recipe
+from streamlib.transforms.arrays import fault
+from streamlib.transforms.base import recipe_of
 
 from . import arguments
 from .arguments import LARGEST, Floats
@@ -17,24 +20,28 @@ from .base import ImageTransform
 class CutOut(ImageTransform):
     """Set random squares to zero. A square may lie partly or wholly outside the image."""
 
-    _random = True
-
     def __init__(self, length: int, num_patches: int = 1, is_hwc: bool = True) -> None:
         self.length = checks.integer("length", length, 1, LARGEST)
         self.num_patches = checks.integer("num_patches", num_patches, 1, LARGEST)
         self.is_hwc = checks.flag("is_hwc", is_hwc)
 
-    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
-        result = image.copy()
-        view = result if self.is_hwc or result.ndim == 2 else result.transpose(1, 2, 0)
-        height, width = view.shape[:2]
+    def _checked_size(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+        size = super()._checked_size(shape, dtype)
+        return size if self.is_hwc else shape[-2:]
+
+    def _draw_params(self, draws: Draws, height: int, width: int) -> list[tuple[slice, slice]]:
         if self.length > min(height, width):
-            raise self._fault(
+            raise fault(
+                self,
                 f"box size is too large for image erase: length is {self.length}, and with is_hwc={self.is_hwc} "
-                f"the image is {height} high and {width} wide."
+                f"the image is {height} high and {width} wide.",
             )
-        for _ in range(self.num_patches):
-            view[self._span(draws, height), self._span(draws, width)] = 0
+        return [(self._span(draws, height), self._span(draws, width)) for _ in range(self.num_patches)]
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        result = image.copy()
+        for square in params:
+            result[square if self.is_hwc else (..., *square)] = 0
         return result
 
     def _span(self, draws: Draws, side: int) -> slice:
@@ -48,8 +55,6 @@ class RandomErasing(ImageTransform):
     That is a number, one for each of three channels, or "random" for standard normal noise. The input is never
     changed, whatever `inplace` is.
     """
-
-    _random = True
 
     def __init__(
         self,
@@ -72,23 +77,34 @@ class RandomErasing(ImageTransform):
         checks.flag("inplace", inplace)
         self.max_attempts = checks.integer("max_attempts", max_attempts, 1)
 
-    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
-        if image.ndim != 3 or (self.value is not None and len(self.value) not in (1, len(image))):
-            raise self._fault(f"the image must be (C, H, W), with a channel for each value, got shape {image.shape}.")
-        result = image.copy()
-        if draws.uniform() >= self.prob:
-            return result
-        _, height, width = image.shape
-        for _ in range(self.max_attempts):
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, value="random" if self.value is None else np.ravel(self.value).tolist(), inplace=False)
+
+    def _checked_size(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+        super()._checked_size(shape, dtype)
+        if len(shape) != 3 or (self.value is not None and len(self.value) not in (1, shape[0])):
+            raise fault(self, f"the image must be (C, H, W), with a channel for each value, got shape {shape}.")
+        return shape[1:]
+
+    def _draw_params(self, draws: Draws, height: int, width: int) -> tuple[slice, slice, Any] | None:
+        """The box's lines and columns, and the generator of its noise. None leaves the image as it is."""
+        for _ in range(self.max_attempts if draws.uniform() < self.prob else 0):
             area, aspect = draws.uniform(*self.scale) * height * width, draws.uniform(*self.ratio)
             across = round(math.sqrt(area * aspect))
             down = round(across / aspect)
             if down < height and across < width:
                 top, left = draws.below(height - down + 1), draws.below(width - across + 1)
-                box = result[:, top : top + down, left : left + across]
-                box[...] = draws.generator().standard_normal(box.shape) if self.value is None else self.value
-                break
+                noise = draws.generator() if self.value is None else None
+                return slice(top, top + down), slice(left, left + across), noise
+        return None
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        result = image.copy()
+        if params:
+            lines, columns, noise = params
+            box = result[:, lines, columns]
+            box[...] = noise.standard_normal(box.shape) if noise else self.value
         return result
 
-    def _pil(self, draws: Draws, image: Any) -> Any:
+    def _pil(self, params: Any, image: Any) -> Any:
         raise TypeError("RandomErasing: the image must be a (C, H, W) array, got a PIL image. Apply ToTensor first.")

@@ -6,6 +6,9 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
+from streamlib._graph.recipe import Recipe
+from streamlib.transforms.arrays import fault
+from streamlib.transforms.base import recipe_of
 
 from . import arguments, convert, crop, decoding, erase, normalize, padding
 from .arguments import Floats, Margins
@@ -16,6 +19,9 @@ class Decode(decoding.Decode):
         if not checks.flag("rgb", rgb):
             raise ValueError("rgb=False is not supported: images decode to RGB. Reverse the channels afterwards.")
         super().__init__()
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, rgb=True)
 
 
 class PyDecode(decoding.Decode):
@@ -29,7 +35,7 @@ class PyNormalize(normalize.Normalize):
 
     def _precision(self, given: np.dtype) -> np.dtype:
         if given.kind != "f":
-            raise self._fault(f"Unsupported image datatype {given}. Apply ToTensor first.")
+            raise fault(self, f"Unsupported image datatype {given}. Apply ToTensor first.")
         return given
 
 
@@ -41,6 +47,9 @@ class PyNormalizePad(normalize.NormalizePad):
 class PyToType(convert.ToType):
     def __init__(self, output_type: Any) -> None:
         super().__init__(output_type)
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, output_type=self.data_type)
 
 
 class Cutout(erase.CutOut):

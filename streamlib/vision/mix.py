@@ -12,7 +12,7 @@ from . import arguments
 from .enums import ImageBatchFormat
 
 
-class _Mix(Transform):
+class _BatchMixing(Transform):
     _random = True
 
     def _row(self, draws: Draws, *values: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +43,7 @@ class _Mix(Transform):
         """The new images, and the share of each that is its own."""
 
 
-class MixUpBatch(_Mix):
+class MixUpBatch(_BatchMixing):
     """Blend each image with another. The batch has one weight, from Beta(alpha, alpha)."""
 
     def __init__(self, alpha: float = 1.0) -> None:
@@ -61,7 +61,7 @@ class MixUpBatch(_Mix):
         return mixed.astype(images.dtype, copy=False), np.full(len(images), kept)
 
 
-class CutMixBatch(_Mix):
+class CutMixBatch(_BatchMixing):
     """With probability `prob` for each image, paste a box from another.
 
     The box's share of the area is from Beta(alpha, alpha), and it is cut off at the edges.

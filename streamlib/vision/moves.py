@@ -27,8 +27,8 @@ class Window(Move):
         windows = sliding_window_view(frames, (1, height, width, frames.shape[3]))
         return windows[np.arange(len(frames)), top, left, 0, 0]
 
-    def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
-        return places + np.asarray(self._corner[axis], np.int32)
+    def origins(self, indices: np.ndarray, axis: int, length: int) -> np.ndarray:
+        return indices + np.asarray(self._corner[axis], np.int32)
 
 
 class Mirror(Move):
@@ -51,10 +51,10 @@ class Mirror(Move):
             return np.flip(frames, 1 + self._axis)
         return cv2.flip(frames.reshape(-1, *frames.shape[2:]), 1).reshape(frames.shape)
 
-    def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
+    def origins(self, indices: np.ndarray, axis: int, length: int) -> np.ndarray:
         if axis != self._axis:
-            return places
-        return np.where(self._chosen, length - 1 - places, places)
+            return indices
+        return np.where(self._chosen, length - 1 - indices, indices)
 
 
 class Surround(Move):
@@ -78,10 +78,10 @@ class Surround(Move):
         padded[:, top : top + height, left : left + width] = frames
         return padded
 
-    def origins(self, places: np.ndarray, axis: int, length: int) -> np.ndarray:
+    def origins(self, indices: np.ndarray, axis: int, length: int) -> np.ndarray:
         if self.fill is None:
-            return np.pad(np.arange(length, dtype=np.int32), self._widths[axis], self._mode)[places]
-        return places - self._widths[axis][0]
+            return np.pad(np.arange(length, dtype=np.int32), self._widths[axis], self._mode)[indices]
+        return indices - self._widths[axis][0]
 
 
 class Planes(Move):

@@ -1,9 +1,11 @@
 """Arithmetic on pixels."""
 
+from typing import Any
+
 import numpy as np
 
 from streamlib._base import checks
-from streamlib._base.randomness import Draws
+from streamlib.transforms.arrays import fault
 from streamlib.transforms.pixels import Pixels
 
 from . import arguments
@@ -14,17 +16,16 @@ from .base import StackTransform
 class Rescale(StackTransform):
     """image * rescale + shift, as float32."""
 
-    _most_axes = 32
-
     def __init__(self, rescale: float, shift: float) -> None:
         self.rescale = arguments.number("rescale", rescale)
         self.shift = arguments.number("shift", shift)
 
-    def _check(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def _checked_size(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
         if dtype.kind not in "buif":
-            raise self._fault(f"the input must be numbers, got {dtype}.")
+            raise fault(self, f"the input must be numbers, got {dtype}.")
+        return 0, 0  # it takes any shape
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+    def _stack(self, params: Any, pixels: Pixels) -> None:
         pixels.cast(np.float32)
         pixels.compute(np.multiply, (self.rescale,))
         pixels.compute(np.add, (self.shift,))
@@ -33,7 +34,7 @@ class Rescale(StackTransform):
 class Normalize(StackTransform):
     """(image - mean) / std, as float32, with one mean and std for each channel or one for all."""
 
-    _most_axes = 32
+    _takes_frames = True
 
     def __init__(self, mean: Floats, std: Floats, is_hwc: bool = True) -> None:
         form = "a list or tuple, with a number for each channel"
@@ -43,7 +44,7 @@ class Normalize(StackTransform):
             raise ValueError(f"Length of mean and std must be equal, got {len(self.mean)} and {len(self.std)}.")
         self.is_hwc = checks.flag("is_hwc", is_hwc)
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+    def _stack(self, params: Any, pixels: Pixels) -> None:
         self._channels(pixels.shape[1:])
         self._normalize(pixels, self.mean, self.std)
 
@@ -54,9 +55,10 @@ class Normalize(StackTransform):
     def _channels(self, shape: tuple[int, ...]) -> int:
         channels = 1 if len(shape) == 2 else shape[self._axis]
         if len(self.mean) not in (1, channels):
-            raise self._fault(
+            raise fault(
+                self,
                 f"number of channels does not match the size of mean and std: with is_hwc={self.is_hwc}, shape "
-                f"{shape} has {channels}, not {len(self.mean)}. After ToTensor or HWC2CHW, pass is_hwc=False."
+                f"{shape} has {channels}, not {len(self.mean)}. After ToTensor or HWC2CHW, pass is_hwc=False.",
             )
         return channels
 
@@ -72,13 +74,13 @@ class Normalize(StackTransform):
 class NormalizePad(Normalize):
     """`Normalize`, and one more channel of zeros."""
 
-    _most_axes = 3
+    _takes_frames = False
 
     def __init__(self, mean: Floats, std: Floats, dtype: str = "float32", is_hwc: bool = True) -> None:
         super().__init__(mean, std, is_hwc)
         self.dtype = checks.choice("dtype", dtype, ["float32", "float16"])
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+    def _stack(self, params: Any, pixels: Pixels) -> None:
         """The new channel is added first, and has mean 0 and std 1."""
         rows = pixels.settle()
         rows = rows if rows.ndim == 4 else np.expand_dims(rows, self._axis)

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from streamlib._base.randomness import Draws
 from streamlib.transforms.pixels import Pixels
 
 from . import arguments
 from .arguments import Ints, Margins
-from .base import FrameTransform
+from .base import StackTransform
 from .enums import Border
 from .libraries import Image, ImageOps
 from .moves import Surround
 
 
-class Pad(FrameTransform):
+class Pad(StackTransform):
     """Add a border: one width, (left and right, top and bottom), or (left, top, right, bottom)."""
 
+    _takes_frames = True
     _margins = staticmethod(arguments.margins)
 
     def __init__(self, padding: Ints, fill_value: Ints = 0, padding_mode: Border = Border.CONSTANT) -> None:
@@ -25,10 +25,10 @@ class Pad(FrameTransform):
         self.fill_value = arguments.colour(fill_value)
         self.padding_mode = arguments.member("padding_mode", padding_mode, Border)
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
+    def _stack(self, params: Any, pixels: Pixels) -> None:
         pixels.move(Surround(self.padding, self.fill_value, self.padding_mode, pixels.channels))
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
         return pad_pil(image, self.padding, self.fill_value, self.padding_mode)
 
 

@@ -9,15 +9,16 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
-from streamlib.transforms.pixels import Pixels, as_frames
+from streamlib._graph.recipe import Recipe
+from streamlib.transforms.base import recipe_of
+from streamlib.transforms.pixels import New, Pixels, as_frames
 
 from . import arguments
 from .arguments import Floats, Size
-from .base import FrameTransform
+from .base import ImageTransform, StackTransform
 from .decoding import Box, decode_part, file_bytes, load_formats
 from .enums import Inter
 from .libraries import Image, cv2
-from .moves import Window
 
 OPENCV_FILTERS = {
     Inter.NEAREST: cv2.INTER_NEAREST,
@@ -36,16 +37,16 @@ PILLOW_FILTERS = {
 INTERPOLATED = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))  # what OpenCV can blend
 
 
-class Resize(FrameTransform):
-    """Resize to (height, width), or so that the shorter side is `size`."""
+class _Resizing(ImageTransform):
+    _takes_frames = True
 
     def __init__(self, size: Size, interpolation: Inter = Inter.LINEAR) -> None:
         self.size = arguments.size(size)
         self.interpolation = arguments.member("interpolation", interpolation, Inter)
         self._keeps_aspect = isinstance(size, Integral)
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
-        _resize(pixels, self._target(*pixels.size), self.interpolation)
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, size=self.size[0] if self._keeps_aspect else self.size)
 
     def _target(self, height: int, width: int) -> tuple[int, int]:
         """The longer side is rounded down as MindSpore does it, which for arrays is in float32."""
@@ -55,7 +56,14 @@ class Resize(FrameTransform):
         longer = int(np.float32(max(height, width)) / np.float32(min(height, width)) * np.float32(shorter))
         return (shorter, longer) if height < width else (longer, shorter)
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+
+class Resize(_Resizing, StackTransform):
+    """Resize."""
+
+    def _stack(self, params: Any, pixels: Pixels) -> None:
+        pixels.replace(_resized_rows(pixels.settle(), self._target(*pixels.size), self.interpolation, pixels.new))
+
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
         height, width = self.size
         if self._keeps_aspect:
             aspect = image.width / image.height
@@ -63,26 +71,26 @@ class Resize(FrameTransform):
         return image.resize((width, height), PILLOW_FILTERS[self.interpolation])
 
 
-class RandomResize(Resize):
+class RandomResize(_Resizing):
     """`Resize`, with one of NEAREST, LINEAR, CUBIC and AREA."""
 
-    _random = _several = True
-    _fusable = False  # `_stack` takes one draw for all
-    _pil = FrameTransform._pil
+    _image_columns = "any"
 
     def __init__(self, size: Size) -> None:
         super().__init__(size)
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
-        choices = list(OPENCV_FILTERS)
-        _resize(pixels, self._target(*pixels.size), choices[draws.below(len(choices))])
+    def _draw_params(self, draws: Draws, height: int, width: int) -> Inter:
+        return list(OPENCV_FILTERS)[draws.below(len(OPENCV_FILTERS))]
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        return _resized_rows(image[None], self._target(*self._checked_size(image.shape, image.dtype)), params)[0]
 
 
-class RandomResizedCrop(FrameTransform):
+class RandomResizedCrop(ImageTransform):
     """Resize a random part: its share of the area is uniform in `scale`, its aspect log-uniform in `ratio`."""
 
-    _random = _several = _same_size = True
-    _fusable = False  # `_stack` takes one box for all
+    _takes_frames = True
+    _image_columns = "same size"
 
     def __init__(
         self,
@@ -97,16 +105,7 @@ class RandomResizedCrop(FrameTransform):
         self.interpolation = arguments.member("interpolation", interpolation, Inter)
         self.max_attempts = checks.integer("max_attempts", max_attempts, 1)
 
-    def _stack(self, draws: Draws, pixels: Pixels) -> None:
-        left, top, right, bottom = self._box(draws, *pixels.size)
-        pixels.move(Window(top, left, (bottom - top, right - left)))
-        _resize(pixels, self.size, self.interpolation)
-
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
-        part = image.crop(self._box(draws, image.height, image.width))
-        return part.resize((self.size[1], self.size[0]), PILLOW_FILTERS[self.interpolation])
-
-    def _box(self, draws: Draws, height: int, width: int) -> Box:
+    def _draw_params(self, draws: Draws, height: int, width: int) -> Box:
         """If no attempt fits, the largest part in the middle whose aspect is within `ratio`."""
         for _ in range(self.max_attempts):
             area = draws.uniform(*self.scale) * height * width
@@ -121,6 +120,15 @@ class RandomResizedCrop(FrameTransform):
             across = max(min(width, round(height * self.ratio[1])), 1)
             top, left = (height - down + 1) // 2, (width - across + 1) // 2
         return Box(left, top, left + across, top + down)
+
+    def _array(self, box: Box, image: np.ndarray) -> np.ndarray:
+        part = slice(box.top, box.bottom), slice(box.left, box.right)
+        return _resized_rows(
+            image[part if image.ndim == 2 else (..., *part, slice(None))][None], self.size, self.interpolation
+        )[0]
+
+    def _pil(self, box: Box, image: Image.Image) -> Image.Image:
+        return image.crop(box).resize((self.size[1], self.size[0]), PILLOW_FILTERS[self.interpolation])
 
 
 class RandomCropDecodeResize(RandomResizedCrop):
@@ -138,17 +146,16 @@ class RandomCropDecodeResize(RandomResizedCrop):
         load_formats()
 
     def _row(self, draws: Draws, *values: Any) -> np.ndarray:
-        part = decode_part(file_bytes("RandomCropDecodeResize", *values), partial(self._box, draws))
+        part = decode_part(file_bytes("RandomCropDecodeResize", *values), partial(self._draw_params, draws))
         return _resized(part, self.size, self.interpolation)
 
 
-def _resize(pixels: Pixels, size: tuple[int, int], interpolation: Inter) -> None:
-    rows = pixels.settle()
+def _resized_rows(rows: np.ndarray, size: tuple[int, int], interpolation: Inter, new: New = np.empty) -> np.ndarray:
     frames = as_frames(rows)
-    result = pixels.new((len(frames), *size, frames.shape[3]), frames.dtype)
+    result = new((len(frames), *size, frames.shape[3]), frames.dtype)
     for index, frame in enumerate(frames):
         result[index] = _resized(frame, size, interpolation)
-    pixels.replace(result[..., 0] if rows.ndim == 3 else result.reshape(*rows.shape[:-3], *result.shape[1:]))
+    return result[..., 0] if rows.ndim == 3 else result.reshape(*rows.shape[:-3], *result.shape[1:])
 
 
 def _resized(image: np.ndarray, size: tuple[int, int], interpolation: Inter) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
+from streamlib.transforms.arrays import fault
 
 from . import arguments
 from .arguments import Floats, Ints
@@ -20,8 +21,6 @@ from .resize import INTERPOLATED, OPENCV_FILTERS, PILLOW_FILTERS
 
 class RandomRotation(ImageTransform):
     """Turn anticlockwise about `center`, (x, y), by an angle in (-degrees, degrees) or (min, max)."""
-
-    _random = True
 
     def __init__(
         self,
@@ -45,8 +44,10 @@ class RandomRotation(ImageTransform):
             self.center = x, y
         self.fill_value = arguments.colour(fill_value)
 
-    def _array(self, draws: Draws, image: np.ndarray) -> np.ndarray:
-        angle = draws.uniform(*self.degrees)
+    def _draw_params(self, draws: Draws, height: int, width: int) -> float:
+        return draws.uniform(*self.degrees)
+
+    def _array(self, angle: float, image: np.ndarray) -> np.ndarray:
         height, width = image.shape[:2]
         matrix = cv2.getRotationMatrix2D(self.center or ((width - 1) / 2, (height - 1) / 2), angle, 1.0)
         if self.expand:
@@ -55,13 +56,13 @@ class RandomRotation(ImageTransform):
             matrix[:, 2] += (across - width) / 2, (down - height) / 2
             width, height = round(across), round(down)
         if image.dtype not in INTERPOLATED and (self.resample is not Inter.NEAREST or image.dtype != np.int32):
-            raise self._fault(f"Inter.{self.resample.name} cannot turn {image.dtype}. Cast it to uint8 or float32.")
+            raise fault(self, f"Inter.{self.resample.name} cannot turn {image.dtype}. Cast it to uint8 or float32.")
         fill = (fill_levels(self.fill_value, np.atleast_3d(image).shape[2]) * 4)[:4]
         turned = cv2.warpAffine(image, matrix, (width, height), flags=OPENCV_FILTERS[self.resample], borderValue=fill)
         return turned.reshape(height, width, *image.shape[2:])
 
-    def _pil(self, draws: Draws, image: Image.Image) -> Image.Image:
+    def _pil(self, angle: float, image: Image.Image) -> Image.Image:
         if self.resample is Inter.AREA:
-            raise self._fault("Inter.AREA is not supported with PIL input. Pass Inter.BILINEAR.")
-        angle, fill = draws.uniform(*self.degrees), fill_colour(self.fill_value, image)
+            raise fault(self, "Inter.AREA is not supported with PIL input. Pass Inter.BILINEAR.")
+        fill = fill_colour(self.fill_value, image)
         return image.rotate(angle, PILLOW_FILTERS[self.resample], self.expand, self.center, fillcolor=fill)

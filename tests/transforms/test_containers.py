@@ -8,7 +8,7 @@ from support import debug_mode, exact, numbers, rows, values
 
 import streamlib as ds
 from streamlib.transforms import Compose, Concatenate, Duplicate, Fill, RandomApply, RandomChoice, RandomOrder, TypeCast
-from streamlib.transforms.base import Transform
+from streamlib.transforms.base import Transform, is_user_code
 
 
 class Noise(Transform):
@@ -72,7 +72,7 @@ def test_same_rows_for_any_worker_count():
 
 def test_the_planner_learns_of_the_members():
     plain, drawing, users = Compose([Fill(1)]), Compose([Compose([Noise()])]), RandomApply([Compose([abs])])
-    found = [(each._random, each._user_code) for each in (plain, drawing, users)]
+    found = [(each._random, is_user_code(each)) for each in (plain, drawing, users)]
     assert found == [(False, False), (True, False), (True, True)]
 
 
