@@ -1,4 +1,4 @@
-"""Transforms of text, for `map` or to be called directly."""
+"""Transforms of text, for `map` or to be called directly. Text may be `str` or UTF-8 `bytes`."""
 
 from streamlib._base import compat
 

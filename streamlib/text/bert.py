@@ -24,7 +24,7 @@ _NO_MATCH = "\0no match\0"
 
 
 class NormalizeForm(IntEnum):
-    """Unicode's normal forms."""
+    """Unicode's normal forms: `NFC`, `NFKC`, `NFD` and `NFKD`. `NONE` leaves the text as it is."""
 
     NONE = 0
     NFC = 1
@@ -34,10 +34,25 @@ class NormalizeForm(IntEnum):
 
 
 class BasicTokenizer(PatternTokenizer):
-    """Split at white space, and around each punctuation mark and Chinese character.
+    """Split text into words, punctuation marks and single Chinese characters.
 
-    `lower_case` also applies NFKC and strips accents, in place of `normalization_form`. Offsets count in the text as
-    it is after that. `preserve_unused_token` keeps [CLS], [SEP], [UNK], [PAD], [MASK] and [unused0]... whole.
+    The input is one `str`, or UTF-8 `bytes`. Text without a token gives one empty token. Offsets count in the text as
+    it is after lower-casing and normalising. With `lower_case`, each token comes once, whereas MindSpore repeats the
+    text before `[CLS]` and the like.
+
+    Args:
+        lower_case: Whether to lower the case. That also applies NFKC and strips accents, in place of
+            `normalization_form`.
+        keep_whitespace: Whether each run of white space is a token too.
+        normalization_form: The `NormalizeForm` that the text is brought into first.
+        preserve_unused_token: Whether `[CLS]`, `[SEP]`, `[UNK]`, `[PAD]`, `[MASK]` and `[unused0]`, `[unused1]` and so
+            on stay whole.
+        with_offsets: Whether to add two uint32 columns: the UTF-8 byte at which each token starts, and that at which it
+            ends.
+
+    Example:
+        >>> ds.text.BasicTokenizer(lower_case=True)("Café, please").tolist()
+        ['cafe', ',', 'please']
     """
 
     def __init__(
@@ -84,10 +99,24 @@ class BasicTokenizer(PatternTokenizer):
 
 
 class WordpieceTokenizer(Tokenizer):
-    """Cut each word into the longest pieces that `vocab` has. Offsets count within the word.
+    """Cut each word into the longest pieces that a vocabulary has.
 
-    A word that cannot be cut so, or is longer than `max_bytes_per_token`, becomes `unknown_token`; if that is "", the
-    word stays.
+    The input is a word or a 1-D array of words. A word that cannot be cut so is unknown. Offsets count within the word,
+    and an unknown word has one pair of them, for the whole word; MindSpore gives it several, or the length of `[UNK]`.
+    It needs the extra `tokenizers`.
+
+    Args:
+        vocab: The `Vocab` that holds the pieces.
+        suffix_indicator: What a piece starts with in `vocab` if it continues a word.
+        max_bytes_per_token: A word with more UTF-8 bytes than this is unknown.
+        unknown_token: What an unknown word becomes. With "", the word stays as it is.
+        with_offsets: Whether to add two uint32 columns: the UTF-8 byte at which each token starts, and that at which it
+            ends.
+
+    Example:
+        >>> vocab = ds.text.Vocab.from_list(["un", "##able"], ["[UNK]"])
+        >>> ds.text.WordpieceTokenizer(vocab)(["unable", "cafe"]).tolist()
+        ['un', '##able', '[UNK]']
     """
 
     _max_axes = 1
@@ -152,7 +181,30 @@ class WordpieceTokenizer(Tokenizer):
 
 
 class BertTokenizer(Tokenizer):
-    """`BasicTokenizer`, then `WordpieceTokenizer`."""
+    """Apply `BasicTokenizer`, and then `WordpieceTokenizer`.
+
+    The input is one `str`, or UTF-8 `bytes`. Text without a token gives one empty token. Offsets count in the text as
+    it is after lower-casing and normalising. It needs the extra `tokenizers`.
+
+    Args:
+        vocab: The `Vocab` that holds the pieces.
+        suffix_indicator: What a piece starts with in `vocab` if it continues a word.
+        max_bytes_per_token: A word with more UTF-8 bytes than this is unknown.
+        unknown_token: What an unknown word becomes. With "", the word stays as it is.
+        lower_case: Whether to lower the case. That also applies NFKC and strips accents, in place of
+            `normalization_form`.
+        keep_whitespace: Whether each run of white space is a token too.
+        normalization_form: The `NormalizeForm` that the text is brought into first.
+        preserve_unused_token: Whether `[CLS]`, `[SEP]`, `[UNK]`, `[PAD]`, `[MASK]` and `[unused0]`, `[unused1]` and so
+            on stay whole.
+        with_offsets: Whether to add two uint32 columns: the UTF-8 byte at which each token starts, and that at which it
+            ends.
+
+    Example:
+        >>> vocab = ds.text.Vocab.from_list(["un", "##able"], ["[UNK]"])
+        >>> ds.text.BertTokenizer(vocab, lower_case=True)("Unable?").tolist()
+        ['un', '##able', '[UNK]']
+    """
 
     def __init__(
         self,

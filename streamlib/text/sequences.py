@@ -14,7 +14,15 @@ from .strings import check_string
 
 
 class Truncate(ArrayTransform):
-    """Keep the first `max_seq_len` items of a sequence, or of each in a batch."""
+    """Keep the first items of a sequence, or of each sequence in a batch.
+
+    Args:
+        max_seq_len: The most items to keep.
+
+    Example:
+        >>> ds.text.Truncate(2)([5, 6, 7]).tolist()
+        [5, 6]
+    """
 
     def __init__(self, max_seq_len: int) -> None:
         self.max_seq_len = checks.integer("max_seq_len", max_seq_len, 1)
@@ -24,7 +32,16 @@ class Truncate(ArrayTransform):
 
 
 class AddToken(ArrayTransform):
-    """Put `token` at the beginning or the end of a sequence of tokens, or of each in a batch."""
+    """Add a token to a sequence of tokens, or to each sequence in a batch.
+
+    Args:
+        token: The token to add.
+        begin: Whether it goes at the beginning. Otherwise it goes at the end.
+
+    Example:
+        >>> ds.text.AddToken("[CLS]")(["hi"]).tolist()
+        ['[CLS]', 'hi']
+    """
 
     def __init__(self, token: str, begin: bool = True) -> None:
         self._token = Constant(self, "token", check_string("token", token))
@@ -39,7 +56,15 @@ class AddToken(ArrayTransform):
 
 
 class TruncateSequencePair(Transform):
-    """Shorten the longer of two sequences (the second, in a tie) until together they have `max_length` items."""
+    """Shorten the longer of two columns of sequences until both fit. In a tie, the second is shortened.
+
+    Args:
+        max_length: The most items that the two may have together.
+
+    Example:
+        >>> [part.tolist() for part in ds.text.TruncateSequencePair(3)([1, 2], [3, 4])]
+        [[1, 2], [3]]
+    """
 
     def __init__(self, max_length: int) -> None:
         self.max_length = checks.integer("max_length", max_length, 0)

@@ -65,13 +65,35 @@ class PatternTokenizer(Tokenizer):
 
 
 class WhitespaceTokenizer(PatternTokenizer):
-    """Split at Unicode white space."""
+    """Split text at Unicode white space.
+
+    The input is one `str`, or UTF-8 `bytes`. Text without a token gives one empty token.
+
+    Args:
+        with_offsets: Whether to add two uint32 columns: the UTF-8 byte at which each token starts, and that at which it
+            ends.
+
+    Example:
+        >>> ds.text.WhitespaceTokenizer()("a  fine day").tolist()
+        ['a', 'fine', 'day']
+    """
 
     _pattern = re.compile(r"[\S\x1c-\x1f]+")  # Python alone counts those four as white space
 
 
 class UnicodeCharTokenizer(PatternTokenizer):
-    """Every code point is a token."""
+    """Make a token of each code point.
+
+    The input is one `str`, or UTF-8 `bytes`. Text without a token gives one empty token.
+
+    Args:
+        with_offsets: Whether to add two uint32 columns: the UTF-8 byte at which each token starts, and that at which it
+            ends.
+
+    Example:
+        >>> ds.text.UnicodeCharTokenizer()("né").tolist()
+        ['n', 'é']
+    """
 
     _pattern = re.compile(".", re.DOTALL)
 

@@ -28,13 +28,27 @@ def _string(prefix: str, item: Any, encoding: str) -> str:
 
 
 def to_str(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
-    """Decode an array of bytes. Text that is decoded already stays as it is."""
+    """Decode an array of bytes to an array of `str`. Text that is decoded already stays as it is.
+
+    Args:
+        array: The bytes, in an array of any shape.
+        encoding: The encoding that they are in.
+
+    Example:
+        >>> ds.text.to_str(np.array([b"cafe"])).tolist()
+        ['cafe']
+    """
     items, shape = strings_of("to_str", array, encoding)
     return np.array(items, str).reshape(shape)
 
 
 def to_bytes(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
-    """Encode an array of text."""
+    """Encode an array of text to an array of bytes.
+
+    Args:
+        array: The text, in an array of any shape.
+        encoding: The encoding to use.
+    """
     items, shape = strings_of("to_bytes", array, encoding)
     return np.array([item.encode(encoding) for item in items], bytes).reshape(shape)
 

@@ -17,9 +17,20 @@ _MANY = 32
 
 
 class ToNumber(Transform):
-    """Convert `str` or `bytes`, element by element, to an array of `data_type` with the same shape.
+    """Convert `str` or `bytes`, alone or in nested lists or arrays, to an array of numbers with the same shape.
 
-    The whole text must be a number that the type can hold; spaces around it are fine.
+    The whole text must be the number, in ASCII digits, with no thousands separator or unit. Spaces around it are fine.
+    An integer is an optional sign and digits, so `1.0`, `1e2` and `0x10` are not integers. A float may also have an
+    exponent, or be hexadecimal or `nan`. It is read as float64 and then rounded to its type.
+
+    A number too large for its type, or `inf`, is a `RuntimeError`. One too small becomes zero.
+
+    Args:
+        data_type: An integer or a float type.
+
+    Example:
+        >>> ds.text.ToNumber(ds.int8)(["1", " -2 ", b"+3"]).tolist()
+        [1, -2, 3]
     """
 
     def __init__(self, data_type: Any) -> None:

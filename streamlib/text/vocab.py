@@ -29,9 +29,15 @@ _MOST_ID = 2**31 - 1
 
 
 class Vocab:
-    """Tokens and their ids. It is made by one of the `from_` methods, and never changes.
+    """Tokens and their ids. Make one with a `from_` method. It never changes afterwards.
 
-    Ids count from 0, with `special_tokens` before the others or, without `special_first`, after them.
+    Args:
+        word_dict: A dict from each token to its id, which is from 0 to 2**31 - 1.
+
+    Example:
+        >>> vocab = ds.text.Vocab.from_list(["un", "##able"], ["[UNK]"])
+        >>> vocab.vocab()
+        {'[UNK]': 0, 'un': 1, '##able': 2}
     """
 
     def __init__(self, word_dict: Mapping[str, int]) -> None:
@@ -44,12 +50,24 @@ class Vocab:
 
     @classmethod
     def from_dict(cls, word_dict: Mapping[str, int]) -> Self:
+        """Make a vocabulary with the ids that you give.
+
+        Args:
+            word_dict: A dict from each token to its id, which is from 0 to 2**31 - 1.
+        """
         return cls(word_dict)
 
     @classmethod
     def from_list(
         cls, word_list: Sequence[str], special_tokens: Sequence[str] | None = None, special_first: bool = True
     ) -> Self:
+        """Make a vocabulary whose ids count from 0, in the order of a list.
+
+        Args:
+            word_list: The tokens, each of them once.
+            special_tokens: More tokens, such as `[PAD]`. None of them may be among the others.
+            special_first: Whether the special tokens get the first ids. Otherwise they get the last.
+        """
         words, special = _token_list("word_list", word_list), _special(special_tokens)
         if both := sorted(set(special).intersection(words)):
             raise ValueError(
@@ -67,7 +85,20 @@ class Vocab:
         special_tokens: Sequence[str] | None = None,
         special_first: bool = True,
     ) -> Self:
-        """From the first `vocab_size` lines of a UTF-8 file. A token ends at any character of `delimiter`."""
+        """Make a vocabulary from a UTF-8 file with one token on each line. The ids count from 0.
+
+        A BOM, CRLF line ends and empty lines at the end change nothing. Because a token's line gives its id, these are
+        errors that name the line: an empty line before the last token, a repeated token, and a token that starts or
+        ends with a space or tab. A single space or tab is a token. MindSpore instead keeps the BOM, the CR and the
+        spaces in its tokens, and makes a token of an empty line.
+
+        Args:
+            file_path: The file.
+            delimiter: A token ends at the first of any of these characters on its line.
+            vocab_size: How many lines to read. The default is all of them.
+            special_tokens: More tokens, such as `[PAD]`. None of them may be among the others.
+            special_first: Whether the special tokens get the first ids. Otherwise they get the last.
+        """
         size = None if vocab_size is None else checks.integer("vocab_size", vocab_size, 1)
         words = _read(Path(file_path), check_string("delimiter", delimiter), size)
         return cls.from_list(words, special_tokens, special_first)
@@ -82,7 +113,21 @@ class Vocab:
         special_tokens: Sequence[str] | None = None,
         special_first: bool = True,
     ) -> Self:
-        """The `top_k` commonest tokens of one epoch whose counts are in `freq_range`. Ties go by code point."""
+        """Make a vocabulary from one epoch of a dataset. Tokens are ranked by their count, and then by code point.
+
+        Args:
+            dataset: A dataset whose text is tokenized already.
+            columns: The columns to count. The default is all of them.
+            freq_range: The (least, most) times that a token may occur, both included. Either may be None.
+            top_k: How many of the commonest tokens to keep. The default is all of them.
+            special_tokens: More tokens, such as `[PAD]`. None of them may be among the others.
+            special_first: Whether the special tokens get the first ids. Otherwise they get the last.
+
+        Example:
+            >>> data = ds.NumpySlicesDataset({"word": ["a", "b", "b"]})
+            >>> ds.text.Vocab.from_dataset(data).vocab()
+            {'b': 0, 'a': 1}
+        """
         if not isinstance(dataset, Dataset):
             raise TypeError(f"dataset must be a Dataset, got {dataset!r:.80}.")
         least, most = _frequencies(freq_range)
@@ -98,14 +143,25 @@ class Vocab:
         return cls.from_list([token for _, token in ranked[:size]], special_tokens, special_first)
 
     def vocab(self) -> dict[str, int]:
+        """Return a new dict from each token to its id."""
         return dict(self._ids)
 
     def tokens_to_ids(self, tokens: str | Sequence[str] | np.ndarray) -> int | list[int]:
-        """-1 for an unknown token. As in MindSpore, a list of one gives a bare id."""
+        """Return the id of each token, or -1 for an unknown one. As in MindSpore, a list of one gives a bare id.
+
+        Args:
+            tokens: A token, or a list or array of them.
+        """
         return _bare([self._ids.get(check_string("Each token", token), -1) for token in _listed(tokens)])
 
     def ids_to_tokens(self, ids: int | Sequence[int] | np.ndarray) -> str | list[str]:
-        """An empty string for an unknown id. As in MindSpore, a list of one gives a bare token."""
+        """Return the token of each id, or an empty string for an unknown one.
+
+        As in MindSpore, a list of one gives a bare token.
+
+        Args:
+            ids: An id, or a list or array of them.
+        """
         return _bare([self._tokens.get(checks.integer("ids", number, 0), "") for number in _listed(ids)])
 
     def _recipe(self) -> Recipe:
@@ -117,7 +173,19 @@ class Vocab:
 
 
 class Lookup(Transform):
-    """Each token's id. A token that `vocab` lacks gets that of `unknown_token` or, without one, is an error."""
+    """Replace each token, a `str` or UTF-8 `bytes`, with its id.
+
+    Args:
+        vocab: The `Vocab` that holds the ids.
+        unknown_token: The token whose id is given to any token that `vocab` lacks. Without it, such a token is an
+            error.
+        data_type: The type of the ids. One that is too narrow for them is an error; MindSpore wraps them.
+
+    Example:
+        >>> vocab = ds.text.Vocab.from_list(["un", "##able"], ["[UNK]"])
+        >>> ds.text.Lookup(vocab, "[UNK]")(["un", "cafe"]).tolist()
+        [1, 0]
+    """
 
     def __init__(self, vocab: Vocab, unknown_token: str | None = None, data_type: Any = int32) -> None:
         self._ids = ids_of(vocab)

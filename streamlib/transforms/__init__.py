@@ -1,4 +1,8 @@
-"""General transforms, for `map` or to be called directly."""
+"""General transforms. Pass them to `map`, alone or in a list with your own functions, or call them directly.
+
+A transform never changes its input. A bad argument fails in the constructor. Bad data is a `RuntimeError`, which in a
+pipeline names the row. Unlike MindSpore's, these transforms take empty arrays, and bytes as text.
+"""
 
 from streamlib._base import compat
 

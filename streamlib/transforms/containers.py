@@ -13,9 +13,19 @@ from .pixels import Pixels
 
 
 class Compose(Container, Fusable):
-    """Apply each of `transforms` to what the one before returned.
+    """Apply each transform to what the one before returned.
 
-    As in MindSpore, a direct call returns a tuple, even of one value, if a PIL image went in or was made on the way.
+    As in MindSpore, a direct call returns a tuple, even of one value, if a PIL image went in or was made on the way, so
+    programs write `compose(image)[0]`. With arrays alone it never returns a tuple of one, which MindSpore's does when
+    it holds `RandomOrder` or `RandomErasing`.
+
+    Args:
+        transforms: A list of transforms and functions of your own, in any mix. They may pass on arrays, PIL images or
+            several columns.
+
+    Example:
+        >>> ds.transforms.Compose([ds.transforms.PadEnd([3]), np.negative])([1, 2]).tolist()
+        [-1, -2, 0]
     """
 
     @property
@@ -39,7 +49,17 @@ class Compose(Container, Fusable):
 
 
 class RandomApply(Container):
-    """With probability `prob` apply all of `transforms`, and otherwise none."""
+    """Apply all the transforms in turn to some rows, and none to the others.
+
+    Args:
+        transforms: A list of transforms and functions of your own, in any mix. They may pass on arrays, PIL images or
+            several columns.
+        prob: The probability, from 0 to 1, that a row is changed.
+
+    Example:
+        >>> ds.transforms.RandomApply([abs], prob=1.0)(-3)
+        3
+    """
 
     _random = True
 
@@ -52,7 +72,16 @@ class RandomApply(Container):
 
 
 class RandomChoice(Container):
-    """Apply one of `transforms`, each as likely as the others."""
+    """Apply one of the transforms to each row, each as likely as the others.
+
+    Args:
+        transforms: A list of transforms and functions of your own, in any mix. They may pass on arrays, PIL images or
+            several columns.
+
+    Example:
+        >>> ds.transforms.RandomChoice([min, max])([1, 2]) in (1, 2)
+        True
+    """
 
     _random = True
 
@@ -61,7 +90,12 @@ class RandomChoice(Container):
 
 
 class RandomOrder(Container):
-    """Apply all of `transforms`, in a random order."""
+    """Apply all the transforms to each row, in a uniformly random order.
+
+    Args:
+        transforms: A list of transforms and functions of your own, in any mix. They may pass on arrays, PIL images or
+            several columns.
+    """
 
     _random = True
 

@@ -18,7 +18,22 @@ from .base import Transform, recipe_of
 
 
 class PadEnd(ArrayTransform):
-    """Pad each axis at its end, or cut it, to `pad_shape`; None leaves an axis alone. The default pad is 0 or ""."""
+    """Pad each axis at its end, or cut it, to a given size.
+
+    A scalar input is an error, where MindSpore leaves it unpadded. An integer above 2**24 is padded exactly, where
+    MindSpore rounds it.
+
+    Args:
+        pad_shape: A list with the size of each axis. None leaves that axis alone.
+        pad_value: The value to pad with. The default is 0, or "" for text. One that the input's type cannot hold, such
+            as 1.5 for integers, is an error; MindSpore cuts or wraps it.
+
+    Example:
+        >>> ds.transforms.PadEnd([4], -1)([7, 8]).tolist()
+        [7, 8, -1, -1]
+        >>> ds.transforms.PadEnd([1])([7, 8]).tolist()
+        [7]
+    """
 
     def __init__(self, pad_shape: Sequence[int | None], pad_value: str | bytes | float | None = None) -> None:
         if not isinstance(pad_shape, list | tuple):
@@ -63,9 +78,15 @@ class PadEnd(ArrayTransform):
 
 
 class Slice(ArrayTransform):
-    """Select along each axis in turn, by an index, a list of them or a slice. No axis is dropped.
+    """Select a part of an array. No axis is dropped.
 
-    None, `...` and True each take one whole axis.
+    Args:
+        *slices: What to take of each axis in turn: an index, a list of indices, or a slice. None, `...` and True each
+            take one whole axis.
+
+    Example:
+        >>> ds.transforms.Slice([1], slice(None, None, -1))([[1, 2], [3, 4]]).tolist()
+        [[4, 3]]
     """
 
     def __init__(self, *slices: Any) -> None:
@@ -104,7 +125,19 @@ def _is_index(value: Any) -> bool:
 
 
 class Concatenate(ArrayTransform):
-    """Join `prepend`, the input columns and `append`, all of one axis, into one array."""
+    """Join `prepend`, the input columns and `append` into one column.
+
+    All of them must have one axis, and the input columns must have one type.
+
+    Args:
+        axis: 0 or -1, which both mean the only axis.
+        prepend: An array to put first. It may have another type, if its values fit the input's.
+        append: An array to put last, likewise.
+
+    Example:
+        >>> ds.transforms.Concatenate(prepend=np.array([0]))([1, 2], [3]).tolist()
+        [0, 1, 2, 3]
+    """
 
     def __init__(self, axis: int = 0, prepend: np.ndarray | None = None, append: np.ndarray | None = None) -> None:
         checks.integer("axis (only 1D concatenation is supported)", axis, -1, 0)
@@ -133,7 +166,13 @@ class Concatenate(ArrayTransform):
 
 
 class Duplicate(Transform):
-    """One column becomes two, for which `map` needs two `output_columns`."""
+    """Make two columns of one. `map` then needs two `output_columns`.
+
+    Example:
+        >>> data = ds.NumpySlicesDataset({"a": [1]})
+        >>> data.map(ds.transforms.Duplicate(), "a", ["a", "b"]).get_col_names()
+        ['a', 'b']
+    """
 
     def _row(self, draws: Draws, *values: Any) -> tuple[Any, Any]:
         value = only(self, values)

@@ -18,7 +18,18 @@ from .pixels import Pixels
 
 
 class TypeCast(ArrayTransform, Fusable):
-    """Convert to `data_type`. Floats become integers by dropping the fraction; integers that do not fit wrap round."""
+    """Convert numbers to another type.
+
+    Floats become integers by dropping the fraction, and integers that do not fit wrap round. A NaN, or a float outside
+    an integer type's range, is an error, where MindSpore gives an arbitrary number. For text, use `text.ToNumber`.
+
+    Args:
+        data_type: The new type: streamlib's, such as `ds.float32`, or NumPy's.
+
+    Example:
+        >>> ds.transforms.TypeCast(ds.int32)([1.9, -1.9]).tolist()
+        [1, -1]
+    """
 
     _elementwise = True
 
@@ -49,9 +60,19 @@ class TypeCast(ArrayTransform, Fusable):
 
 
 class OneHot(ArrayTransform):
-    """A label becomes `num_classes` values, and n labels n rows of them. Axes of length 1 are dropped.
+    """Turn a label into `num_classes` values, or several labels into a row of values for each.
 
-    The type is the label's own, or float64 with smoothing.
+    Axes of length 1 are dropped. The type is the label's own, or float64 with smoothing. A label that is negative or
+    too large is an error. Each of several labels is smoothed as one label would be, whereas MindSpore leaves the
+    label's own value low in some rows.
+
+    Args:
+        num_classes: How many classes there are.
+        smoothing_rate: The share, from 0 to 1, that is spread evenly over all the classes.
+
+    Example:
+        >>> ds.transforms.OneHot(3)(1).tolist()
+        [0, 1, 0]
     """
 
     def __init__(self, num_classes: int, smoothing_rate: float = 0.0) -> None:
@@ -78,7 +99,16 @@ class OneHot(ArrayTransform):
 
 
 class Fill(ArrayTransform):
-    """Set every element to `fill_value`, keeping the shape and the type."""
+    """Set every element to one value, keeping the shape and the type.
+
+    Args:
+        fill_value: A number or text. One that the input's type cannot hold, such as -1 for uint8, is an error;
+            MindSpore cuts or wraps it.
+
+    Example:
+        >>> ds.transforms.Fill(7)([1, 2]).tolist()
+        [7, 7]
+    """
 
     _elementwise = True
 
@@ -93,7 +123,10 @@ class Fill(ArrayTransform):
 
 
 class Relational(IntEnum):
-    """How `Mask` compares."""
+    """How `Mask` compares an element with its constant.
+
+    `EQ` is ==, `NE` is !=, `GT` is >, `GE` is >=, `LT` is < and `LE` is <=.
+    """
 
     EQ = 0
     NE = 1
@@ -104,7 +137,18 @@ class Relational(IntEnum):
 
 
 class Mask(ArrayTransform):
-    """1 where `element <operator> constant` holds and 0 elsewhere, as `dtype`."""
+    """Give 1 where an element's comparison with a constant holds, and 0 elsewhere.
+
+    Args:
+        operator: The comparison, as a `Relational`.
+        constant: A number or text. Integers are compared with it as it is given, whereas MindSpore first turns 1.5 into
+            1, or -1 into 255 for uint8.
+        dtype: The result's type: bool or a type of numbers.
+
+    Example:
+        >>> ds.transforms.Mask(ds.transforms.Relational.NE, 0, ds.int32)([5, 3, 0]).tolist()
+        [1, 1, 0]
+    """
 
     _elementwise = True
 

@@ -1,4 +1,13 @@
-"""Image transforms, for `map` or to be called directly. They need the extra `vision`."""
+"""Image transforms, for `map` or to be called directly. They need the extra `vision`.
+
+An image is an array of shape (H, W, C) or (H, W), or a PIL image. Between two maps, a PIL image becomes an array. The
+input is never changed, and the result is never a view of it. In a `map`, a row's random numbers depend on the seed, the
+epoch and the row's position alone.
+
+Unless a transform says otherwise, its types and shapes are those of MindSpore 2.10, and its pixels agree within one
+grey level. Random transforms have the same distributions, but not the same draws. Many take more than MindSpore's do:
+int64 masks, four channels, and arrays in place of PIL images. They run on the CPU, so there is no `.device()`.
+"""
 
 from streamlib._base import compat
 

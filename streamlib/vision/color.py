@@ -19,9 +19,22 @@ _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
 class RandomColorAdjust(ImageTransform):
-    """Scale brightness, contrast and saturation and turn the hue, in a random order.
+    """Change the brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    Each takes a range, or a number n that stands for (1 - n, 1 + n), and for hue (-n, n).
+    An array must be RGB, of uint8 or floats. The hue of floats turns as that of uint8 does, whereas MindSpore treats
+    them as bytes. A PIL image stays a PIL image. With a hue of 0 that step is skipped, whereas MindSpore's trip through
+    HSV moves a PIL image's pixels by up to about 10 levels.
+
+    Args:
+        brightness: The factor's (min, max), or a number n for (max(0, 1 - n), 1 + n). A factor of 1 changes nothing.
+        contrast: The same, for the contrast.
+        saturation: The same, for the saturation.
+        hue: The (min, max) of the share of a full turn, from -0.5 to 0.5, or a number n for (-n, n).
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.RandomColorAdjust(brightness=0.4, hue=0.1)(image).shape
+        (40, 60, 3)
     """
 
     def __init__(
@@ -60,7 +73,13 @@ class RandomColorAdjust(ImageTransform):
 
 
 class RandomGrayscale(ImageTransform):
-    """With probability `prob`, give all three channels the grey level."""
+    """In some rows, give all three channels of an RGB image its grey level.
+
+    An image of one channel stays as it is. A PIL image stays a PIL image.
+
+    Args:
+        prob: The probability, from 0 to 1, that a row is changed.
+    """
 
     def __init__(self, prob: float = 0.1) -> None:
         self.prob = arguments.number("prob", prob, 0, 1)
@@ -79,7 +98,13 @@ class RandomGrayscale(ImageTransform):
 
 
 class RandomSharpness(ImageTransform):
-    """Blur or sharpen by a factor in `degrees`: 0 is blurred, 1 unchanged, 2 sharper."""
+    """Blur or sharpen an image by a random factor.
+
+    A PIL image stays a PIL image.
+
+    Args:
+        degrees: The factor's (min, max). 0 blurs, 1 changes nothing, and 2 sharpens.
+    """
 
     def __init__(self, degrees: Floats = (0.1, 1.9)) -> None:
         self.degrees = arguments.interval("degrees", degrees, 0, LARGEST)

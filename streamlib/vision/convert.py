@@ -14,7 +14,15 @@ from .moves import Planes
 
 
 class HWC2CHW(StackTransform):
-    """(H, W, C) to (C, H, W). An image of shape (H, W) stays as it is."""
+    """Put the channels first: (H, W, C) becomes (C, H, W).
+
+    An image of shape (H, W) stays as it is. A PIL image becomes an array.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.HWC2CHW()(image).shape
+        (3, 40, 60)
+    """
 
     def _stack(self, params: Any, pixels: Pixels) -> None:
         if len(pixels.shape) == 4:
@@ -22,7 +30,15 @@ class HWC2CHW(StackTransform):
 
 
 class ToTensor(StackTransform):
-    """(H, W, C) or (H, W) to (C, H, W), divided by 255."""
+    """Turn an (H, W, C) or (H, W) array, or a PIL image, into a (C, H, W) array divided by 255.
+
+    Args:
+        output_type: The result's type.
+
+    Example:
+        >>> ds.vision.ToTensor()(np.array([[0, 255]], np.uint8)).tolist()
+        [[[0.0, 1.0]]]
+    """
 
     def __init__(self, output_type: Any = np.float32) -> None:
         self.output_type = dtypes.to_numpy(output_type)
@@ -37,7 +53,15 @@ class ToTensor(StackTransform):
 
 
 class ToPIL(ImageTransform):
-    """An array of shape (H, W), or (H, W, C) with up to 4 channels, as a PIL image."""
+    """Turn an array of shape (H, W), or (H, W, C) with up to 4 channels, into a PIL image.
+
+    With several channels it must be uint8. Between two maps a PIL image always becomes an array again.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.ToPIL()(image).size
+        (60, 40)
+    """
 
     def _array(self, params: Any, image: np.ndarray) -> Image.Image:
         channels = np.atleast_3d(image).shape[2]
@@ -52,4 +76,10 @@ class ToPIL(ImageTransform):
 
 
 class ToType(TypeCast):
-    """`transforms.TypeCast`, under its name in this module."""
+    """Convert an image to another type, as `transforms.TypeCast` does.
+
+    A PIL image becomes an array.
+
+    Args:
+        data_type: The new type: streamlib's, such as `ds.float32`, or NumPy's.
+    """

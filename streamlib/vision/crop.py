@@ -19,7 +19,19 @@ from .padding import pad_pil
 
 
 class Crop(StackTransform):
-    """The part of `size` whose top left corner is at `coordinates`, (y, x)."""
+    """Take a fixed part of an image. A part that reaches outside the image is an error.
+
+    A PIL image becomes an array. It also takes frames, (..., H, W, C), and treats them all alike.
+
+    Args:
+        coordinates: The (y, x) of the part's top left corner.
+        size: The result's (height, width), or one number for both.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.Crop((5, 10), (8, 16))(image).shape
+        (8, 16, 3)
+    """
 
     _takes_frames = True
 
@@ -38,7 +50,18 @@ class Crop(StackTransform):
 
 
 class CenterCrop(StackTransform):
-    """The middle of an image. One that is too small is padded with zeros."""
+    """Take the middle of an image. One that is too small is padded with zeros.
+
+    A PIL image stays a PIL image. It also takes frames, (..., H, W, C), and treats them all alike.
+
+    Args:
+        size: The result's (height, width), or one number for both.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.CenterCrop(32)(image).shape
+        (32, 32, 3)
+    """
 
     _takes_frames = True
 
@@ -60,7 +83,25 @@ class CenterCrop(StackTransform):
 
 
 class RandomCrop(StackTransform):
-    """Pad as `Pad` does, then take a part of `size` from anywhere."""
+    """Pad an image as `Pad` does, and then take a part from anywhere in it.
+
+    A PIL image stays a PIL image. The border of a palette image has the colour asked for, which MindSpore drops from
+    the palette. Several input columns, such as an image and its mask, are changed alike. They must have the same height
+    and width. It also takes frames, (..., H, W, C), and treats them all alike. After `batch`, it therefore draws once
+    for the whole batch.
+
+    Args:
+        size: The result's (height, width), or one number for both.
+        padding: The border's width: one number, (left and right, top and bottom), or (left, top, right, bottom).
+        pad_if_needed: Whether to pad an image that is still smaller than `size`. Otherwise that is an error.
+        fill_value: The colour of a constant border: one level from 0 to 255, or (R, G, B).
+        padding_mode: What the border holds, as a `Border`.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.RandomCrop(32, padding=4)(image).shape
+        (32, 32, 3)
+    """
 
     _takes_frames = True
     _image_columns = "same size"

@@ -29,7 +29,24 @@ class Box(NamedTuple):
 
 
 class Decode(Transform):
-    """A file's bytes to RGB: uint8 of shape (H, W, 3), or a PIL image."""
+    """Decode an image file, given as `bytes` or a 1-D uint8 array, to RGB uint8 of shape (H, W, 3).
+
+    JPEG, PNG, BMP, GIF (the first frame), PPM, TIFF and WebP are recognised by their content. Grey, palette, RGBA and
+    CMYK images become RGB. Alpha is dropped, and 16-bit values keep their high byte, also with `to_pil`. A TIFF of
+    signed or 32-bit pixels is an error. As in MindSpore, EXIF orientation is ignored, except in TIFF.
+
+    An image with more than `PIL.Image.MAX_IMAGE_PIXELS` (89,478,485 unless you set it) is refused from its header. A
+    file that is cut off is an error, unless you set `PIL.ImageFile.LOAD_TRUNCATED_IMAGES`; with `ImageFolderDataset`,
+    the error names the file. JPEG has no checksum, so damage inside one may give wrong pixels and no error. Nothing is
+    written to stderr, except by Pillow's libtiff for a damaged, compressed TIFF.
+
+    Args:
+        to_pil: Whether to give a PIL image instead of an array.
+
+    Example:
+        >>> ds.vision.Decode()(b"P6 1 1 255 abc").tolist()
+        [[[97, 98, 99]]]
+    """
 
     def __init__(self, to_pil: bool = False) -> None:
         self.to_pil = checks.flag("to_pil", to_pil)

@@ -18,7 +18,15 @@ from .base import ImageTransform
 
 
 class CutOut(ImageTransform):
-    """Set random squares to zero. A square may lie partly or wholly outside the image."""
+    """Set random squares of an image to zero. A square may lie partly or wholly outside the image.
+
+    A PIL image becomes an array.
+
+    Args:
+        length: The side of a square. It must not exceed the image's height or width.
+        num_patches: How many squares each image gets.
+        is_hwc: Whether the channels are the last axis. Pass False after `ToTensor` or `HWC2CHW`.
+    """
 
     def __init__(self, length: int, num_patches: int = 1, is_hwc: bool = True) -> None:
         self.length = checks.integer("length", length, 1, LARGEST)
@@ -50,10 +58,21 @@ class CutOut(ImageTransform):
 
 
 class RandomErasing(ImageTransform):
-    """With probability `prob`, fill a random box of a (C, H, W) array with `value`.
+    """In some rows, fill a random box of a (C, H, W) array.
 
-    That is a number, one for each of three channels, or "random" for standard normal noise. The input is never
-    changed, whatever `inplace` is.
+    A PIL image is an error: apply `ToTensor` first.
+
+    Args:
+        prob: The probability, from 0 to 1, that a row is changed.
+        scale: The (min, max) of the box's share of the image's area.
+        ratio: The (min, max) of the box's width divided by its height.
+        value: What the box is filled with: a number, (R, G, B), or "random" for standard normal noise.
+        inplace: It has no effect. The input is never changed, because it may be the source's own array.
+        max_attempts: How many boxes are tried. If none fits, the image stays as it is.
+
+    Example:
+        >>> ds.vision.RandomErasing(value="random")(np.zeros((3, 8, 8), np.float32)).shape
+        (3, 8, 8)
     """
 
     def __init__(

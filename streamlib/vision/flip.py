@@ -12,7 +12,14 @@ from .moves import Mirror
 
 
 class HorizontalFlip(StackTransform):
-    """Swap left and right."""
+    """Swap left and right.
+
+    A PIL image becomes an array. It also takes frames, (..., H, W, C), and treats them all alike.
+
+    Example:
+        >>> ds.vision.HorizontalFlip()(np.array([[1, 2]])).tolist()
+        [[2, 1]]
+    """
 
     _takes_frames = True
 
@@ -21,7 +28,10 @@ class HorizontalFlip(StackTransform):
 
 
 class VerticalFlip(StackTransform):
-    """Swap top and bottom."""
+    """Swap top and bottom.
+
+    A PIL image becomes an array. It also takes frames, (..., H, W, C), and treats them all alike.
+    """
 
     _takes_frames = True
 
@@ -49,12 +59,30 @@ class _RandomFlip(StackTransform):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swap left and right, with probability `prob`."""
+    """Swap left and right in some rows.
+
+    A PIL image stays a PIL image. Several input columns, such as an image and its mask, are changed alike. It also
+    takes frames, (..., H, W, C), and treats them all alike. After `batch`, it therefore draws once for the whole batch.
+
+    Args:
+        prob: The probability, from 0 to 1, that a row is changed.
+
+    Example:
+        >>> ds.vision.RandomHorizontalFlip(prob=1.0)(np.array([[1, 2]])).tolist()
+        [[2, 1]]
+    """
 
     _direction = Image.Transpose.FLIP_LEFT_RIGHT
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swap top and bottom, with probability `prob`."""
+    """Swap top and bottom in some rows.
+
+    A PIL image stays a PIL image. Several input columns, such as an image and its mask, are changed alike. It also
+    takes frames, (..., H, W, C), and treats them all alike. After `batch`, it therefore draws once for the whole batch.
+
+    Args:
+        prob: The probability, from 0 to 1, that a row is changed.
+    """
 
     _direction = Image.Transpose.FLIP_TOP_BOTTOM

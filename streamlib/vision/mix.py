@@ -44,7 +44,19 @@ class _BatchMixing(Transform):
 
 
 class MixUpBatch(_BatchMixing):
-    """Blend each image with another. The batch has one weight, from Beta(alpha, alpha)."""
+    """Blend each image of a batch with another.
+
+    Use it after `batch`, on two columns: the images, and their one-hot labels. The labels are mixed in the same
+    proportion, and become float32.
+
+    Args:
+        alpha: The batch has one weight, which is drawn from Beta(alpha, alpha).
+
+    Example:
+        >>> images, labels = ds.vision.MixUpBatch()(np.zeros((4, 8, 8, 3)), np.eye(4))
+        >>> images.shape, labels.shape
+        ((4, 8, 8, 3), (4, 4))
+    """
 
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = arguments.positive("alpha", alpha)
@@ -62,9 +74,15 @@ class MixUpBatch(_BatchMixing):
 
 
 class CutMixBatch(_BatchMixing):
-    """With probability `prob` for each image, paste a box from another.
+    """Paste a random box into each image of a batch from another.
 
-    The box's share of the area is from Beta(alpha, alpha), and it is cut off at the edges.
+    Use it after `batch`, on two columns: the images, and their one-hot labels. The labels are mixed in the same
+    proportion, and become float32. The images must have 1 or 3 channels.
+
+    Args:
+        image_batch_format: The order of the batch's axes, as an `ImageBatchFormat`.
+        alpha: The box's share of the area is drawn from Beta(alpha, alpha). The box is then cut off at the edges.
+        prob: The probability, from 0 to 1, that an image gets a box.
     """
 
     def __init__(self, image_batch_format: ImageBatchFormat, alpha: float = 1.0, prob: float = 1.0) -> None:

@@ -14,7 +14,18 @@ from .base import StackTransform
 
 
 class Rescale(StackTransform):
-    """image * rescale + shift, as float32."""
+    """Compute `image * rescale + shift`, as float32.
+
+    It takes numbers of any shape. A PIL image becomes an array.
+
+    Args:
+        rescale: The factor.
+        shift: What is added afterwards.
+
+    Example:
+        >>> ds.vision.Rescale(0.5, 1.0)(np.array([[2, 4]])).tolist()
+        [[2.0, 3.0]]
+    """
 
     def __init__(self, rescale: float, shift: float) -> None:
         self.rescale = arguments.number("rescale", rescale)
@@ -32,7 +43,19 @@ class Rescale(StackTransform):
 
 
 class Normalize(StackTransform):
-    """(image - mean) / std, as float32, with one mean and std for each channel or one for all."""
+    """Compute `(image - mean) / std` for each channel, as float32.
+
+    A PIL image becomes an array. It also takes frames, (..., H, W, C), and treats them all alike.
+
+    Args:
+        mean: A list with the mean of each channel, or with one for all. Each is from 0 to 255.
+        std: A list of as many standard deviations. Each is above 0 and at most 255.
+        is_hwc: Whether the channels are the last axis. Pass False after `ToTensor` or `HWC2CHW`.
+
+    Example:
+        >>> ds.vision.Normalize([10, 20, 30], [2, 2, 2])(np.full((1, 1, 3), 20)).tolist()
+        [[[5.0, 0.0, -5.0]]]
+    """
 
     _takes_frames = True
 
@@ -72,7 +95,17 @@ class Normalize(StackTransform):
 
 
 class NormalizePad(Normalize):
-    """`Normalize`, and one more channel of zeros."""
+    """Do `Normalize`, and add a channel of zeros.
+
+    With the channels last, each pixel gets one more value. MindSpore puts all the zeros at the end, which scrambles the
+    pixels. A PIL image becomes an array.
+
+    Args:
+        mean: A list with the mean of each channel, or with one for all. Each is from 0 to 255.
+        std: A list of as many standard deviations. Each is above 0 and at most 255.
+        dtype: The result's type: "float32" or "float16".
+        is_hwc: Whether the channels are the last axis. Pass False after `ToTensor` or `HWC2CHW`.
+    """
 
     _takes_frames = False
 

@@ -15,7 +15,21 @@ from .moves import Surround
 
 
 class Pad(StackTransform):
-    """Add a border: one width, (left and right, top and bottom), or (left, top, right, bottom)."""
+    """Add a border around an image.
+
+    A PIL image stays a PIL image. The border of a palette image has the colour asked for, which MindSpore drops from
+    the palette. It also takes frames, (..., H, W, C), and treats them all alike.
+
+    Args:
+        padding: The border's width: one number, (left and right, top and bottom), or (left, top, right, bottom).
+        fill_value: The colour of a constant border: one level from 0 to 255, or (R, G, B).
+        padding_mode: What the border holds, as a `Border`.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.Pad((1, 2))(image).shape
+        (44, 62, 3)
+    """
 
     _takes_frames = True
     _margins = staticmethod(arguments.margins)

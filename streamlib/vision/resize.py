@@ -58,7 +58,20 @@ class _Resizing(ImageTransform):
 
 
 class Resize(_Resizing, StackTransform):
-    """Resize."""
+    """Resize an image.
+
+    As in MindSpore, OpenCV resizes arrays and Pillow resizes PIL images. Pillow smooths when it shrinks, so the two
+    differ. A PIL image stays a PIL image. It also takes frames, (..., H, W, C), and treats them all alike.
+
+    Args:
+        size: The result's (height, width), or one number for the shorter side, which keeps the image's proportions.
+        interpolation: How pixels are interpolated, as an `Inter`.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.Resize(20)(image).shape
+        (20, 30, 3)
+    """
 
     def _stack(self, params: Any, pixels: Pixels) -> None:
         pixels.replace(_resized_rows(pixels.settle(), self._target(*pixels.size), self.interpolation, pixels.new))
@@ -72,7 +85,14 @@ class Resize(_Resizing, StackTransform):
 
 
 class RandomResize(_Resizing):
-    """`Resize`, with one of NEAREST, LINEAR, CUBIC and AREA."""
+    """Resize an image with a random one of `Inter.NEAREST`, `LINEAR`, `CUBIC` and `AREA`.
+
+    A PIL image becomes an array. Several input columns, such as an image and its mask, are changed alike. It also takes
+    frames, (..., H, W, C), and treats them all alike. After `batch`, it therefore draws once for the whole batch.
+
+    Args:
+        size: The result's (height, width), or one number for the shorter side, which keeps the image's proportions.
+    """
 
     _image_columns = "any"
 
@@ -87,7 +107,28 @@ class RandomResize(_Resizing):
 
 
 class RandomResizedCrop(ImageTransform):
-    """Resize a random part: its share of the area is uniform in `scale`, its aspect log-uniform in `ratio`."""
+    """Take a random part of an image, and resize it.
+
+    A PIL image stays a PIL image. Several input columns, such as an image and its mask, are changed alike. They must
+    have the same height and width. It also takes frames, (..., H, W, C), and treats them all alike. After `batch`, it
+    therefore draws once for the whole batch.
+
+    When no attempt fits, the part of a PIL image may lie one pixel further on than in MindSpore, so that an image and
+    its mask get one box whatever their types.
+
+    Args:
+        size: The result's (height, width), or one number for both.
+        scale: The (min, max) of the part's share of the image's area. It is drawn uniformly.
+        ratio: The (min, max) of the part's width divided by its height. Its logarithm is drawn uniformly.
+        interpolation: How pixels are interpolated, as an `Inter`.
+        max_attempts: How many parts are tried. If none fits, the largest part in the middle whose shape is within
+            `ratio` is taken.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.RandomResizedCrop(24)(image).shape
+        (24, 24, 3)
+    """
 
     _takes_frames = True
     _image_columns = "same size"
@@ -132,7 +173,22 @@ class RandomResizedCrop(ImageTransform):
 
 
 class RandomCropDecodeResize(RandomResizedCrop):
-    """`Decode` and then `RandomResizedCrop`, without decoding the rows of a JPEG below the crop."""
+    """Do `Decode` and then `RandomResizedCrop`, faster.
+
+    In a JPEG that is not progressive, the rows below the crop are not decoded. The pixels are those of a full decode.
+
+    Args:
+        size: The result's (height, width), or one number for both.
+        scale: The (min, max) of the part's share of the image's area. It is drawn uniformly.
+        ratio: The (min, max) of the part's width divided by its height. Its logarithm is drawn uniformly.
+        interpolation: How pixels are interpolated, as an `Inter`.
+        max_attempts: How many parts are tried. If none fits, the largest part in the middle whose shape is within
+            `ratio` is taken.
+
+    Example:
+        >>> ds.vision.RandomCropDecodeResize(8)(b"P6 1 1 255 abc").shape
+        (8, 8, 3)
+    """
 
     def __init__(
         self,

@@ -20,7 +20,25 @@ from .resize import INTERPOLATED, OPENCV_FILTERS, PILLOW_FILTERS
 
 
 class RandomRotation(ImageTransform):
-    """Turn anticlockwise about `center`, (x, y), by an angle in (-degrees, degrees) or (min, max)."""
+    """Turn an image anticlockwise by a random angle.
+
+    A PIL image stays a PIL image. Unless `resample` is `NEAREST`, an array's sharp edges can be about 6 levels from
+    MindSpore's with OpenCV 5, because MindSpore's OpenCV 4 rounds positions to 1/32 pixel.
+
+    Args:
+        degrees: The angle's (min, max), or a number n for (-n, n). A range of 360 or more is used as given; MindSpore
+            wraps it, so that 360 never turns.
+        resample: `Inter.NEAREST`, `LINEAR`, `CUBIC` or, for arrays only, `AREA`.
+        expand: Whether the result grows to hold the whole turned image.
+        center: The (x, y) to turn about. The default is the middle.
+        fill_value: The colour outside the turned image: one level, or (R, G, B). MindSpore reverses that order for
+            arrays.
+
+    Example:
+        >>> image = np.zeros((40, 60, 3), np.uint8)
+        >>> ds.vision.RandomRotation((90, 90), expand=True)(image).shape
+        (60, 40, 3)
+    """
 
     def __init__(
         self,
