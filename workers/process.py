@@ -12,20 +12,19 @@ import os
 import select
 import signal
 import socket
-import stat
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import multiprocess
 import multiprocess.process
 import multiprocess.reduction
 
-from . import threads
+from . import offsets, threads
 from .memory import keep_heap, nameless_file
 from .ring import RingReader, RingWriter
 
@@ -65,12 +64,6 @@ def _rebuild_channel(outgoing: socket.socket, incoming: socket.socket, lifeline:
     return Channel(outgoing, incoming, lifeline.detach(), status.detach())
 
 
-class _OpenFile(NamedTuple):
-    descriptor: int
-    inode: int
-    offset: int
-
-
 _channels: weakref.WeakSet[Channel] = weakref.WeakSet()
 _starting = threading.RLock()
 _fork = threading.local()  # .keep: the channel for the child that this thread is forking; .mask: its blocked signals
@@ -86,7 +79,8 @@ class Process:
             status = nameless_file(NOTE_BYTES)
             self.channel = Channel(requests[0], results[0], near_end, status)
             theirs = Channel(results[1], requests[1], far_end, os.dup(status))
-            setup = (theirs, _open_files() if method == "fork" else [], threads.loaded(method), _depth + 1)
+            files = offsets.before_fork(status) if method == "fork" else []
+            setup = (theirs, files, threads.loaded(method), _depth + 1)
             self._process = multiprocess.get_context(method).Process(
                 target=_bootstrap, args=(*setup, main, arguments), name="streamlib worker"
             )
@@ -158,7 +152,7 @@ def _not_daemonic() -> Iterator[None]:
 
 def _bootstrap(
     channel: Channel,
-    files: list[_OpenFile],
+    files: list[offsets.OpenFile],
     pools: Any,
     depth: int,
     main: Callable[..., None],
@@ -174,7 +168,7 @@ def _bootstrap(
     faulthandler.register(_STACK_SIGNAL, channel.status, all_threads=False)
     if standard := sys.modules.get("multiprocessing"):  # user code may start a pool
         standard.current_process()._config["daemon"] = False  # noqa: SLF001
-    _unshare_offsets(files)
+    offsets.unshare(files)
     threads.limit(pools)
     keep_heap()
     main(channel, *arguments)
@@ -225,31 +219,6 @@ def _die_with_parent(lifeline: int) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
     with suppress(BlockingIOError):
         die_at_end()  # it may have closed already
-
-
-def _open_files() -> list[_OpenFile]:
-    """The files that are open for reading, whose offsets a fork would share."""
-    found = []
-    with suppress(FileNotFoundError):
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with suppress(OSError):
-                status = os.fstat(descriptor)
-                if (
-                    stat.S_ISREG(status.st_mode)
-                    and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
-                ):
-                    found.append(_OpenFile(descriptor, status.st_ino, os.lseek(descriptor, 0, os.SEEK_CUR)))
-    return found
-
-
-def _unshare_offsets(files: list[_OpenFile]) -> None:
-    for descriptor, inode, offset in files:
-        with suppress(OSError):
-            if os.fstat(descriptor).st_ino == inode:
-                own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
-                os.lseek(own, offset, os.SEEK_SET)
-                os.dup2(own, descriptor, os.get_inheritable(descriptor))
-                os.close(own)
 
 
 def _before_fork() -> None:
