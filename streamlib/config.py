@@ -105,6 +105,8 @@ def get_num_parallel_workers() -> int:
 def set_prefetch_size(size: int) -> None:
     """Set how far each worker may be ahead of its reader. A bound in bytes holds as well.
 
+    While the reader waits for one slow row, the other workers go on up to that bound in bytes.
+
     Args:
         size: The number of blocks of rows, 16 by default.
     """

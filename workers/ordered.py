@@ -1,5 +1,7 @@
 """The order of a pool: jobs go to the least-loaded worker, and results come back in the order of the jobs.
 
+A job may end early. Its `finished` then gives the jobs for its rest, which take their turn right after it.
+
 A pool moves when its results are asked for. Where it would have to wait it yields `Pending`, so that a pool fed by
 another pool can wait for both at once. Subclasses carry the messages of `serve.py` to their workers and back.
 """
@@ -16,6 +18,7 @@ from . import serve, wire
 from .serve import CANCEL, END, ERROR, JOB, RESULT
 
 JOBS_PER_WORKER = 2  # one running and one ready; more would queue behind a slow row while other workers idle
+WAITING_FRAMES = 8192  # bounds a worker's tiny results behind a slow job, which their bytes would not
 TRIES = 3  # of a job whose workers die at the same row
 MOST_TRIES = 20  # of a job whose workers die anywhere
 
@@ -35,8 +38,12 @@ class Options(NamedTuple):
 class Job:
     request: Any
     tag: Any = None  # the caller's own
+    # Called as soon as it has ended, with `seconds`, `nbytes` and `checkpoint` set. Gives the jobs that it has left.
+    finished: Callable[[Job], Iterator[Job] | None] | None = None
+    rest: Iterator[Job] | None = None  # those, until all have been handed out
     seconds: float = 0  # how long the worker worked on it
     nbytes: int = 0  # of its results
+    series: Series | None = None
     number: int = -1
     worker: Worker | None = None
     frames: deque[tuple[list[Any], int]] = field(default_factory=deque)  # received, and waiting their turn
@@ -52,6 +59,7 @@ class Series:
     source: Iterator[Job | Pending] | None
     jobs: deque[Job] = field(default_factory=deque)
     error: Exception | None = None  # from the source; raised after the results before it
+    rests: int = 0  # how many of `jobs` only stand for a `rest`
 
 
 class Worker:
@@ -107,6 +115,7 @@ class OrderedPool(Generic[W]):
         self._options = options
         self._series: deque[Series] = deque()
         self._submitted = 0
+        self._starved = False  # whether the reader waits for the oldest job, so that the others may go far ahead
         self._broken: WorkerError | None = None
         self._workers: list[W] = []
 
@@ -121,9 +130,12 @@ class OrderedPool(Generic[W]):
                 self._collect()
                 upstream = self._dispatch()
                 if series.jobs and series.jobs[0].frames:
+                    self._starved = False
                     yield from self._take(series)
                 elif self._broken:
                     raise self._broken
+                elif series.jobs and not self._starved and any(map(self._lacks_only_frames, self._workers)):
+                    self._starved = True
                 elif series.jobs or series.source:
                     yield Pending([*self._awaited(), *upstream], self._options)
                 elif series.error:
@@ -144,6 +156,7 @@ class OrderedPool(Generic[W]):
             if job.worker and job in job.worker.jobs:
                 job.worker.send([CANCEL, job.number])
         series.jobs.clear()
+        series.rests = 0
 
     def close(self, *, gently: bool = False) -> None:
         raise NotImplementedError
@@ -158,7 +171,18 @@ class OrderedPool(Generic[W]):
         worker.send([JOB, job.number, job.request, job.checkpoint, len(job.deaths)])
 
     def _has_room(self, worker: Worker) -> bool:
-        return worker.nbytes < self._room and worker.frames < 2 * self._options.prefetch  # a result and an end each
+        frames = WAITING_FRAMES if self._starved else 2 * self._options.prefetch  # a result and an end each
+        if worker.nbytes < self._room and worker.frames < frames:
+            return True
+        # The rest of a job may lie behind later jobs in a worker's queue, and those must then be read first.
+        oldest = self._series[0].jobs[0] if self._series and self._series[0].jobs else None
+        return oldest is not None and oldest.worker is worker and not oldest.frames
+
+    def _lacks_only_frames(self, worker: Worker) -> bool:
+        return worker.nbytes < self._room and worker.frames >= 2 * self._options.prefetch
+
+    def _free(self) -> list[W]:
+        return [each for each in self._workers if len(each.jobs) < JOBS_PER_WORKER and self._has_room(each)]
 
     def _awaited(self) -> list[W]:
         return [worker for worker in self._workers if worker.jobs and self._has_room(worker)]
@@ -166,9 +190,10 @@ class OrderedPool(Generic[W]):
     def _dispatch(self) -> list[Worker]:
         """Hand out jobs while there is room. Returns the workers upstream that the next job waits for."""
         for series in self._series:
+            if series.rests and not self._dispatch_rests(series):
+                return []
             while series.source:
-                free = [each for each in self._workers if len(each.jobs) < JOBS_PER_WORKER and self._has_room(each)]
-                if not free:
+                if not (free := self._free()):
                     return []
                 try:
                     job = next(series.source, None)
@@ -179,12 +204,29 @@ class OrderedPool(Generic[W]):
                 if job is None:
                     series.source = None
                 else:
-                    job.number = self._submitted = self._submitted + 1
-                    series.jobs.append(job)
-                    self._submit(min(free, key=_load), job)
+                    self._hand_out(job, series, len(series.jobs), free)
             if series.error:
                 break
         return []
+
+    def _dispatch_rests(self, series: Series) -> bool:
+        """Returns whether all have been handed out. The next job to be read goes out even where there is no room."""
+        while series.rests:
+            index, rest = next((index, job.rest) for index, job in enumerate(series.jobs) if job.rest)
+            if not (free := self._free() or (self._workers if not index and series is self._series[0] else [])):
+                return False
+            if job := next(rest, None):
+                self._hand_out(job, series, index, free)
+            else:
+                del series.jobs[index]
+                series.rests -= 1
+        return True
+
+    def _hand_out(self, job: Job, series: Series, index: int, free: list[W]) -> None:
+        job.number = self._submitted = self._submitted + 1
+        job.series = series
+        series.jobs.insert(index, job)
+        self._submit(min(free, key=_load), job)
 
     def _record(self, worker: Worker, message: list[Any], size: int) -> None:
         job = worker.jobs[0]
@@ -192,7 +234,13 @@ class OrderedPool(Generic[W]):
             job.checkpoint = message[1]
             del job.deaths[:-1]  # it has got further
         elif message[0] in (END, ERROR):
-            worker.jobs.popleft().request = None
+            worker.jobs.popleft()
+            finished, series, job.request, job.finished, job.series = job.finished, job.series, None, None, None
+            if message[0] == END and finished and series and not job.cancelled:
+                job.seconds = message[1]
+                if rest := finished(job):
+                    series.jobs.insert(series.jobs.index(job) + 1, Job(None, rest=rest))
+                    series.rests += 1
         if not job.cancelled:
             job.frames.append((message, size))
             job.nbytes += size
@@ -213,7 +261,7 @@ class OrderedPool(Generic[W]):
         if kind == RESULT:
             yield job, body.pop()
         elif kind == END:
-            series.jobs.popleft().seconds = body[0]
+            series.jobs.popleft()
             yield job, None
         elif kind == ERROR:
             raise body[0] if isinstance(body[0], WorkerError) else wire.unpack_error(body[0])

@@ -279,6 +279,16 @@ def take(column: Column, rows: np.ndarray) -> Column:
     return np.take(column, rows, 0, empty((len(rows), *column.shape[1:]), column.dtype), mode="clip")
 
 
+def tightened(items: list[Any], row_bytes: int) -> Column:
+    """Cells as one column of values and offsets, if they can be that, and their mean size is at most this."""
+    if items and all(type(item) is np.ndarray and item.ndim for item in items):
+        dtype, inner, sizes = items[0].dtype, items[0].shape[1:], list(map(len, items))
+        alike = dtype.kind in "biufc" and all(item.dtype == dtype and item.shape[1:] == inner for item in items)
+        if alike and 0 < sum(sizes) * _width(items[0]) <= row_bytes * len(items):
+            return RaggedColumn(np.concatenate(items, dtype=dtype), offsets_of(sizes))
+    return Cells(items)
+
+
 def unshared(column: Column) -> Column:
     """Rows that have been taken by their numbers are copies, except for `Cells`. This copies those too."""
     if isinstance(column, Nested):

@@ -85,6 +85,7 @@ class StepContext(_Context):
     grain: int  # blocks are best cut at multiples of this many rows
     holes: bool  # whether a bad row leaves a hole, instead of ending the pass
     draws: UserDraws | None  # if it runs user code
+    overdue: Callable[[], bool]  # whether the run should end at the next chance
 
     def hole(self, row: Block, message: str, cause: BaseException | None = None) -> Block:
         """What to yield in a bad row's place, unless a bad row ends the pass."""
@@ -132,6 +133,7 @@ class StepContext(_Context):
                     collector.fill(function, islice(arguments, block.rows_before(stop) - row))
                     row = first + len(collector)
                     whole = block.key(row - 1) + 1 == stop
+                    collector.full |= self.overdue()
             finally:
                 if not whole:
                     draws.pause()

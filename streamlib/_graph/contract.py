@@ -137,6 +137,11 @@ class Op(ABC):
     classes: dict[str, int] | None = None  # a source's labels, by name
     locate: Callable[[int], str] | None = None  # of a source: turns a row's origin into words
 
+    @property
+    def knows_size(self) -> bool:
+        """False if `size` would have to read files."""
+        return True
+
     def stored_rows(self) -> int | None:
         """Its size, if it knows that without its inputs."""
         return None

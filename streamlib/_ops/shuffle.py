@@ -60,7 +60,7 @@ class BufferShuffle(Flow):
                         seek = [oldest, marks[0][1]]
             del block
         held = min(stop, size)
-        order, step = permutation(key, held), buffer.rows_per_block()
+        order, step = permutation(key, held), buffer.rows_per_block(held)
         for first in range(0, held, step):
             yield from _in_parts(buffer.take(order[first : first + step]), stop - held + first, seek)
 

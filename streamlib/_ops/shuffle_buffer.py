@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlib._data.block import BLOCK_BYTES, Block
-from streamlib._data.columns import Cells, Column, Lists, Nested, RaggedColumn, cells, form
+from streamlib._data.columns import Cells, Column, Lists, Nested, RaggedColumn, cells, form, tightened
 from streamlib._data.trees import map_leaves
 
 DENSE_ROW_BYTES = 4096  # larger rows are kept one by one, so that the buffer is never copied as a whole
@@ -43,12 +43,10 @@ class ShuffleBuffer:
         self._size = size
         self._positions = _Shelf(size)
         self._shelves: list[_Shelf] = []
-        self._row_bytes = 1
 
     def exchange(self, indices: np.ndarray, block: Block, *, emit: bool) -> Any:
         """Put each row at its index, in turn. With `emit`, returns the rows that they push out."""
         self._shelves = self._shelves or [_Shelf(self._size) for _ in range(len(block.columns) + 1)]
-        self._row_bytes = max(self._row_bytes, block.nbytes // len(block))
         moves = _Moves.of(indices)
         self._positions.exchange(np.arange(block.start, block.stop), moves, emit=False)
         shelves = zip(self._shelves, [block.origin, *block.columns], strict=True)
@@ -62,8 +60,9 @@ class ShuffleBuffer:
     def oldest(self) -> int:
         return int(self._positions.rows.min())
 
-    def rows_per_block(self) -> int:
-        return max(BLOCK_BYTES // self._row_bytes, 1)
+    def rows_per_block(self, held: int) -> int:
+        """By the mean size of its rows, as one that is huge must not cut all the others into single ones."""
+        return max(BLOCK_BYTES * held // max(sum(shelf.nbytes(held) for shelf in self._shelves), 1), 1)
 
 
 class _Shelf:
@@ -105,12 +104,20 @@ class _Shelf:
             return self._form[0](self._form[1], [shelf.take(indices) for shelf in self._fields])
         return self._column(self.rows[indices])
 
+    def nbytes(self, held: int) -> int:
+        if self._fields:
+            return sum(shelf.nbytes(held) for shelf in self._fields)
+        rows = self.rows[:held]
+        if self._form and self._form[0] is not np.ndarray:
+            return Cells(rows.tolist()).nbytes if self._form == (Cells,) else sum(map(len, rows))
+        return rows.nbytes
+
     def _column(self, rows: np.ndarray) -> Any:
         assert self._form is not None
         kind, *details = self._form
         if kind is np.ndarray:
             return rows
-        return Cells(rows.tolist()) if kind is Cells else kind.of(rows.tolist(), *details)
+        return tightened(rows.tolist(), DENSE_ROW_BYTES) if kind is Cells else kind.of(rows.tolist(), *details)
 
     def _loose(self, column: Column) -> np.ndarray:
         large = isinstance(column, np.ndarray) and column.nbytes > DENSE_ROW_BYTES * len(column)

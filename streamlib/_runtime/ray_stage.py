@@ -14,10 +14,10 @@ from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Op
 from streamlib._plan.plan import RayStagePlan, chain_label
-from streamlib.workers import Job, Options, Pending
+from streamlib.workers import Options, Pending
 
 from .pooled import check_pickles
-from .stage import Stage
+from .stage import RUN_SECONDS, Stage
 from .work import Work
 
 LONGER = 4  # than a local run, as a Ray task costs a few milliseconds
@@ -25,6 +25,7 @@ LONGER = 4  # than a local run, as a Ray task costs a few milliseconds
 
 class RayStage(Stage):
     plan: RayStagePlan
+    _run_seconds = LONGER * RUN_SECONDS
 
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
         from streamlib.workers.ray import RayPool, connect, pickle_code
@@ -55,10 +56,6 @@ class RayStage(Stage):
                     f"{error}\n\n{path!r} is on this machine, but not on the Ray node that ran this. {_ADVICE}",
                 )
             raise
-
-    def _measure(self, job: Job) -> None:
-        job.seconds /= LONGER
-        super()._measure(job)
 
 
 class _Visit(NamedTuple):

@@ -30,7 +30,7 @@ def runs(
             stop = max(tasks.start(min(first + wanted(), known)), tasks.stop(first))
             if stop > known or (gathering and known < first + wanted() and _may_grow(held, ahead)):
                 return
-            yield Run(_split(held, stop))
+            yield Run(split_off(held, stop))
 
     try:
         for item in items:
@@ -52,7 +52,7 @@ def _may_grow(held: list[Block], size: int) -> bool:
     return len(held) < 16 and sum(block.nbytes for block in held) < size
 
 
-def _split(held: list[Block], stop: int) -> list[Block]:
+def split_off(held: list[Block], stop: int) -> list[Block]:
     """Take out the rows whose keys are below `stop`."""
     taken = []
     while held and (count := held[0].rows_before(stop)):

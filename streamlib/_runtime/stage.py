@@ -4,35 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import cast
 
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import Pass
+from streamlib._graph.contract import Rows
 from streamlib._plan.plan import ChainPlan, StagePlan
 from streamlib.workers import Job, Pending
 
 from .pooled import Pooled
 from .producer import Producer
-from .runs import Run, runs
+from .runs import Run, runs, split_off
 from .streams import Runtime, Stream
 from .work import Work
 
 RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
+OVERDUE = 4  # a run that takes this many times as long ends early, and its rest is shared out again
 RUN_BYTES = 6 << 20  # of results
 GATHERED_BYTES = 2 << 20  # of input. More saves little, and takes fresh pages in two rings
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
 RUN_ROWS = 65536
-
-
-class _Tag(NamedTuple):
-    """What is remembered of a run."""
-
-    seek: Any
-    rows: int
-
-    @classmethod
-    def of(cls, run: Run) -> _Tag:
-        return cls(run.blocks[0].seek, sum(map(len, run.blocks)))
 
 
 class Stage(Pooled):
@@ -42,12 +34,16 @@ class Stage(Pooled):
     a chain, blocks keep the positions and the seeks that they had at its head. `ChainEnd` ends the chain.
     """
 
+    _run_seconds = RUN_SECONDS
+
     def __init__(self, plan: StagePlan, inputs: list[Stream]) -> None:
         super().__init__(plan, inputs)
         self.workers, self.tasks = plan.workers, plan.tasks
         self.work = Work(plan.steps, holes=plan.holes)
         self._scale = next((op.batch_size for op in plan.ops if op.batch_size), 1)
         user_code = any(op.user_code for op in plan.ops)
+        shared = plan.workers > 1 or plan.uses_ray
+        self._may_end_early = shared and user_code and all(op.rows is not Rows.MORE for op in plan.ops)
         self._gathered = GATHERED_BYTES if isinstance(inputs[0], Producer) else 0
         self._most = USER_RUN_ROWS if user_code else RUN_ROWS
         self._wanted = 1 if plan.workers or user_code else USER_RUN_ROWS
@@ -74,10 +70,8 @@ class Stage(Pooled):
         for item in self._results(turn, cursor):
             if isinstance(item, Pending):
                 yield item
-            elif item[1] is None:
-                self._measure(item[0])
-            else:
-                yield Block.unpack(item[1], item[0].tag.seek)
+            elif item[1] is not None:
+                yield Block.unpack(item[1], item[0].tag)
             del item
 
     def _runs(self, turn: Pass, cursor: Cursor) -> Iterator[Run | Pending]:
@@ -92,17 +86,22 @@ class Stage(Pooled):
                 yield from (replace(block, seek=run.blocks[0].seek) for block in self.work.results(turn.path, run))
 
     def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
-        def job(run: Run | Pending) -> Job | Pending:
-            if isinstance(run, Pending):
-                return run
-            return Job([list(turn.path), [block.pack() for block in run.blocks], run.cut_short], _Tag.of(run))
+        return map(lambda run: run if isinstance(run, Pending) else self._job(turn, run), self._runs(turn, cursor))
 
-        return map(job, self._runs(turn, cursor))
+    def _job(self, turn: Pass, run: Run) -> Job:
+        seconds = OVERDUE * self._run_seconds if self._may_end_early and not run.cut_short else None
+        request = [list(turn.path), [block.pack() for block in run.blocks], run.cut_short, seconds]
+        return Job(request, run.blocks[0].seek, partial(self._finished, turn, run.blocks))
 
-    def _measure(self, job: Job) -> None:
-        """Size the next runs by what this one took, in time and in bytes."""
-        share = max(job.seconds / RUN_SECONDS, job.nbytes / RUN_BYTES, 1 / 8)
-        self._wanted = min(int(job.tag.rows / share) + 1, self._most)
+    def _finished(self, turn: Pass, blocks: list[Block], job: Job) -> Iterator[Job] | None:
+        """Size the next runs by what this one took, in time and in bytes. If it ended early, cut its rest into such."""
+        stop = job.checkpoint and job.checkpoint[1]
+        done = blocks if stop is None else split_off(blocks, stop)
+        share = max(job.seconds / self._run_seconds, job.nbytes / RUN_BYTES, 1 / 8)
+        self._wanted = min(int(sum(map(len, done)) / share) + 1, self._most)
+        if stop is None or not blocks:
+            return None
+        return (self._job(turn, cast(Run, run)) for run in runs(iter(blocks), self.tasks, lambda: self._wanted))
 
 
 class ChainEnd(Stream):

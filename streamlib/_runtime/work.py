@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from math import inf
+from time import perf_counter
 from typing import Any, cast
 
 from streamlib._base.errors import BadRow
@@ -23,6 +25,7 @@ class Work:
     def __init__(self, steps: list[PlannedOp], *, holes: bool) -> None:
         self.steps = steps
         self.holes = holes  # whether a bad row leaves a hole, instead of ending the pass
+        self._deadline = inf  # of the run
         self.notify: Callable[[Any], None] = report  # a stage without workers has its reader's
 
     def results(self, path: tuple[int, ...], run: Run, *, pooled: bool = False) -> Iterator[Block]:
@@ -39,7 +42,15 @@ class Work:
         grain = next((later.op.batch_size for later in self.steps[index:] if later.op.batch_size), 1)
         draws = UserDraws(key_for(planned.seed_words, path), restore=not pooled) if planned.op.user_code else None
         context = StepContext(
-            planned.op.label, planned.seed_words, path, self.notify, planned.tasks, grain, self.holes, draws
+            planned.op.label,
+            planned.seed_words,
+            path,
+            self.notify,
+            planned.tasks,
+            grain,
+            self.holes,
+            draws,
+            self._overdue,
         )
         return self._through(planned, blocks, context, pooled)
 
@@ -65,7 +76,7 @@ class Work:
                     block = block[bad.index + 1 :]
                 yield hole
 
-    # What a pool asks of it. The checkpoint is the number of rows that have been sent.
+    # What a pool asks of it. The checkpoint is [the rows that have been sent, where the run has ended early or None].
 
     def start(self) -> None:
         pass
@@ -74,20 +85,38 @@ class Work:
         pass
 
     def serve(self, request: Any, checkpoint: Any, tries: int) -> Generator[tuple[Any, Any], None, None]:
-        path, packed, cut_short = request
+        (path, packed, cut_short, seconds), (sent, stop) = request, checkpoint or (0, None)
+        if stop is not None:
+            return
         blocks = list(map(Block.unpack, packed))
         if tries and any(planned.op.user_code for planned in self.steps):
             # If a row kills its worker, this delivers the rows before it and leaves its number in the note.
             blocks = [block[row : row + 1] for block in blocks for row in range(len(block))]
         elif all(block.keys is None and block.fault is None for block in blocks):
             blocks = [join(blocks)]
+        self._deadline = perf_counter() + (seconds or inf)
         rows = 0
         for block in self.results(tuple(path), Run(blocks, cut_short), pooled=True):
-            skipped = max((checkpoint or 0) - rows, 0)
+            skipped = max(sent - rows, 0)
             rows += len(block)
             if skipped < len(block):
-                yield rows, (block[skipped:] if skipped else block).pack()
+                stop = self._input_after(block) if self._overdue() else None
+                waits_from = perf_counter()
+                yield [rows, stop], (block[skipped:] if skipped else block).pack()
+                self._deadline += perf_counter() - waits_from
+                if stop is not None:
+                    return
             del block
+
+    def _overdue(self) -> bool:
+        return perf_counter() > self._deadline
+
+    def _input_after(self, result: Block) -> int | None:
+        """The position in the input at which a result leaves off, if that is the end of a task."""
+        key = result.key(len(result) - 1)
+        if batch_size := next((planned.op.batch_size for planned in self.steps if planned.op.batch_size), None):
+            return (key + 1) * batch_size
+        return key + 1 if self.steps[-1].tasks.stop(key) == key + 1 else None
 
 
 def _blocks_of(run: Run) -> Iterator[Block]:

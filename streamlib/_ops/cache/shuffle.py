@@ -1,5 +1,6 @@
 """A shuffle right after a cache."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,30 +9,41 @@ import numpy as np
 
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import FlowContext, Pass
-from streamlib._graph.contract import Op
+from streamlib._graph.node import Node
 from streamlib._ops.shuffle import BufferShuffle
 
 from .step import Cache, awaited
 
+BLOCK_POSITIONS = 1 << 16
+ALL_ROWS = 10**8  # a buffer of this size is taken to mean all the rows, where their number is not known
+
 
 class CachedShuffle(BufferShuffle):
-    """Once the cache is whole, the buffer holds positions instead of rows."""
+    """Once the cache is whole, the buffer holds positions instead of rows.
+
+    A buffer that takes all the rows gives none before the last has come, so then it lets the cache fill first.
+    """
 
     any_rows = False  # it belongs with its input
+    _takes_all = False
 
     def __init__(self, size: int, cache: Cache) -> None:
         super().__init__(size)
-        self._cache: Cache | None = cache
+        self._cache = cache
 
-    def prepared(self, paired: bool) -> Op:
-        assert self._cache is not None
-        cache = self._cache.prepared(paired)
-        return self.replace(_cache=cache if cache.stands_alone else None)
+    def tuned(self, node: Node) -> Node:
+        """With the copy of the cache that this run reads."""
+        (below,) = node.inputs
+        rows = below.size() if below.inputs and all(op.knows_size for op in below.ops()) else None
+        takes_all = self._size >= (ALL_ROWS if rows is None else rows)
+        return Node(self.replace(_cache=below.op, _takes_all=takes_all), node.inputs, node.seed_words)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        if self._cache is None:
-            rows = 0 if context.peeking or context.epoch else self._size
-            yield from super().blocks(replace(context, inputs=[_Awaited(context.inputs[0], rows)]), cursor)
+        source = _Awaited(context.inputs[0], 0 if context.peeking or context.epoch else self._size)
+        if self._takes_all and not self._cache.is_whole():
+            deque(source.read(context.turn, Cursor()), maxlen=0)
+        if not self._cache.is_whole():
+            yield from super().blocks(replace(context, inputs=[source]), cursor)
             return
         with self._cache.reading() as reader:
             for chosen in super().blocks(replace(context, inputs=[_Positions(len(reader))]), cursor):
@@ -55,6 +67,3 @@ class _Positions(NamedTuple):
     def read(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
         for start in range(cursor.position, self.rows, BLOCK_POSITIONS):
             yield Block([], np.arange(start, min(start + BLOCK_POSITIONS, self.rows)), start)
-
-
-BLOCK_POSITIONS = 1 << 16

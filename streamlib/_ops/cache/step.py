@@ -65,8 +65,11 @@ class Cache(Flow):
         )
         return prepared
 
+    def is_whole(self) -> bool:
+        return self.stands_alone or reader_of(self._file) is not None
+
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        if not self.stands_alone and reader_of(self._file) is None:
+        if not self.is_whole():
             yield from awaited(self._filling(context), 0 if context.peeking else cursor.position)
             return
         with self.reading() as reader:

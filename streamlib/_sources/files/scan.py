@@ -55,6 +55,10 @@ class Scan(Listing):
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return ("record",)
 
+    @property
+    def knows_size(self) -> bool:
+        return len(self._indexes) == len(self._files)
+
     def size(self, *inputs: Size) -> Size:
         files = sorted(self._order((0,), 0).tolist())
         self._count(files)
