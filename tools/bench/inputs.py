@@ -33,6 +33,38 @@ class Ready:
         return self.arrays[index % 64], index % 10
 
 
+class Dicts:
+    """What a tokenised data set holds: two arrays of 128 ids, and a label."""
+
+    def __init__(self, rows: int) -> None:
+        self.rows, self.ids = rows, np.random.default_rng(0).integers(0, 30_000, (2, 1024, 128))
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, index: int) -> dict:
+        return {
+            "input_ids": self.ids[0, index % 1024],
+            "attention_mask": self.ids[1, index % 1024],
+            "label": index % 10,
+        }
+
+
+class Observations:
+    """What a robot's log holds: a dict of arrays, beside the row's number."""
+
+    def __init__(self, rows: int) -> None:
+        self.rows, self.depths, self.states = rows, ready_arrays((96, 96)), ready_arrays((14,))
+        self.cameras = np.random.default_rng(0).integers(0, 256, (64, 3, 96, 96), np.uint8)
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, index: int) -> tuple[dict, int]:
+        at = index % 64
+        return {"camera": self.cameras[at], "depth": self.depths[at], "state": self.states[at]}, index
+
+
 def generate(rows: int):
     arrays = ready_arrays((16,))
     for index in range(rows):

@@ -75,7 +75,7 @@ def check(make, job: Trial, name: str, limit: float) -> dict:
         ds.config.set_debug_mode(debug)
         for batch in make(job):
             for column in batch:
-                checksums[debug] = zlib.crc32(column.tobytes(), checksums[debug])
+                checksums[debug] = zlib.crc32(np.asarray(column).tobytes(), checksums[debug])
     if checksums[0] != checksums[1]:
         sys.exit(f"{name}: the rows differ from debug mode's.")
     return {"caller us": (marks[-1] - marks[0]) / (len(marks) - 1) * 1e6}

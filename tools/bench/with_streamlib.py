@@ -33,6 +33,24 @@ def ray_map(job):
     return cpu(job)
 
 
+def dicts(job):
+    names = ["input_ids", "attention_mask", "label"]
+    with (
+        ds.GeneratorDataset(inputs.Dicts(job.rows), names, num_parallel_workers=None)
+        .batch(job.batch)
+        .to_torch() as loader
+    ):
+        yield from (list(batch.values()) for batch in loader)
+
+
+def nested(job):
+    source = ds.GeneratorDataset(
+        inputs.Observations(job.rows), ["seen", "index"], shuffle=False, num_parallel_workers=None
+    )
+    with source.batch(job.batch).to_torch() as loader:
+        yield from ([*batch["seen"].values(), batch["index"]] for batch in loader)
+
+
 def unbatched(job):
     return shared.tiny(job).create_tuple_iterator(num_epochs=1, output_numpy=True)
 

@@ -71,6 +71,14 @@ def jpeg(job):
     return load(Examples(job.files, jpeg_example), job, shuffle=True)
 
 
+def dicts(job):
+    return (list(batch.values()) for batch in load(inputs.Dicts(job.rows), job, shuffle=True))
+
+
+def nested(job):
+    return ([*seen.values(), index] for seen, index in load(inputs.Observations(job.rows), job))
+
+
 def unbatched(job):
     return load(Mapped(job.rows, inputs.double), job, batch_size=None)
 

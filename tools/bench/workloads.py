@@ -55,6 +55,9 @@ WORKLOADS = {
     "slots": Workload(200_000, 512, ("Paddle",), inputs.slots, 4),
     "parquet": Workload(4_000_000, 1024, ("pyarrow",), inputs.parquet, 0.8),
     "ray_map": Workload(16_000, 64, ("Ray Data",), target=1),
+    # Everyday workloads, which end in tensors.
+    "dicts": Workload(100_000, 32, ("PyTorch",), target=2.5),
+    "nested": Workload(30_000, 64, ("PyTorch",), target=1),
     # Ordinary cases, which have no target but must have no cliff.
     "unbatched": Workload(200_000, 1, ("PyTorch",)),
     "quoted": Workload(400_000, 256, ("tf.data",), inputs.quoted),
