@@ -1,12 +1,20 @@
 """What a file format has to say: how to split a file into records, and how to turn records into columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamlib._data.columns import Bytes, Column
+
+
+class Notice(NamedTuple):
+    """A warning about one record. The user gets the first of each cause, with the file and the place before it."""
+
+    cause: str
+    message: str  # what happens to the data, and the way out
+    at: int  # in a `Chunk`, a location. From `Format.parse`, the record's index, as in `BadRow`
 
 
 class Chunk(NamedTuple):
@@ -15,6 +23,7 @@ class Chunk(NamedTuple):
     records: Bytes
     locations: np.ndarray  # int64: each record's line or byte offset, for messages
     mark: Any  # ints, or a list of them, with which `split` starts again at this chunk
+    notices: Sequence[Notice] = ()
 
 
 class Format(ABC):
@@ -47,11 +56,11 @@ class Format(ABC):
         """
 
     @abstractmethod
-    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+    def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
         """Convert records, which may be shuffled and come from several files, to columns of writable arrays.
 
         Runs in the workers. Yields the rows in one or more parts. At a bad record it raises `BadRow`, after yielding
-        the rows before it. A row's value never depends on its neighbours.
+        the rows before it. A row's value never depends on its neighbours. To warn, it yields a `Notice` at any time.
         """
 
     def seeks(self, path: str) -> bool:

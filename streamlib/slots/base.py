@@ -70,7 +70,7 @@ def instances(options: SlotOptions) -> Node:
         lines = Scan(files, _RawLines(options.encoding), False, None, False)
         return generated(Node(lines), command, options.layout, workers)
     scan = Scan(files, format, False, None, False) if command == "cat" else Piped(files, format, command, workers)
-    return Node(Parse("parse slots", format, workers), (Node(scan),))
+    return Node(Parse("parse slots", files, format, workers), (Node(scan),))
 
 
 def batched(node: Node, options: SlotOptions) -> Node:

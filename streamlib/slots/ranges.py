@@ -17,6 +17,7 @@ from streamlib._graph.contract import Code, Op, Rows, Source, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 from streamlib._io.lines import LF, MAX_RECORD_BYTES
+from streamlib._io.records import Notice
 
 from .text_format import SlotFormat, lines_of, without_blank_lines
 
@@ -80,6 +81,8 @@ class ParseRanges(Step):
                 text = _whole_lines(self._files[file], start)
                 for chunk in without_blank_lines([lines_of(text, 0, None)] if len(text) else []):
                     for columns in self._format.parse(chunk.records):
+                        if isinstance(columns, Notice):
+                            raise Unusual
                         keys = np.full(len(columns[0]), block.key(row))
                         yield Block(columns, keys, block.start, None, keys)
         except (BadRow, OSError):

@@ -8,14 +8,15 @@ from streamlib._base.ranks import Shard
 from streamlib._data.block import Block
 from streamlib._data.columns import Bytes
 from streamlib._graph.context import StepContext
-from streamlib._graph.contract import Code, Rows, Step, Where
+from streamlib._graph.contract import Code, Op, Rows, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
-from streamlib._io.records import Format
+from streamlib._io.records import Format, Notice
 from streamlib._ops.take import Take
 
 from .listing import Shuffle, own_shard, shuffle_mode, with_buffer
 from .scan import Scan
+from .warner import Warner
 
 
 class FileDataset(Dataset):
@@ -39,7 +40,8 @@ class FileDataset(Dataset):
         node = Node(Scan(files, format, mode, checks.shard(num_shards, shard_id), by_file))
         if count := checks.sample_count(num_samples):
             node = Node(Take(count), (node,))
-        super().__init__(with_buffer(Node(Parse(name, format, checks.workers(num_parallel_workers)), (node,)), mode))
+        parse = Parse(name, files, format, checks.workers(num_parallel_workers))
+        super().__init__(with_buffer(Node(parse, (node,)), mode))
 
     def _own_shard(self, part: Shard) -> Node | None:
         return own_shard(self._node, part)
@@ -49,9 +51,11 @@ class Parse(Step):
     rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
     reads = True
 
-    def __init__(self, name: str, format: Format, workers: int | None) -> None:
+    def __init__(self, name: str, files: list[str], format: Format, workers: int | None) -> None:
         self.label = name
+        self._files = files
         self._format = format
+        self._warner = Warner(files, format)
         self.workers = workers
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
@@ -60,13 +64,18 @@ class Parse(Step):
     def recipe(self) -> Recipe:
         return Recipe(self._format.kind, {"columns": self._format.columns()} | self._format.settings())
 
+    def prepared(self, paired: bool) -> Op:
+        return self.replace(_warner=Warner(self._files, self._format))
+
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         (records,), first = block.columns, 0
         assert isinstance(records, Bytes)
-        for columns in self._format.parse(records):
-            if rows := len(columns[0]):
-                yield block.holding(columns, first)
-            first += rows
+        for part in self._format.parse(records):
+            if isinstance(part, Notice):
+                self._warner.warn(context, part, int(block.origin[part.at]))
+            elif rows := len(part[0]):
+                yield block.holding(part, first)
+                first += rows
 
     def failure(self, row: int, location: str, reason: str) -> str:
         return f"Failed to parse {location}: {reason}"

@@ -1,7 +1,8 @@
 """Scan: the raw records of files, counted and sought by the marks that their `Format` gives."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,13 @@ from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
 from streamlib._io import filesystem
 from streamlib._io.compression import is_compressed
-from streamlib._io.records import Chunk, Format
+from streamlib._io.records import Chunk, Format, Notice
 
 from . import interleave, pieces
 from .listing import Listing, Shuffle, origins, shuffle_mode
+from .warner import Warner
+
+_Warn = Callable[[Notice, int], None]
 
 
 class _Index(NamedTuple):
@@ -73,16 +77,17 @@ class Scan(Listing):
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         order = self._order(context.turn.path, context.key).tolist()
+        warn = partial(Warner(self._files, self._format).warn, context)
         if self._by_row or self._mode is Shuffle.BLOCKS:
             counted = pieces.whole(np.array([self._indexes[file].rows for file in range(len(self._files))]))[order]
             if not pieces.sizes(counted).any():
                 self._no_rows()
             elif self._mode is Shuffle.BLOCKS:
-                yield from self._in_bundles(sorted(order), context, cursor.position)
+                yield from self._in_bundles(sorted(order), context, cursor.position, warn)
             else:
                 spans = pieces.share(counted, self._share)
-                yield from self._in_turn(spans.tolist(), cursor.seek or self._seek_to(spans, cursor.position))
-        elif not (yield from self._in_turn([[file, 0, None] for file in order], cursor.seek)):
+                yield from self._in_turn(spans.tolist(), cursor.seek or self._seek_to(spans, cursor.position), warn)
+        elif not (yield from self._in_turn([[file, 0, None] for file in order], cursor.seek, warn)):
             self._no_rows()
 
     def _seek_to(self, spans: np.ndarray, position: int) -> list[Any] | None:
@@ -95,13 +100,13 @@ class Scan(Listing):
         row, mark = self._chunk_before(file, start + position - edges[number] - 1)
         return [number, edges[number] + max(row - start, 0), row, mark]
 
-    def _in_turn(self, spans: list[list[Any]], seek: Any) -> Any:
+    def _in_turn(self, spans: list[list[Any]], seek: Any, warn: _Warn) -> Any:
         """Reads [file, first row, row after the last or None] of each span. Returns the position after them."""
         first, position, row, mark = seek or (0, 0, None, None)
         for number, (file, start, stop) in enumerate(spans[first:], first):
             if row is None:
                 row, mark = self._chunk_before(file, start)
-            for chunk in self._records(file, row, mark, stop):
+            for chunk in self._records(file, row, mark, stop, warn):
                 block = chunk[max(start - chunk.start, 0) : None if stop is None else stop - chunk.start]
                 if len(block):
                     yield block.at(position, [number, position, chunk.start, chunk.seek])
@@ -109,13 +114,13 @@ class Scan(Listing):
             row = None
         return position
 
-    def _in_bundles(self, files: list[int], context: FlowContext, wanted: int) -> Iterator[Block]:
+    def _in_bundles(self, files: list[int], context: FlowContext, wanted: int, warn: _Warn) -> Iterator[Block]:
         starts, units = self._units(files)
         position = 0
         for bundle, key in self._bundles(units, context.turn.path, context.key):
             rows = int(pieces.sizes(bundle).sum())
             if position + rows > wanted:
-                streams = [self._stream(*starts[unit], ranges) for unit, ranges in pieces.by_unit(bundle).items()]
+                streams = [self._stream(*starts[unit], own, warn) for unit, own in pieces.by_unit(bundle).items()]
                 for block in interleave.interleaved(streams, key, wanted - position):
                     yield block.at(position + block.start, None)
             position += rows
@@ -134,9 +139,9 @@ class Scan(Listing):
                 found.append((index.rows, sum(index.nbytes), index.nbytes[0] + row_order.ROW_BYTES * rows[0], 0))
         return starts, interleave.Units(*np.array(found, np.int64).T)
 
-    def _stream(self, file: int, first: int, ranges: list[tuple[int, int]]) -> tuple[Iterator[Block], int]:
+    def _stream(self, file: int, first: int, ranges: list[tuple[int, int]], warn: _Warn) -> tuple[Iterator[Block], int]:
         ranges = [(first + start, first + stop) for start, stop in ranges]
-        records = self._records(file, *self._chunk_before(file, first), ranges[-1][1])
+        records = self._records(file, *self._chunk_before(file, first), ranges[-1][1], warn)
         return pieces.within(records, ranges), sum(stop - start for start, stop in ranges)
 
     def _chunk_before(self, file: int, row: int) -> tuple[int, Any]:
@@ -146,10 +151,13 @@ class Scan(Listing):
         chunk = bisect_right(index.firsts, row) - 1
         return index.firsts[chunk], index.marks[chunk]
 
-    def _records(self, file: int, row: int, mark: Any, stop: int | None) -> Iterator[Block]:
+    def _records(self, file: int, row: int, mark: Any, stop: int | None, warn: _Warn) -> Iterator[Block]:
         """From a mark until row `stop` is reached. Positions are rows in the file, and each seek is a mark."""
         for chunk in self._chunks(file, mark):
-            yield Block([chunk.records], origins(file, chunk.locations), row, chunk.mark)
+            for notice in chunk.notices:
+                warn(notice, int(origins(file, np.array(notice.at))))
+            if len(chunk.records):
+                yield Block([chunk.records], origins(file, chunk.locations), row, chunk.mark)
             row += len(chunk.records)
             if stop is not None and row >= stop:
                 return
@@ -158,7 +166,7 @@ class Scan(Listing):
 
     def _chunks(self, file: int, mark: Any) -> Iterator[Chunk]:
         try:
-            yield from (chunk for chunk in self._format.split(self._files[file], mark) if len(chunk.records))
+            yield from self._format.split(self._files[file], mark)
         except OSError as error:
             raise PipelineError(f"Failed to read file {self._files[file]!r}: {error}") from error
 
@@ -172,7 +180,7 @@ class Scan(Listing):
 
     def _index(self, file: int, stamp: tuple[int, int], progress: Any) -> _Index:
         firsts, marks, nbytes, content, size = [0], [], [], 0, stamp[0]
-        for chunk in self._chunks(file, None):
+        for chunk in (chunk for chunk in self._chunks(file, None) if len(chunk.records)):
             firsts.append(firsts[-1] + len(chunk.records))
             marks.append(chunk.mark)
             nbytes.append(chunk.records.nbytes)

@@ -1,0 +1,21 @@
+"""Turns a `Format`'s notices into warnings."""
+
+from streamlib._graph.context import FlowContext, StepContext
+from streamlib._io.records import Format, Notice
+
+from .listing import locate_row
+
+
+class Warner:
+    """It sends each cause only once, so that a fault in every record does not fill the ring with repeats."""
+
+    def __init__(self, files: list[str], format: Format) -> None:
+        self._files = files
+        self._format = format
+        self._sent: set[str] = set()
+
+    def warn(self, context: FlowContext | StepContext, notice: Notice, origin: int) -> None:
+        if notice.cause not in self._sent:
+            self._sent.add(notice.cause)
+            place = locate_row(self._files, self._format.unit, origin)
+            context.warn(f"{self._format.kind}: {notice.cause}", f"In {place}: {notice.message}")
