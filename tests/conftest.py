@@ -34,3 +34,9 @@ def shrink(monkeypatch):
             monkeypatch.setattr(row_order, name, value)
 
     return shrink
+
+
+def pytest_itemcollected(item):
+    """`slow_except("a", "b")` leaves only the cases with those ids among the quick tests."""
+    if (mark := item.get_closest_marker("slow_except")) and item.callspec.id not in mark.args:
+        item.add_marker(pytest.mark.slow)

@@ -111,6 +111,7 @@ def test_a_block_of_many_large_columns_takes_room_for_one_block(monkeypatch):
     assert sum(each.nbytes for each in asked) == sum(each.nbytes for each in collector.columns())
 
 
+@pytest.mark.slow
 def test_rows_of_any_size_arrive_in_order_and_a_huge_slot_is_given_back():
     edges = [ring.VIEW_BYTES, ring.SMALLEST_SLOT * 9 // 8, ring.OWN_SLOT_BYTES]
     sizes = [0, 5, *[edge + off for edge in edges for off in (-200, -1, 0, 1)], 0, 1 << 30, *[7] * 20]
@@ -125,6 +126,7 @@ def test_rows_of_any_size_arrive_in_order_and_a_huge_slot_is_given_back():
         eventually(lambda: ring_bytes() < 64 << 20)
 
 
+@pytest.mark.slow
 def test_kept_rows_use_no_descriptors(tmp_path):
     program = """
         import resource
@@ -136,6 +138,7 @@ def test_kept_rows_use_no_descriptors(tmp_path):
     assert output_of(tmp_path, program) == "True 100000"
 
 
+@pytest.mark.slow_except("1048576")
 @pytest.mark.parametrize("size", [1, 1 << 20])
 def test_an_idle_consumer_stops_the_workers_and_they_sleep(size):
     def endless():
@@ -158,6 +161,7 @@ def test_an_idle_consumer_stops_the_workers_and_they_sleep(size):
         assert len(got) == 100 and max(got) <= 102
 
 
+@pytest.mark.slow
 def test_memory_in_flight_is_bounded_in_bytes_under_a_slow_consumer():
     dataset = numbers(3000).map(lambda x: np.full(4 << 20, x % 256, np.uint8), num_parallel_workers=2).skip(2900)
     peak = 0
@@ -211,6 +215,7 @@ ODD_VALUES = [
 ]
 
 
+@pytest.mark.slow_except("mixed")
 @pytest.mark.parametrize("order", ["mixed", "runs"])
 def test_every_kind_of_value_arrives_as_in_debug_mode(order):
     count = len(ODD_VALUES) * 20
@@ -232,6 +237,7 @@ def test_every_kind_of_value_arrives_as_in_debug_mode(order):
             assert exact(rows(dataset)) == exact(got)
 
 
+@pytest.mark.slow
 def test_workers_share_a_large_list_of_strings(tmp_path):
     program = """
         import psutil
@@ -248,6 +254,7 @@ def test_workers_share_a_large_list_of_strings(tmp_path):
     assert four < 1.2 * one
 
 
+@pytest.mark.slow
 def test_sixty_four_workers_keep_the_order():
     dataset = numbers(3000).map(lambda x: (x, os.getpid()), "x", ["x", "pid"], num_parallel_workers=64)
     assert values(dataset) == list(range(3000))
@@ -275,6 +282,7 @@ def test_a_worker_that_writes_to_an_array_which_the_user_holds_changes_only_its_
     assert all((row == 1).all() for (row,) in held)
 
 
+@pytest.mark.slow_except("tuple-0", "tuple-3", "list-6")
 @pytest.mark.parametrize(
     "odd", [np.ones(3, "f4"), np.ones(4), np.ones(9000), 2**63, 1.5, "a", np.ones(6)[::2]], ids=range(7)
 )

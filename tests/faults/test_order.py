@@ -37,6 +37,7 @@ def test_a_generator_runs_once_whatever_the_worker_count(tmp_path):
     assert (tmp_path / "calls").read_text() == "x"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", ["none", "11"])
 def test_shards_made_in_separate_processes_cover_the_data(tmp_path, seed):
     program = """
@@ -68,6 +69,7 @@ def test_shards_made_in_separate_processes_cover_the_data(tmp_path, seed):
     assert all(printed[0][line] != printed[0][line + 1] for line in (0, 2, 4))
 
 
+@pytest.mark.slow_except("1", "2", "5", "8")
 @pytest.mark.parametrize("power", [*range(1, 13), 16, 17])
 def test_permutations_hold_each_row_once(power):
     for count in (2**power - 1, 2**power, 2**power + 1):

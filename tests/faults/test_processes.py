@@ -70,6 +70,7 @@ def test_a_worker_that_dies_in_the_middle_of_a_frame_loses_nothing(tmp_path):
     assert (tmp_path / "died").exists()
 
 
+@pytest.mark.slow
 def test_a_short_soak_of_kills_and_stops():
     soak = Path(__file__).parents[2] / "tools" / "soak.py"
     done = subprocess.run([sys.executable, soak, "--seconds", "0", "--kills", "20"], capture_output=True, text=True)
@@ -107,6 +108,7 @@ def test_a_generator_that_exits_is_not_the_end_of_the_data():
     assert "GeneratorDataset(generate)" in str(error) and "exited with status 0" in str(error)
 
 
+@pytest.mark.slow_except("blocked")
 @pytest.mark.parametrize("state", ["idle", "blocked", "stuck"])
 def test_everything_ends_with_a_killed_parent(tmp_path, state):
     program = """
@@ -182,13 +184,14 @@ def test_sigterm_to_every_process_lets_the_trainer_finish_its_steps(tmp_path):
     assert (out.count("handler"), out.splitlines()[-1], err) == (1, "60 more", "")
 
 
-def test_abandoned_iterators_leave_nothing_behind():
+@pytest.mark.parametrize("count", [10, pytest.param(500, marks=pytest.mark.slow)])
+def test_abandoned_iterators_leave_nothing_behind(count):
     me = psutil.Process()
     plain = numbers(10_000).map(lambda x: np.full(10_000, x)).batch(2)
     nested = ds.GeneratorDataset(lambda: range(10_000), "x").map(abs).shuffle(4)
     kept = [next(iter(plain))]
     before = me.num_fds(), threading.active_count()
-    for number in range(500):
+    for number in range(count):
         kept.append(next(iter(nested if number % 20 == 0 else plain)))
     with pytest.raises(KeyError):
         for _ in nested:
@@ -309,6 +312,7 @@ def test_native_thread_pools_of_the_parent_neither_hang_nor_multiply(tmp_path):
     assert output_of(tmp_path, program) == "{1} True"
 
 
+@pytest.mark.slow_except("forkserver")
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_scripts_own_functions_and_classes_reach_spawned_workers(tmp_path, method):
     program = """
@@ -342,6 +346,7 @@ def test_a_scripts_own_functions_and_classes_reach_spawned_workers(tmp_path, met
     ]
 
 
+@pytest.mark.slow_except("forkserver")
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_missing_main_guard_is_named(tmp_path, method):
     program = """
@@ -431,6 +436,7 @@ def test_whatever_user_code_does_at_a_row_the_rows_before_arrive_and_then_an_err
     assert isinstance(error.__cause__, RuntimeError if (misdeed, where) == ("StopIteration", "generator") else cause)
 
 
+@pytest.mark.slow_except("<lambda>0")
 @pytest.mark.parametrize("then", [lambda dataset: dataset, lambda dataset: dataset.shuffle(2)])
 def test_a_hang_in_user_code_gets_a_warning_with_the_step_and_the_stack(tmp_path, then):
     def wait_for_the_warning(x):

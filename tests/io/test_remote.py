@@ -193,6 +193,7 @@ def test_a_file_that_changes_between_tries(server):
     assert "it has changed on the server" in message
 
 
+@pytest.mark.slow
 def test_a_stalled_server(server, monkeypatch):
     monkeypatch.setattr(remote_links, "SILENCE", 0.5)
     dataset, over = text(server.put("a", TEXT)), threading.Event()
@@ -274,6 +275,7 @@ def test_requests_are_few_and_a_resumed_run_asks_only_for_the_rest(server):
     assert min(server.starts()) > 7_000_000
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("ranges", [True, False])
 def test_resume(server, shrink, ranges):
     shrink(CHUNK_BYTES=32)
@@ -286,6 +288,7 @@ def test_resume(server, shrink, ranges):
     check_resume(make, every_step=True)
 
 
+@pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_the_parent_and_its_children_read_in_turn(server, method):
     ds.config.set_multiprocessing_start_method(method)

@@ -78,6 +78,7 @@ def test_replace_needs_one_good_row():
     assert "2 rows are all bad" in str(until_fault(numbers(2).map(fragile))[1])
 
 
+@pytest.mark.slow_except("2")
 @pytest.mark.parametrize("mode", [SKIP, REPLACE])
 def test_resume_is_exact_around_bad_rows(mode):
     ds.config.set_error_samples_mode(mode)
@@ -95,6 +96,7 @@ def test_replace_gives_up_on_an_endless_stream_of_bad_rows():
     assert "first 10000 rows are all bad" in str(until_fault(ds.GeneratorDataset([None] * 1000, "x").repeat())[1])
 
 
+@pytest.mark.slow_except("1-expected1")
 @pytest.mark.parametrize(("mode", "expected"), [(SKIP, [2, 3, 4, 5, 6]), (REPLACE, [2, 2, 2, 3, 4, 5, 6, 6])])
 def test_the_branches_of_a_zip_stay_paired(mode, expected):
     ds.config.set_error_samples_mode(mode)

@@ -60,6 +60,7 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(cache_format, "PART_BYTES", 300)
 
 
+@pytest.mark.slow_except("fork-None", "fork-cache")
 @pytest.mark.parametrize(("method", "folder"), [("fork", None), ("fork", "cache"), ("spawn", None)])
 def test_later_loops_run_nothing_upstream(tmp_path, method, folder):
     path = folder and tmp_path / folder
@@ -148,6 +149,7 @@ def noisy(x):
     return x + random.random()
 
 
+@pytest.mark.slow_except("<lambda>0")
 @pytest.mark.parametrize(
     "then",
     [
@@ -342,6 +344,7 @@ PAUSING = """
 """
 
 
+@pytest.mark.slow
 def test_a_killed_pass_leaves_no_growing_litter_and_live_ones_do_not_wait(tmp_path):
     for arguments in ([], ["cache"], ["cache"]):
         with started(tmp_path, PAUSING, *arguments) as process:
@@ -477,6 +480,7 @@ def test_the_stored_formats(tmp_path):
     assert new.get_batch_with_custom_metadata(3)[1] == old.get_batch_with_custom_metadata(3)[1]
 
 
+@pytest.mark.slow
 def test_counting_and_a_fill_that_the_trainer_waits_for_show_a_bar_on_a_terminal_only():
     program = """if True:
         import sys, time, streamlib as ds, streamlib._base.bars

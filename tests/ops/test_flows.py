@@ -15,6 +15,7 @@ def epochs(dataset, count):
         return [[row[0].tolist() for row in iterator] for _ in range(count)]
 
 
+@pytest.mark.slow
 def test_a_shuffle_emits_a_uniform_member_of_its_buffer():
     ds.config.set_seed(0)
     orders = np.concatenate(values(numbers(6).shuffle(3).repeat(2400).batch(6))).reshape(-1, 6)
@@ -75,6 +76,14 @@ class Reshuffler:
         return iter(np.random.default_rng().permutation(100))
 
 
+@pytest.mark.slow_except(
+    "<lambda>0-3-True",
+    "<lambda>0-5489-False",
+    "<lambda>1-5489-True",
+    "<lambda>2-3-False",
+    "<lambda>3-3-True",
+    "<lambda>4-5489-True",
+)
 @pytest.mark.parametrize("randomize", [True, False])
 @pytest.mark.parametrize("seed", [3, 5489])
 @pytest.mark.parametrize(

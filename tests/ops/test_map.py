@@ -135,6 +135,7 @@ def test_a_bad_argument_fails_at_the_call(call, kind, phrase):
         call(abc())
 
 
+@pytest.mark.slow
 def test_a_pipeline_as_deep_as_the_limit_runs_and_resumes():
     dataset = numbers(77)
     for _ in range(74):

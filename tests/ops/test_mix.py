@@ -108,6 +108,7 @@ def test_counting_runs_no_map_after_the_last_filter():
     assert len(ds.mix([broken, ds.NumpySlicesDataset({"x": ["a"] * 5}).map(lambda x: 1 / 0)])) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*may keep state")
 def test_a_long_mix_resumes_from_a_small_state():
     def make(workers):
@@ -123,6 +124,7 @@ def test_a_long_mix_resumes_from_a_small_state():
         assert len(json.dumps(iterator.state_dict()["seek"])) < 200
 
 
+@pytest.mark.slow
 def test_spawn_gives_the_same_rows():
     ds.config.set_seed(5)
     forked = values(ds.mix([part(0, 9), part(1, 9)]))

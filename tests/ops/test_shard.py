@@ -148,6 +148,7 @@ def test_padding_costs_a_sampler_no_second_pass(inline):
     assert epochs(3, 2) == [dealt(order, 3, 2, "pad") for order in epochs(1, 0)]
 
 
+@pytest.mark.slow_except("<lambda>-pad0")
 @pytest.mark.parametrize(
     ("source", "tail"),
     [
@@ -210,6 +211,7 @@ def test_the_number_of_ranks_may_change_again_and_again(inline, tail, trial):
         assert list(map(int, taken(iterator))) == dealt(orders[1], last, rank, tail)
 
 
+@pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_run_that_took_over_from_other_ranks_resumes_exactly(method):
     def dataset(ranks, rank, workers=None):
@@ -231,6 +233,7 @@ def test_a_run_that_took_over_from_other_ranks_resumes_exactly(method):
         assert [taken(iterator), taken(iterator)] == expected
 
 
+@pytest.mark.slow_except("<lambda>0", "<lambda>3")
 @pytest.mark.parametrize(
     "steps",
     [

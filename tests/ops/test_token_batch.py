@@ -44,6 +44,7 @@ def test_batches_are_those_of_a_plain_loop(seed):
         assert ids.tolist() == [[each + 1] * lengths[each] + [0] * (width - lengths[each]) for each in numbers]
 
 
+@pytest.mark.slow
 def test_sorting_cuts_padding_and_the_batches_come_in_a_seeded_order():
     lengths = np.random.default_rng(0).integers(1, 60, 600).tolist()
     ds.config.set_seed(4)

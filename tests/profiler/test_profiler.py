@@ -33,6 +33,7 @@ class SlowOrder:
         return slow_rows()
 
 
+@pytest.mark.slow_except("<lambda>-map(slow)-make it faster", "<lambda>-GeneratorDataset(slow_rows)-yield")
 @pytest.mark.parametrize(
     ("make", "bottleneck", "advice"),
     [
@@ -55,6 +56,7 @@ def test_the_bottleneck_is_named_down_to_the_users_function(make, bottleneck, ad
     assert sum(step.share for step in report.steps) == pytest.approx(1)
 
 
+@pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_fused_steps_are_counted_apart_and_the_timeline_has_every_process(tmp_path, method):
     ds.config.set_multiprocessing_start_method(method)
@@ -95,6 +97,7 @@ def test_advice_names_no_worker_count_where_none_would_help(tmp_path):
     assert "make the command faster" in ds.profile(dataset, seconds=100).advice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -133,6 +136,7 @@ def test_a_ring_whose_writers_lack_input_is_not_full():
     assert report.rings[-1].full_seconds + report.rings[0].empty_seconds <= report.seconds
 
 
+@pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_transforms_are_timed_apart_and_give_the_same_rows(tmp_path, method):
     ds.config.set_seed(1)
@@ -153,6 +157,7 @@ def test_a_live_iterator_knows_how_long_the_trainer_has_waited():
         assert iterator.wait_seconds >= 5 * 0.02
 
 
+@pytest.mark.slow
 def test_the_tool_sweeps_worker_counts(tmp_path):
     (tmp_path / "train.py").write_text(
         "import argparse, streamlib as ds\nargparse.ArgumentParser().parse_args()\n"

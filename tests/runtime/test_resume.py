@@ -23,6 +23,7 @@ def state_after(dataset, count):
         return iterator.state_dict(), next(iterator)[0].tolist()
 
 
+@pytest.mark.slow_except("<lambda>-95000-64-indexable", "<lambda>-95000-64-file")
 @pytest.mark.parametrize("source", ["indexable", "file"])
 @pytest.mark.parametrize(
     ("steps", "count", "most"),
@@ -49,6 +50,7 @@ def test_resuming_seeks(tmp_path, source, steps, count, most):
     assert 0 < len(calls) <= most
 
 
+@pytest.mark.slow
 def test_a_state_resumes_in_a_new_process_without_a_seed(tmp_path):
     program = """
         import json
@@ -65,6 +67,7 @@ def test_a_state_resumes_in_a_new_process_without_a_seed(tmp_path):
     assert output_of(tmp_path, program, "2") == output_of(tmp_path, program, "3")
 
 
+@pytest.mark.slow_except("map-<lambda>0", "generator-<lambda>1")
 @pytest.mark.filterwarnings("ignore:.*may keep state")
 @pytest.mark.parametrize("cut", [lambda d: d, lambda d: d.take(4), lambda d: d.repeat(2)])
 @pytest.mark.parametrize("kind", ["map", "generator"])

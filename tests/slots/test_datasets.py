@@ -169,6 +169,7 @@ class Comparable:
         self.inner.close()
 
 
+@pytest.mark.slow_except("cat", "memory")
 @pytest.mark.filterwarnings("ignore:.*may keep state")
 @pytest.mark.parametrize("case", ["cat", "cat -", "generator", "lists", "memory", "steps"])
 def test_resume(slots, case, shrink):

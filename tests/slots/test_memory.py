@@ -92,6 +92,7 @@ def test_a_refused_slots_shuffle_leaves_the_last_one_in_place(slots, loaded):
     assert slots.instances(dataset) == before
 
 
+@pytest.mark.slow
 def test_a_long_load_shows_a_bar_on_a_terminal_only_and_a_preload_never(slots):
     program = """if True:
         import sys, streamlib._base.bars
@@ -185,6 +186,7 @@ def test_loaded_data_is_small_and_is_not_sent_to_workers(slots):
     assert len(pickle.dumps(store)) < 2000
 
 
+@pytest.mark.slow
 def test_spawned_workers(slots, tmp_path):
     program = f"""
         from streamlib.slots import InMemoryDataset, Slot

@@ -161,6 +161,7 @@ def test_a_source_that_has_chosen_its_rows_is_sharded_after_that(source, kind):
         assert sorted(x for rank in range(2) for x in xs_of(chosen.shard(2, rank))) == xs_of(chosen)
 
 
+@pytest.mark.slow_except("csv-blocks")
 @pytest.mark.parametrize("shuffle", [False, True, BLOCKS])
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_one_ranks_state_serves_the_others(source, small_sizes, kind, shuffle):
@@ -177,6 +178,7 @@ def test_one_ranks_state_serves_the_others(source, small_sizes, kind, shuffle):
         next(saver, None)
 
 
+@pytest.mark.slow_except("csv-1", "jsonl-7", "parquet-7", "tar-7", "tfrecord-7", "txt-1")
 @pytest.mark.parametrize("files", [1, 7])
 @pytest.mark.parametrize("kind", sorted(FORMATS.keys() - {"txt.gz"}))
 def test_blocks_mix_sorted_rows_far_beyond_a_window(source, small_sizes, kind, files):
@@ -188,6 +190,7 @@ def test_blocks_mix_sorted_rows_far_beyond_a_window(source, small_sizes, kind, f
     assert_mixed(xs, count)
 
 
+@pytest.mark.slow
 def test_a_million_sorted_rows_are_mixed_in_each_rank_too(tmp_path):
     labels = np.repeat(np.arange(10), 100_000)
     (tmp_path / "sorted.csv").write_text("label\n" + "".join(f"{label}\n" * 100_000 for label in range(10)))
@@ -230,6 +233,7 @@ def test_a_compressed_tfrecord_file_is_opened_once_whatever_its_name(tmp_path, s
     assert sorted(xs_of(dataset)) == list(range(2000)) and marks == [None]
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_in_bytes_when_rows_differ_in_length(tmp_path, shrink):
     shrink(CHUNK_BYTES=1 << 14, WINDOW_BYTES=1 << 20)
     (path := tmp_path / "uneven.txt").write_text("a\n" * 20_000 + f"{'b' * 10_000}\n" * 2000)
@@ -279,6 +283,7 @@ def test_the_order_of_blocks_follows_the_seed_and_the_epoch_and_is_a_stored_form
     assert xs_of(dataset)[:8] != pinned
 
 
+@pytest.mark.slow_except("txt.gz")
 @pytest.mark.parametrize("kind", ["csv", "txt.gz"])
 def test_blocks_resume_at_every_step(source, small_sizes, shrink, kind):
     shrink(WINDOW_BYTES=1 << 10)

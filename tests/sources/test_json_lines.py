@@ -211,6 +211,7 @@ def test_the_sample_is_bounded_in_bytes(tmp_path):
     assert dataset(tmp_path, [{"a": "x" * (8 << 20)}, {"a": "", "b": 1}]).get_col_names() == ["a"]
 
 
+@pytest.mark.slow_except("1-fork", "4-fork")
 @pytest.mark.parametrize(("workers", "method"), [(1, "fork"), (2, "spawn"), (4, "fork")])
 def test_same_bytes(tmp_path, workers, method):
     ds.config.set_seed(1)
@@ -221,6 +222,7 @@ def test_same_bytes(tmp_path, workers, method):
     assert exact(support.rows(data)) == expected
 
 
+@pytest.mark.slow
 def test_resume(tmp_path, shrink):
     shrink(CHUNK_BYTES=512)
     ds.config.set_seed(1)

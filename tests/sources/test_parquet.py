@@ -316,6 +316,7 @@ def test_shuffles_shards_and_samples_are_those_of_a_text_file(tmp_path, write, s
         assert values(dataset.repeat(3)) == list(map(int, values(text.repeat(3)))) and len(dataset) == len(text)
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("shuffle", [False, True, ds.Shuffle.BLOCKS])
 def test_same_bytes_everywhere(write, shuffle):
     files = [write({"x": np.arange(150_000), "y": np.ones(150_000, bool)}, row_group_size=70_000)] * 2
@@ -332,6 +333,7 @@ def test_same_bytes_everywhere(write, shuffle):
         assert run(2) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True, ds.Shuffle.BLOCKS])
 def test_resume(write, small_sizes, shuffle):
     files = several(write)
@@ -372,6 +374,7 @@ def arrow_bytes():
     return pa.system_memory_pool().bytes_allocated()
 
 
+@pytest.mark.slow
 def test_arrow_is_loaded_by_the_call_and_not_before(tmp_path, write):
     program = """
         source = ds.ParquetDataset

@@ -46,6 +46,7 @@ def test_files_as_people_save_them(tmp_path, reader, text, expected):
     assert rows(reader(paths, shuffle=False)) == expected * len(paths)
 
 
+@pytest.mark.slow_except("utf-16-text", "utf-16-le-csv", "utf-32-csv", "latin-1-clue", "gb18030-text")
 @every_reader
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1", "gb18030"])
 def test_another_encoding_is_refused_until_it_is_named(tmp_path, reader, text, expected, encoding):

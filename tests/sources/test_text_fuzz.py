@@ -85,6 +85,7 @@ def mutate(rng, text, scraps):
     return text[: rng.randrange(len(text) + 1)] if rng.random() < 0.2 else text
 
 
+@pytest.mark.slow_except("careful")
 @pytest.mark.parametrize("many", [1, 1000], ids=["arrow", "careful"])
 def test_csv_equals_the_csv_module(tmp_path, monkeypatch, shrink, many):
     monkeypatch.setattr(csv_rows, "_MANY", many)
@@ -110,6 +111,7 @@ def test_csv_without_quoting_equals_the_csv_module(tmp_path, monkeypatch):
         assert read(csv_format(path, 2, quote=None), path) == csv_oracle(text, 2, quoting=csv.QUOTE_NONE), repr(text)
 
 
+@pytest.mark.slow
 def test_arrow_and_the_careful_reading_agree_on_numbers(tmp_path, monkeypatch):
     rng = random.Random(3)
     scraps = [*'0123456789+-.eExX, \t"_', "nan", "inf", "(1)", "e99", "9999999999", "\xa0"]

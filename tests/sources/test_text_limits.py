@@ -44,6 +44,7 @@ def test_spreadsheet_exports_with_a_huge_cell(tmp_path):
     assert peak_of_reading(paths[0]) < 7 * len(cell)  # a few copies of the cell, never one for each row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["data.csv", "data.csv.zst"])
 def test_memory_does_not_grow_with_the_file(tmp_path, name):
     line = "1," + "x" * 200 + "\n"
@@ -90,6 +91,7 @@ for reader, path in zip(sys.argv[1::2], sys.argv[2::2]):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on address space")
 def test_refusals_under_a_2_gb_cap(tmp_path):
     def endless(name, head, piece):

@@ -152,6 +152,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, packer):
     assert rows == 800 and peak < 10_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
 def test_limits_are_refused_under_a_2_gb_cap(tmp_path):
     cases = {

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from google.protobuf.message import DecodeError
 from tfrecords import entry, framed, oracle, plain, sized, varint
 
@@ -132,6 +133,7 @@ def test_the_kernels_take_ragged_reordered_and_unpacked_features_themselves(tmp_
     assert sum(taken) > 230  # the rest hold a group, or two lists in one Feature
 
 
+@pytest.mark.slow
 def test_mutated_examples_give_protobufs_row_or_an_error(tmp_path, seed=3, count=2500):
     draw = random.Random(seed)
     payloads = [mutated(draw, random_example(draw)) for _ in range(count)]
@@ -157,6 +159,7 @@ def test_both_scans_find_the_same_records_in_mutated_files():
     assert counts == {0, 1, 2, 3, 4}
 
 
+@pytest.mark.slow
 def test_the_kernels_stay_in_bounds_and_need_no_writable_folder(tmp_path):
     """One test for both, as each needs the kernels compiled afresh. Files stand where numba would make folders."""
     installed = tmp_path / "streamlib"

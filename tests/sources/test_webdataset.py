@@ -240,6 +240,7 @@ def test_a_mark_gives_the_same_chunks_again(tmp_path, name):
         assert split(path, mark) == chunks[number:]
 
 
+@pytest.mark.slow_except("1-fork", "4-fork")
 @pytest.mark.parametrize(("workers", "method"), [(1, "fork"), (2, "spawn"), (4, "fork")])
 def test_same_bytes(tmp_path, workers, method):
     ds.config.set_seed(1)

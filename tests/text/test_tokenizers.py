@@ -106,6 +106,7 @@ def test_without_the_extra(monkeypatch):
         BertTokenizer(VOCAB)
 
 
+@pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_bert_input_in_workers_without_threads_or_warnings(tmp_path, method):
     program = """

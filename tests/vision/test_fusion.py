@@ -109,6 +109,7 @@ def check_random_runs(seed, count):
     return compiled
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_random_runs():
     assert check_random_runs(0, 1200) > 150
@@ -174,6 +175,7 @@ def test_only_many_uint8_images_that_are_moved_and_computed_with_are_compiled(ci
     assert not is_compiled(cifar.map(AUGMENT, "label"))
 
 
+@pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_compiled_map_gives_the_bytes_of_single_rows(cifar, method):
     ds.config.set_seed(3)
@@ -188,6 +190,7 @@ def test_a_compiled_map_gives_the_bytes_of_single_rows(cifar, method):
         assert all(images.flags.c_contiguous and images.flags.writeable for images, _ in got)
 
 
+@pytest.mark.slow
 def test_numba_is_loaded_only_where_it_pays(tmp_path):
     program = """
         import sys
@@ -208,6 +211,7 @@ def test_numba_is_loaded_only_where_it_pays(tmp_path):
     assert output_of(tmp_path, program).split() == ["False", "False", "False", "True"]
 
 
+@pytest.mark.slow
 def test_the_kernel_stays_in_bounds_and_needs_no_writable_folder(tmp_path):
     """Files stand where numba would make folders."""
     installed = tmp_path / "streamlib"

@@ -135,6 +135,7 @@ def test_a_pil_image_and_an_array_change_alike(transform):
         assert np.array_equal(image, array)
 
 
+@pytest.mark.slow
 def test_transforms_reach_spawned_workers():
     ds.config.set_seed(3)
     dataset = source().map([*BY_ROW, v.c_transforms.Pad((1, 2))], num_parallel_workers=2)

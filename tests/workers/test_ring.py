@@ -40,6 +40,7 @@ leaves = (
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, database=None, deadline=None)
 @given(st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=6))
 def test_any_message_arrives_as_it_was_sent(message):
