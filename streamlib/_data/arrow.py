@@ -72,7 +72,9 @@ def to_array(array: Any, dtype: np.dtype) -> np.ndarray:
 
 def nulls(array: Any) -> np.ndarray:
     """Where an array is null."""
-    return ~_bits(array.buffers()[0], array.offset, len(array)) if array.null_count else np.zeros(len(array), bool)
+    if array.null_count in (0, len(array)):  # then it may have no bitmap
+        return np.full(len(array), bool(array.null_count))
+    return ~_bits(array.buffers()[0], array.offset, len(array))
 
 
 def to_numbers(array: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

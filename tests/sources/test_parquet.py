@@ -53,7 +53,8 @@ def faults(dataset):
     ds.config.set_error_samples_mode(ds.config.ErrorSamplesMode.SKIP)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        got = [row[0] for row in listed(dataset)]
+        with debug_mode():
+            got = [row[0].tolist() for row in rows(dataset)]
     return got, [str(each.message) for each in said]
 
 
@@ -140,17 +141,16 @@ def test_structs_have_dotted_names_and_only_chosen_columns_are_read(write):
 
 
 def test_refusals_name_the_column(write):
-    tags = pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8()))
-    path = write({"n": np.uint8([1]), "tags": tags, "none": [None], "s": [{"a": "x"}], "f": np.float32([1])})
+    tags = pa.array([[([1], 1)]], pa.map_(pa.list_(pa.int8()), pa.int8()))
+    path = write({"n": np.uint8([1]), "tags": tags, "s": [{"a": "x"}], "f": np.float32([1])})
     for columns, words in [
         (None, "'tags'.*type map"),
-        (["none"], "'none'.*type null"),
         (["s.b"], r"failed to find column name 's\.b'.*'s\.a'"),
         (["s", "s.a"], r"'s\.a' twice"),
     ]:
         with pytest.raises(ds.PipelineError, match=words):
             plain(path, columns)
-    for name, fill in [("n", -1), ("n", 0.5), ("n", "0"), ("n", None), ("n", np.nan), ("s.a", 0), ("f", 1e60)]:
+    for name, fill in [("n", -1), ("n", 0.5), ("n", "0"), ("n", [1]), ("n", np.nan), ("s.a", 0), ("f", 1e60)]:
         with pytest.raises(ValueError, match=f"does not fit column '{name}'"):
             plain(path, ["n", "s", "f"], fill_nulls={name: fill})
     with pytest.raises(RuntimeError, match="fill_nulls: column 'f' does not exist"):
@@ -195,12 +195,16 @@ def test_other_bad_rows(write):
         "n": range(5),
         "text": pa.array([b"a", b"\xff", b"", b"", b""]).view(pa.string()),
         "id": pa.array([0, 0, 2**63, 0, 0], pa.decimal128(38, 0)),
-        "grid": [[[1]], [[1]], [[1]], [[1, 2], [3]], [[1], [2]]],
+        "tags": pa.array([[], [], [], [("a", 1), ("b", 2), ("a", 3)], []], pa.map_(pa.string(), pa.int8())),
         "words": pa.array([[b"a"], [b"b", b"\xc3"], [], [], []]).view(pa.list_(pa.string())),
     }
     got, said = faults(plain(write(columns)))
     assert got == [0, 4]
-    reasons = ["row 1: column 'text' is not valid UTF-8", "row 2: column 'id' holds a whole", "row 3: column 'grid'"]
+    reasons = [
+        "row 1: column 'text' is not valid UTF-8",
+        "row 2: column 'id' holds a whole",
+        "row 3: column 'tags' holds a map with the key 'a' twice",
+    ]
     assert all(reason in warning for reason, warning in zip(reasons, said, strict=True))
 
 
@@ -224,9 +228,9 @@ def test_files_must_agree_on_the_chosen_columns(write):
     assert listed(plain([first, reordered], ["x", "s"])) == [[1, "a"], [2, "b"]]
     for other, columns, words in [
         (reordered, None, r"'more' is float64 in file .*b\.parquet', but missing in file .*a\.parquet"),
-        (write({"x": np.int32([1]), "s": ["a"]}, "c"), None, "'x' is int32 in .* but int64"),
+        (write({"x": np.float32([1]), "s": ["a"]}, "c"), None, "'x' is float32 in .* but int64"),
         (write({"x": [[1]]}, "d"), ["x"], r"'x' is int64\[\] in"),
-        (write({"x": [1]}, "e"), None, "'s' is missing"),
+        (write({"x": [1]}, "e"), None, "'s' is string in .* but missing"),
     ]:
         with pytest.raises(ds.PipelineError, match=words):
             plain([first, other], columns)
@@ -419,11 +423,6 @@ def test_a_shuffle_of_many_files_does_not_hold_all_their_footers(write, monkeypa
     paths = [write({"x": range(12 * file, 12 * file + 12)}, str(file)) for file in range(20)]
     assert sorted(x for (x,) in listed(ds.ParquetDataset(paths, shuffle=ds.Shuffle.BLOCKS))) == list(range(240))
     assert len(counts) >= 40 and max(counts) <= 3
-
-
-def test_a_list_as_a_fill_value_is_refused_with_the_way_out(write):
-    with pytest.raises(ValueError, match=r"\[\] does not fit column 'x'.*Give one value"):
-        plain(write({"x": [[1], None]}), fill_nulls={"x": []})
 
 
 def test_a_partitioned_table_is_named_by_the_pattern_that_the_error_suggests(tmp_path):

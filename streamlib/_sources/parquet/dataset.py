@@ -21,12 +21,14 @@ from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, digest
 from streamlib._io.filesystem import find_files, map_files, stamp
 from streamlib._ops.take import Take
+from streamlib._sources import fills
 from streamlib._sources.files import interleave, pieces
 from streamlib._sources.files.listing import Listing, Shuffle, locate_row, origins, own_shard, shuffle_mode, with_buffer
 
 if TYPE_CHECKING:
     from .footer import Footer
     from .leaves import Leaf
+    from .table import FileColumns
 
 PART_BYTES = 2 << 20
 _COLUMN_BYTES = 256 << 10  # of a part, where there are many. Arrow decodes shorter stretches more slowly
@@ -38,17 +40,22 @@ class ParquetDataset(Dataset):
     """The rows of Parquet files. A struct's fields are columns with dotted names, such as `image.bytes`.
 
     The call reads every file's footer, so wrong names, types and files fail here, and `get_dataset_size` reads no rows.
+    Files may differ in a column's type if one type holds all their values, as int64 does beside int32. A map is a dict,
+    a list of uneven lists is a list of arrays, and a column whose type is null in every file holds None.
 
     Args:
         dataset_files: A path, a glob pattern, a URL, or a list of those.
         columns_list: The columns to read, in this order. The default is all. A struct's name stands for all its fields.
+            A name that a file lacks is taken from a folder above it, such as `year=2024`.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
         shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        fill_nulls: `{column: value}`, for nulls, which are otherwise bad rows. A value must fit its column's type, and
-            is a `numpy.datetime64` or `timedelta64` for times.
+        fill_nulls: `{column: value}`, for nulls, which are otherwise bad rows, and for a column that some files lack.
+            None keeps the null. In a column of lists, one value stands for each null item and makes a null list empty,
+            and a list stands for a null list. A value must fit its column's type, and is a `numpy.datetime64` or
+            `timedelta64` for times.
 
     Example:
         >>> import pyarrow.parquet
@@ -72,10 +79,9 @@ class ParquetDataset(Dataset):
         mode, shard, count = shuffle_mode(shuffle), checks.shard(num_shards, shard_id), checks.sample_count(num_samples)
         workers = checks.workers(num_parallel_workers)
         wanted = None if columns_list is None else checks.names("columns_list", columns_list)
-        if not isinstance(fill_nulls, Mapping | None):
-            raise TypeError(f"fill_nulls must be a dict such as {{'label': -1}}, got {fill_nulls!r}.")
-        catalog = Catalog(find_files(dataset_files), wanted)
-        read = ReadRowGroups(catalog, fill_nulls or {}, mode is Shuffle.BLOCKS, workers)
+        given = fills.by_column(fill_nulls)
+        catalog = Catalog(find_files(dataset_files), wanted, given)
+        read = ReadRowGroups(catalog, given, mode is Shuffle.BLOCKS, workers)
         node = Node(read, (Node(RowGroups(catalog, mode, shard)),))
         super().__init__(with_buffer(Node(Take(count), (node,)) if count else node, mode))
 
@@ -92,9 +98,11 @@ def _footer(path: str) -> Footer:
 class Catalog:
     """What the footers of all files say. A unit is a row group, or a run of small ones."""
 
-    def __init__(self, files: list[str], wanted: tuple[str, ...] | None) -> None:
+    def __init__(self, files: list[str], wanted: tuple[str, ...] | None, fill_nulls: Mapping[str, Any]) -> None:
+        from .table import FileSchemas
+
         self.files, self._wanted = files, wanted
-        self.leaves: list[Leaf] = []
+        schemas = FileSchemas(wanted, fill_nulls)
         self.sizes = [stamp(path)[0] for path in files]
         self.layouts: list[str] = []  # of each file's row groups
         found: list[tuple[int, ...]] = []
@@ -102,57 +110,26 @@ class Catalog:
             for file, footer in enumerate(map_files(_footer, files)):
                 self.layouts.append(digest(footer.firsts))
                 if footer.firsts[-1]:  # the schema of a file without rows is often a guess
-                    if not self.leaves:
-                        self.leaves, self._model = _choose(footer, wanted), footer.path
-                    found += [(file, *unit) for unit in footer.units(self.chosen(footer))]
+                    found += [(file, *unit) for unit in footer.units(schemas.add(footer))]
                 progress.update()
-        self.leaves = self.leaves or _choose(_footer(files[0]), wanted)
+        if not found:
+            schemas.add(_footer(files[0]))
+        self.leaves: list[Leaf] = schemas.leaves()
         self.file, self.first, rows, nbytes, pages = np.array(found, np.int64).reshape(-1, 5).T
         self.units = interleave.Units(
             rows, nbytes, np.maximum(pages, 2 * row_order.STREAM_BYTES), np.zeros(len(rows), bool)
         )
 
-    def chosen(self, footer: Footer) -> list[Leaf]:
-        """A file's leaves for the columns, which must be those of the first file."""
-        own = {leaf.name: leaf for leaf in _choose(footer, self._wanted)}
-        kinds = {leaf.name: leaf.kind for leaf in self.leaves}
-        for name in [*kinds, *own]:
-            there, here = kinds.get(name, "missing"), own[name].kind if name in own else "missing"
-            if here != there:
-                raise PipelineError(
-                    f"Column {name!r} is {here} in file {footer.path!r}, but {there} in file {self._model!r}. "
-                    "Name in columns_list only the columns on which all files agree."
-                )
-        return [own[name] for name in kinds]
+    def columns_of(self, file: int, footer: Footer, checked_fills: list[Any]) -> FileColumns:
+        from .table import FileColumns
+
+        columns = FileColumns(footer, self._wanted, self.leaves, checked_fills)
+        if digest(footer.firsts) != self.layouts[file] or not columns.fits:
+            raise self.changed(file)
+        return columns
 
     def changed(self, file: int) -> PipelineError:
         return PipelineError(f"File {self.files[file]!r} has changed since the dataset was created. Create it again.")
-
-
-def _choose(footer: Footer, wanted: tuple[str, ...] | None) -> list[Leaf]:
-    """A struct's name stands for all of its fields."""
-    named: dict[str, list[Leaf]] = {}
-    for leaf in footer.leaves:
-        for depth in range(len(leaf.path)):
-            named.setdefault(".".join(leaf.path[: depth + 1]), []).append(leaf)
-    for name in wanted or ():
-        if name not in named:
-            raise PipelineError(
-                f"columns_list: failed to find column name {name!r} in file {footer.path!r}, which has "
-                f"{[leaf.name for leaf in footer.leaves]}."
-            )
-    chosen = [leaf for name in wanted for leaf in named[name]] if wanted else footer.leaves
-    if not chosen:
-        raise PipelineError(f"File {footer.path!r} has no columns.")
-    if twice := checks.repeated([leaf.name for leaf in chosen]):
-        raise PipelineError(f"File {footer.path!r} would give column {twice[0]!r} twice. Choose with columns_list.")
-    for leaf in chosen:
-        if leaf.dtype is None:
-            raise PipelineError(
-                f"Column {leaf.name!r} of file {footer.path!r} has the type {leaf.stored}, which makes no array. "
-                "Name the other columns in columns_list."
-            )
-    return chosen
 
 
 class RowGroups(Listing):
@@ -203,8 +180,9 @@ class ReadRowGroups(Step):
         self._catalog = catalog
         self._interleaves = interleaves
         widths = [leaf.row_bytes for leaf in catalog.leaves]
-        self.dense_rows = PART_BYTES // 2 // sum(widths) if all(widths) else 0
-        self._footers: dict[int, tuple[Footer, list[Leaf]]] = {}
+        is_dense = all(widths) and all(value is not None for value in fill_nulls.values())
+        self.dense_rows = PART_BYTES // 2 // sum(widths) if is_dense else 0
+        self._footers: dict[int, tuple[Footer, FileColumns]] = {}
         checks.column_indices("fill_nulls", list(fill_nulls), self.columns())
         self._fills = [
             filler(leaf, fill_nulls[leaf.name]) if leaf.name in fill_nulls else None for leaf in catalog.leaves
@@ -220,9 +198,10 @@ class ReadRowGroups(Step):
         return self.replace(_footers={})
 
     def recipe(self) -> Recipe:
-        fills = [fill.item() if isinstance(fill, np.ndarray) else fill for fill in self._fills]
         types = [leaf.kind for leaf in self._catalog.leaves]
-        return Recipe("parquet", {"columns": self.columns(), "types": types, "fills": fills})
+        return Recipe(
+            "parquet", {"columns": self.columns(), "types": types, "fills": list(map(fills.stated, self._fills))}
+        )
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         tasks, keys = block.columns
@@ -245,8 +224,8 @@ class ReadRowGroups(Step):
         size = max(size, width * row_order.STREAM_COLUMN_BYTES)
 
         def parts(row: int, stop: int) -> Iterator[Block]:
-            footer, chosen = self._opened(file)
-            for columns, bad in footer.read(chosen, self._fills, first + row, first + stop, size):
+            footer, convert = self._opened(file)
+            for columns, bad in footer.read(convert.stored, convert, first + row, first + stop, size):
                 origin = origins(file, np.arange(first + row, first + row + len(columns[0])))
                 for at, reason in bad.items():
                     if any(start <= row + at < stop for start, stop in ranges):
@@ -260,15 +239,14 @@ class ReadRowGroups(Step):
             blocks = chain(list(islice(blocks, int(units.nbytes[unit]) // size + _SPARE_PARTS)), blocks)
         yield from pieces.within(blocks, ranges)
 
-    def _opened(self, file: int) -> tuple[Footer, list[Leaf]]:
+    def _opened(self, file: int) -> tuple[Footer, FileColumns]:
         if file not in self._footers:
             footer = _footer(self._catalog.files[file])
-            if digest(footer.firsts) != self._catalog.layouts[file]:
-                raise self._catalog.changed(file)
+            columns = self._catalog.columns_of(file, footer, self._fills)
             kept = sum(each.nbytes for each, _ in self._footers.values())
             while kept > _KEPT_FOOTER_BYTES:
                 kept -= self._footers.pop(next(iter(self._footers)))[0].nbytes
-            self._footers[file] = footer, self._catalog.chosen(footer)
+            self._footers[file] = footer, columns
         return self._footers[file]
 
     def _with_holes(self, part: Block, faults: dict[int, str], context: StepContext) -> Iterator[Block]:

@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute  # for casts, now, so that forked workers inherit it
 import pyarrow.parquet as pq
 
 from streamlib._base import row_order
 from streamlib._base.errors import PipelineError
 from streamlib._data import arrow
+from streamlib._data.arrow_trees import inner_types
 from streamlib._data.columns import Column
 from streamlib._io.filesystem import open_file, seeks_quickly, stamp
 from streamlib._io.urls import Url
 
-from .leaves import BYTES, TEXT, Faults, Leaf, convert, leaves
+from .leaves import UNSIZED, Faults, Leaf, leaves
 
 MOST_WITHOUT_RANGES = 16 << 20  # bytes
 
 _BUFFER_BYTES = 1 << 18  # for each column. Without a buffer, Arrow reads a row group's columns whole
 
 _UNREADABLE = (OSError, ValueError, pa.ArrowException)
+
+Convert = Callable[[Any], tuple[list[Column], Faults]]  # takes a record batch
 
 
 class Footer(NamedTuple):
@@ -63,14 +65,16 @@ class Footer(NamedTuple):
         while first < self.firsts[-1]:
             group = self.metadata.row_group(bisect_right(self.firsts, first) - 1)
             size = pages = 0
-            for leaf in chosen:
-                chunk = group.column(leaf.number)
-                stored = chunk.total_uncompressed_size if leaf.dtype in (TEXT, BYTES) else 0
+            for number, leaf in _by_number(chosen).items():
+                chunk = group.column(number)
+                stored = chunk.total_uncompressed_size if leaf.dtype in UNSIZED else 0
                 decoded = max(stored, chunk.num_values * leaf.value_bytes, 1)
                 size += decoded
                 pages += min(
                     decoded, max(row_order.PAGE_BYTES, row_order.PAGE_VALUES * decoded // max(chunk.num_values, 1))
                 )
+            if not chosen:  # its columns are all made of folders and fills
+                size = pages = 8 * group.num_rows
             # The next row groups are taken to be like this one, as a footer may list a million chunks.
             wanted = first + max(group.num_rows * row_order.UNIT_BYTES // size, 1)
             rows = self.firsts[bisect_left(self.firsts, min(wanted, self.firsts[-1]))] - first
@@ -78,13 +82,13 @@ class Footer(NamedTuple):
             first += rows
 
     def read(
-        self, chosen: list[Leaf], fills: list[Any], start: int, stop: int, part_bytes: int
+        self, chosen: list[Leaf], convert: Convert, start: int, stop: int, part_bytes: int
     ) -> Iterator[tuple[list[Column], Faults]]:
         """A range of rows, in parts of about that size. Damage is raised after all the rows before it."""
         most, damage = row_order.PART_ROWS, None
         while True:
             try:
-                for columns, faults in self._parts(chosen, fills, start, stop, part_bytes, most):
+                for columns, faults in self._parts(chosen, convert, start, stop, part_bytes, most):
                     start += len(columns[0])
                     yield columns, faults
             except _UNREADABLE as error:
@@ -97,11 +101,11 @@ class Footer(NamedTuple):
             raise PipelineError(f"Failed to read file {self.path!r}, row {start}: {damage}") from damage
 
     def _parts(
-        self, chosen: list[Leaf], fills: list[Any], start: int, stop: int, part_bytes: int, most: int
+        self, chosen: list[Leaf], convert: Convert, start: int, stop: int, part_bytes: int, most: int
     ) -> Iterator[tuple[list[Column], Faults]]:
         groups = range(bisect_right(self.firsts, start) - 1, bisect_left(self.firsts, stop))
         # The footer cannot tell how large a dictionary's strings become, so such parts grow by what they measure.
-        widths = [leaf.row_bytes for leaf in chosen]
+        widths = [leaf.row_bytes for leaf in chosen] or [0]
         row, rows = self.firsts[groups[0]], _fitting(part_bytes // sum(widths)) if all(widths) else row_order.FIRST_ROWS
 
         def wanted() -> int:
@@ -109,25 +113,25 @@ class Footer(NamedTuple):
 
         with _reader(self.path, self.metadata) as reader:
             # Each row group has dictionaries of its own, which Arrow cannot join inside a list or a struct.
-            apart = any(pa.types.is_dictionary(leaf.stored) for leaf in chosen)
+            apart = any(pa.types.is_dictionary(kind) for leaf in chosen for kind in inner_types(leaf.stored))
             batches = chain.from_iterable(
-                reader.iter_batches(wanted(), run, [leaf.number for leaf in chosen], use_threads=False)
+                reader.iter_batches(wanted(), run, list(_by_number(chosen)), use_threads=False)
                 for run in ([[group] for group in groups] if apart else [list(groups)])
             )
             while row < stop:
                 reader.set_batch_size(wanted())
                 if (batch := next(batches, None)) is None:
                     raise ValueError("its pages hold fewer rows than its footer says. It is damaged.")
-                faults: Faults = {}
-                columns = [
-                    convert(leaf, batch.column(leaf.path[0]), fill, faults)
-                    for leaf, fill in zip(chosen, fills, strict=True)
-                ]
+                columns, faults = convert(batch)
                 size = sum([column.nbytes for column in columns]) or 1
                 rows = _fitting(min(len(batch) * part_bytes // size, 64 * rows))
                 if row >= start:
                     yield columns, faults
                 row += len(batch)
+
+
+def _by_number(chosen: list[Leaf]) -> dict[int, Leaf]:
+    return {number: leaf for leaf in chosen for number in leaf.numbers}
 
 
 def _fitting(rows: int) -> int:

@@ -1,0 +1,61 @@
+"""The values of `fill_nulls`, for the sources whose columns have a dtype and a shape."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class WholeFill(NamedTuple):
+    """A fill for a row's whole value, and not for the items of its list. None keeps every null."""
+
+    value: Any
+
+
+def by_column(fill_nulls: Any) -> dict[str, Any]:
+    if not isinstance(fill_nulls, Mapping | None):
+        raise TypeError(f"fill_nulls must be a dict such as {{'label': -1}}, got {fill_nulls!r}.")
+    return dict(fill_nulls or {})
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def fitted(value: Any, dtype: np.dtype) -> np.ndarray | None:
+    """A value, or even lists of them, as an array of this type. None if one does not fit. `object` is for bytes."""
+    if is_sequence(value):
+        items: list[Any] = [fitted(item, dtype) for item in value]
+        if any(item is None or item.shape != items[0].shape for item in items):
+            return None
+        return np.stack(items) if items else np.empty(0, dtype)
+    if dtype.kind in "UO":
+        return np.array(value, dtype) if isinstance(value, str if dtype.kind == "U" else bytes) else None
+    if isinstance(value, dtype.type if dtype.kind in "Mm" else Real | np.bool_):
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                cast = np.array(value).astype(dtype)
+            if dtype.kind == "f" or cast == value or (dtype.kind in "Mm" and np.isnat(np.array(value))):
+                return cast
+        except (ArithmeticError, ValueError):
+            pass
+    return None
+
+
+def dtype_for(value: Any) -> np.dtype | None:
+    """The type of a column that has no values but this fill."""
+    if is_sequence(value) and not isinstance(value, np.ndarray):
+        kinds = {dtype for item in value if (dtype := dtype_for(item)) is not None}
+        return max(kinds, key=lambda dtype: (dtype.kind == "f", dtype.itemsize, dtype.str), default=None)
+    if isinstance(value, bytes):
+        return np.dtype(object)
+    dtype = np.asarray(value).dtype
+    return np.dtype(str) if dtype.kind == "U" else dtype if dtype.kind in "biufMm" else None
+
+
+def stated(fill: Any) -> Any:
+    """A checked fill, for a recipe."""
+    if isinstance(fill, WholeFill):
+        return [stated(fill.value)]
+    return fill.tolist() if isinstance(fill, np.ndarray) else fill
