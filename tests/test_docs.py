@@ -74,6 +74,7 @@ def test_every_public_name_is_in_the_manual(module, pages):
     assert [name for name in names if name not in words and name.replace("get_", "set_") not in words] == []
 
 
+@pytest.mark.slow
 def test_the_demo_prints_its_plan_a_batch_and_its_speed():
     assert re.search(
         r"pool of.*features of shape \(256, 4\).*150,000 rows in .* rows/s", run(ROOT / "tools/demo.py"), re.DOTALL

@@ -121,6 +121,7 @@ def batch_of(rows, pad):
     return np.array([np.pad(row, [(0, n) for n in widest - np.shape(row)], constant_values=pad) for row in rows])
 
 
+@pytest.mark.slow_except("0", "1", "2", "3", "4", "5")
 @pytest.mark.parametrize("seed", range(24 * EFFORT))
 def test_random_trees_through_shuffle_cache_batch_and_resume(seed, tmp_path):
     rng = random.Random(seed)

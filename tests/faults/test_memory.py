@@ -84,6 +84,7 @@ def test_large_rows_need_nothing_from_dev_shm():
             assert {part.path for part in process.memory_maps() if part.path.startswith("/dev/shm")} <= earlier
 
 
+@pytest.mark.slow
 def test_large_rows_arrive_when_dev_shm_is_full():
     private = [
         "unshare",

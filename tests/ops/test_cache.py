@@ -269,6 +269,7 @@ def keys(folder, workers):
     return [case.dataset.cache(folder / "cache")._node.op._store.open(paired=False)[0].key for case in cases]
 
 
+@pytest.mark.slow
 def test_another_process_with_other_workers_finds_the_same_file(tmp_path):
     program = f"""
         sys.path[:0] = {[str(Path(__file__).parent), str(Path(pipelines.__file__).parent)]}

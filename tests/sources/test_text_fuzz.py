@@ -174,6 +174,7 @@ def json_oracle(text, keys):
     return found, None
 
 
+@pytest.mark.slow
 def test_clue_equals_the_json_module(tmp_path, shrink):
     rng, faults = random.Random(6), 0
     values = ["", "词", 'a"b\\', "[{", "x\ny", 0, 41, -3, 2**32 - 1, 0.25, [], ["p", "qq"]]
