@@ -1,13 +1,17 @@
-"""The manual's code runs, its links lead somewhere, and it lists the public names."""
+"""The manual's code runs, its links lead somewhere, and every public name has a docstring."""
 
-import importlib
+import doctest
+import importlib.util
+import inspect
 import json
+import pkgutil
 import re
 import runpy
 import shutil
 import struct
 import subprocess
 import sys
+from enum import Enum
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +22,12 @@ from support import rows
 import streamlib as ds
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEED_EXTRAS = {"README.md", "pytorch.md", "clusters.md"}  # `make test-all` runs these
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+NEED_EXTRAS = {"README.md", "pytorch.md", "ray.md"}  # `make test-all` runs these
+
+
+def page_id(page):
+    return str(page.relative_to(ROOT))
 
 
 def code(page):
@@ -39,14 +47,12 @@ def run_page(page, folder):
     return run("page.py", folder=folder)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if code(page) and page.name not in NEED_EXTRAS], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if code(page) and page.name not in NEED_EXTRAS], ids=page_id)
 def test_a_pages_code_runs_beside_a_users_own_workers_module(page, tmp_path):
     run_page(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_links_lead_to_files_and_headings(page):
     for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -56,22 +62,62 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize(
-    ("module", "pages"),
-    [
-        ("", ["api"]),
-        (".config", ["api", "mindspore"]),
-        (".transforms", ["transforms"]),
-        (".text", ["transforms"]),
-        (".vision", ["vision"]),
-        (".slots", ["slots"]),
-    ],
-)
-def test_every_public_name_is_in_the_manual(module, pages):
-    words = set(re.findall(r"\w+", "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)))
-    names = importlib.import_module(f"streamlib{module}").__all__
-    names = names + [name for name in dir(ds.Dataset) if not module and name[0] != "_"]
-    assert [name for name in names if name not in words and name.replace("get_", "set_") not in words] == []
+def test_every_page_is_in_the_sites_navigation():
+    listed = set(re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text()))
+    assert listed == {str(page.relative_to(ROOT / "docs")) for page in (ROOT / "docs").rglob("*.md")}
+
+
+def public_objects():
+    """Every function, class, method and property that the reference shows, once each. torch's need torch."""
+    found = {}
+    for name in re.findall(r"^::: (.*)", "".join(map(Path.read_text, PAGES)), re.MULTILINE):
+        if ".torch." not in name or importlib.util.find_spec("torch"):
+            value = pkgutil.resolve_name(name)
+            found |= {value: name} | {getattr(value, each): f"{name}.{each}" for each in getattr(value, "__all__", [])}
+    for kind, name in list(found.items()):
+        for base in getattr(kind, "__mro__", []):
+            for member, value in vars(base).items() if base.__module__.startswith("streamlib") else []:
+                if member[0] != "_" and (inspect.isroutine(value) or isinstance(value, property)):
+                    found.setdefault(getattr(value, "__func__", value), f"{name}.{member}")
+    return {name: value for value, name in found.items() if not isinstance(value, ds.dtype.DType)}
+
+
+PUBLIC = public_objects()
+DOCTESTS = [name for name, value in PUBLIC.items() if ">>>" in (value.__doc__ or "")]
+
+
+def needs_torch(name):
+    return bool(re.search(r"(>>>|\.\.\.) .*torch", PUBLIC[name].__doc__))
+
+
+def run_doctest(name):
+    names = {"np": np, "ds": ds, "__name__": "example"}
+    test = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
+    assert doctest.DocTestRunner().run(test) == (0, len(test.examples))
+
+
+@pytest.mark.parametrize("name", [name for name in DOCTESTS if not needs_torch(name)])
+def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_doctest(name)
+
+
+def arguments(name, value):
+    """Those that a user passes. There are none to a class that only streamlib makes, or that Python defines."""
+    if inspect.isclass(value):
+        made_for_users = "._" not in name and value not in (ds.Dataset, ds.BatchInfo)
+        value = value.__init__ if made_for_users and not issubclass(value, Enum) else None
+    found = inspect.signature(value).parameters if inspect.isfunction(value) else []
+    return [each for each in found if each not in ("self", "cls") and each[0] != "_"]
+
+
+def test_every_public_name_has_a_docstring_with_its_arguments():
+    faults = []
+    for name, value in PUBLIC.items():
+        described = re.findall(r"^ +\**(\w+):", (value.__doc__ or "").partition("Args:")[2], re.MULTILINE)
+        faults += [f"{name}: {each}" for each in arguments(name, value) if each not in described]
+        faults += [] if value.__doc__ else [name]
+    assert faults == []
 
 
 @pytest.mark.slow

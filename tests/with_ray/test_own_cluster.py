@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 from support import eventually, gone, started
 
-PAGE = Path(__file__).parents[2] / "docs/clusters.md"
+PAGE = Path(__file__).parents[2] / "docs/recipes/ray.md"
 
 
 def test_the_manuals_code_runs_on_a_cluster_that_ends_with_the_program(tmp_path):

@@ -8,15 +8,22 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 import torch
 from support import eventually, gone
-from test_docs import ROOT, code, run_page
+from test_docs import DOCTESTS, ROOT, code, needs_torch, run_doctest, run_page
 
 
 def test_the_pages_code_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "page.py").write_text(code(ROOT / "docs" / "pytorch.md"))
-    assert runpy.run_path("page.py")["resumed"].epoch == 4
+    (tmp_path / "page.py").write_text(code(ROOT / "docs/recipes/pytorch.md"))
+    assert runpy.run_path("page.py")["batch"]["label"].dtype == torch.int64
+
+
+@pytest.mark.parametrize("name", [name for name in DOCTESTS if needs_torch(name)])
+def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_doctest(name)
 
 
 def test_the_readmes_code_runs(tmp_path):
