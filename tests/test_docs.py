@@ -163,6 +163,7 @@ def example(name, *arguments):
     return run(path, *arguments), runpy.run_path(str(path))["create_dataset"]
 
 
+@pytest.mark.slow
 def test_the_cifar_example(inputs):
     printed, create = example("cifar10", inputs)
     assert printed.splitlines() == [
@@ -174,6 +175,7 @@ def test_the_cifar_example(inputs):
     assert (labels.dtype, labels[:3].tolist()) == (np.int32, [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_the_imagenet_example(inputs):
     printed, create = example("imagenet", inputs / "train", 2, 1)
     assert printed.splitlines() == [f"epoch {epoch} {[(4, 3, 224, 224)] * 2}" for epoch in range(2)]
@@ -183,6 +185,7 @@ def test_the_imagenet_example(inputs):
     assert sorted(labels) == [0] * 8 + [1] * 8
 
 
+@pytest.mark.slow
 def test_the_mnist_example(inputs):
     printed, create = example("mnist", inputs)
     assert printed.strip() == str([(32, 1, 32, 32)] * 2)
@@ -190,6 +193,7 @@ def test_the_mnist_example(inputs):
     assert rows(create(inputs, False))[0][0].mean() == pytest.approx((0.5 - 0.1307) / 0.3081, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_bert_example(inputs):
     printed, create = example("bert_tnews", inputs / "tnews.json", inputs / "vocab.txt")
     ((ids, mask, segments, labels),) = rows(create(inputs / "tnews.json", str(inputs / "vocab.txt"), False, length=8))
