@@ -4,16 +4,22 @@ The row order for a seed is a stored format, as saved states rely on it. So it r
 (`SeedSequence`, `RandomState`) and on the SplitMix64 hash.
 """
 
+import hashlib
+import json
 import random
 import sys
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.random  # now, rather than once in every worker
 
 SeedWords = tuple[int, ...]
+_States = list[tuple[Callable[[Any], Any], Any]]  # each with the function that loads it
+
+GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 
 _STEP, _MIX1, _MIX2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _MASK = 2**64 - 1
@@ -95,26 +101,88 @@ class Draws:
         return generator(self._bits())
 
 
+class Held(NamedTuple):
+    """A random generator other than the global ones of `random` and NumPy."""
+
+    save: Callable[[], Any]
+    load: Callable[[Any], Any]
+    seed: Callable[[int], Any]
+    name: int = 0  # tells it from the others of its step
+    step: int = 0  # whose key it is seeded from
+
+    def state_key(self) -> int:
+        """64 bits of its present state."""
+        return _digest(self.save())
+
+
+def held(steps: Iterable[Iterable[tuple[Any, Any]]]) -> list[list[Held]]:
+    """From what each of a stage's steps holds: (the way to it, a generator).
+
+    Two generators that are in one state stay alike, as they may pair images with masks. One that two steps share has a
+    stream for each.
+    """
+    firsts: dict[int, tuple[int, int]] = {}  # by state
+    first_steps: dict[int, int] = {}  # by id
+    found: list[list[Held]] = []
+    for step, generators in enumerate(steps):
+        found.append([])
+        for way, each in generators:
+            source = each.bit_generator if isinstance(each, np.random.Generator) else each
+            if handle := _handle(source):
+                name, first = firsts.setdefault(handle.state_key(), (_digest(way), step))
+                shared = first_steps.setdefault(id(source), step) != step
+                found[-1].append(handle._replace(name=name, step=step if shared else first))
+    return found
+
+
+def _handle(source: Any) -> Held | None:
+    """None for one that has no state, or is seeded as a global one."""
+    shared = (random.seed.__self__, np.random.rand.__self__, np.random.get_bit_generator(), *_frameworks())  # type: ignore[attr-defined]
+    if isinstance(source, random.SystemRandom) or any(source is each for each in shared):
+        return None
+    if isinstance(source, random.Random):
+        return Held(source.getstate, source.setstate, source.seed)
+    if isinstance(source, np.random.RandomState):
+        return Held(partial(source.get_state, legacy=False), source.set_state, partial(_seed_legacy, source))
+    if isinstance(source, np.random.BitGenerator):
+        load = partial(setattr, source, "state")
+        return Held(lambda: source.state, load, lambda key: load(type(source)(key).state))
+    return Held(source.get_state, source.set_state, source.manual_seed) if source.device.type == "cpu" else None
+
+
+def _seed_legacy(source: Any, key: int) -> None:
+    try:
+        source.seed([key & 0xFFFFFFFF, key >> 32])
+    except TypeError:  # it is no Mersenne Twister
+        source.set_state(type(source._bit_generator)(key).state)  # noqa: SLF001
+
+
+def _digest(value: Any) -> int:
+    text = json.dumps(value, default=lambda array: array.tolist())
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
+
+
 class UserDraws:
-    """The streams that one user step finds in `random`, `numpy.random` and `torch`: a fresh one for each task.
+    """The streams that one user step finds in the global generators and in those that it holds: fresh for each task.
 
     User code runs inside `with`. A task may be left and entered again, with other steps running in between.
     """
 
-    def __init__(self, key: int, *, restore: bool = True) -> None:
-        self._key = key
+    def __init__(self, key: int, holds: Sequence[Held], *, keys: Sequence[int] = (), restore: bool = True) -> None:
+        """`keys` are those of all the steps in its stage."""
+        self._key, self._keys = key, keys or [key]
+        self._holds = holds
         self._restore = restore  # whether the generators are someone else's too
         self._task: int | None = None
-        self._own: Any = None
-        self._outer: Any = None
+        self._own: _States = []
+        self._outer: _States = []
 
     def __enter__(self) -> None:
         if self._restore:
-            self._outer = _save()
+            self._outer = self._save()
 
     def __exit__(self, *_: Any) -> None:
-        if self._restore:
-            _load(self._outer)
+        _load(self._outer)
 
     def begin(self, task: int) -> None:
         if task == self._task:
@@ -125,25 +193,49 @@ class UserDraws:
         # Both libraries seed the same generator from words, so the last word differs.
         random.seed(self._key | task << 64 | 1 << 128)
         np.random.seed([low, high, task & 0xFFFFFFFF, task >> 32, 2])
-        if torch := _torch():
-            torch.manual_seed((self._key + task * _STEP) & _MASK)
+        for each in _frameworks():
+            each.manual_seed((self._key + task * _STEP) & _MASK)
+        for each in self._holds:
+            self._seed(each, task)
 
     def pause(self) -> None:
         """Remember how far the task has drawn."""
-        self._own = _save()
+        self._own = self._save()
+
+    def _seed(self, generator: Held, task: int) -> None:
+        generator.seed(_mix(_mix((self._keys[generator.step] + task * _STEP) & _MASK) ^ generator.name))
+
+    def _save(self) -> _States:
+        return [
+            (random.setstate, random.getstate()),
+            (np.random.set_state, np.random.get_state(legacy=False)),
+            *[(each.set_state, each.get_state()) for each in _frameworks()],
+            *[(each.load, each.save()) for each in self._holds],
+        ]
 
 
-def _torch() -> Any:
-    return getattr(sys.modules.get("torch"), "default_generator", None)
+class PassDraws(UserDraws):
+    """For a source that is iterated, whose pass is one task.
+
+    Ranks may rely on the seed of a generator that it holds to agree on an order. So that seed decides: the first pass
+    has the generator's own stream, and each later one a stream that is mixed from it.
+    """
+
+    def __init__(self, key: int, holds: Sequence[Held], path: tuple[int, ...]) -> None:
+        super().__init__(key, holds)
+        self._path = path
+
+    def _seed(self, generator: Held, task: int) -> None:
+        if any(self._path):
+            generator.seed(key_for((generator.state_key(),), self._path))
 
 
-def _save() -> tuple[Any, Any, Any]:
-    torch = _torch()
-    return random.getstate(), np.random.get_state(legacy=False), torch.get_state() if torch else None
+def _frameworks() -> list[Any]:
+    """The CPU generators of those that are imported."""
+    torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    return [] if torch is None else [torch]
 
 
-def _load(states: tuple[Any, Any, Any]) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    if states[2] is not None:
-        _torch().set_state(states[2])
+def _load(states: _States) -> None:
+    for load, state in states:
+        load(state)

@@ -26,6 +26,7 @@ from streamlib._data.columns import Composite, pack
 
 from .contract import Op
 from .node import Node
+from .reach import LIBRARY, is_library_class, is_ours, names_in
 
 DEEPEST = 10  # levels of attributes, items and functions that are followed from a step
 MOST_ITEMS = 100_000  # a longer list or dict is sampled at even steps
@@ -35,7 +36,6 @@ _PLAIN = (
     *(type(None), bool, int, float, complex, str, bytes, bytearray, range, slice),
     *(Enum, date, timedelta, np.generic, np.dtype, os.PathLike),
 )
-_LIBRARY = re.compile(r"(site|dist)-packages|/lib/python3|<frozen")
 
 
 def of_contents(node: Node) -> str:
@@ -66,7 +66,7 @@ class Walk:
         return [str(recipe), recipe.data, *recipe.files, *recipe.contents]
 
     def pieces(self, value: Any, depth: int) -> Iterator[Any]:
-        original, value = value, self.stand_in(value) if _ours(type(value)) else value
+        original, value = value, self.stand_in(value) if is_ours(type(value)) else value
         yield type(value).__qualname__
         if isinstance(value, _PLAIN):
             yield os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -117,7 +117,7 @@ def _members(value: Any) -> Iterator[Any]:
     elif isinstance(value, type):
         yield value.__qualname__
         for kind in value.__mro__[:-1]:
-            yield from () if _ours(kind) else _of_class(kind)
+            yield from () if is_ours(kind) else _of_class(kind)
     elif isinstance(value, ModuleType | np.ufunc):
         yield value.__name__
     elif not isinstance(value, logging.Logger):
@@ -127,7 +127,7 @@ def _members(value: Any) -> Iterator[Any]:
 def _of_function(function: FunctionType) -> Iterator[Any]:
     """With the globals that it names, unless it is a library's."""
     yield function.__qualname__
-    if _ours(function):
+    if is_ours(function):
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
     for cell in function.__closure__ or ():
@@ -135,25 +135,17 @@ def _of_function(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
         except ValueError:  # not assigned yet
             continue
-    if not _LIBRARY.search(function.__code__.co_filename):
-        yield from (function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__)
+    if not LIBRARY.search(function.__code__.co_filename):
+        names = names_in(function.__code__)
+        yield from (function.__globals__[name] for name in names if name in function.__globals__)
 
 
 def _of_class(kind: type) -> Iterator[Any]:
     """Its methods and, unless it is a library's, all else that its body defines."""
-    module = str(kind.__module__)
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    library = module != "__main__" and (module.partition(".")[0] in sys.stdlib_module_names or _LIBRARY.search(file))
+    library = is_library_class(kind)
     for name, member in vars(kind).items():
         if isinstance(member, FunctionType) or not (library or name.startswith("__")):
             yield from (name, member)
-
-
-def _names(code: CodeType) -> list[str]:
-    return [
-        *code.co_names,
-        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
-    ]
 
 
 def _of_object(value: Any) -> Iterator[Any]:
@@ -174,7 +166,3 @@ def _is_tensor(value: Any) -> bool:
     if torch is None or type(value) not in (torch.Tensor, torch.nn.Parameter):
         return False
     return bool(value.is_cpu and value.layout == torch.strided and not value.is_quantized and not value.is_nested)
-
-
-def _ours(value: Any) -> bool:
-    return str(value.__module__).partition(".")[0] == "streamlib"

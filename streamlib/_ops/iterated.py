@@ -12,11 +12,12 @@ from typing import Any, Self
 import numpy as np
 
 from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
-from streamlib._base.randomness import Draw, UserDraws
+from streamlib._base.randomness import Draw, PassDraws, UserDraws
 from streamlib._data.block import Block, Cursor
 from streamlib._data.collect import Collector, RowForm
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Op, Size, Source, Where
+from streamlib._graph.reach import generators_in, has_set_epoch
 from streamlib._graph.recipe import Recipe, name_of
 
 from .one_shot import READ_ONCE, OneShot, is_one_shot
@@ -91,7 +92,9 @@ class Iterated(Source):
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         self._history.passes += not context.peeking
-        draws = UserDraws(context.key)
+        # What has `set_epoch`, as a Hugging Face stream does, makes its own order for each epoch.
+        holds = [] if self.has_history else generators_in([self._source], but_for=has_set_epoch)[0]
+        draws = PassDraws(context.key, holds, context.path)
         if self._once:
             return self._once.blocks(self._read, draws, self._limit, keep=context.peeking or len(context.turn.path) > 1)
         return self._read(draws, 0)

@@ -9,6 +9,7 @@ from streamlib._base.randomness import Draw, UserDraws
 from streamlib._data.block import Block, Cursor, join
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Group, Where
+from streamlib._graph.reach import generators_in
 from streamlib._graph.recipe import Recipe, name_of
 
 from .batch import BatchInfo
@@ -34,7 +35,7 @@ class VaryingBatch(Group):
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         number, position, seek = cursor.seek or (0, 0, None)
         held: list[Block] = []
-        missing = 0
+        missing, draws = 0, UserDraws(context.key, generators_in([self._size])[0])
 
         def stacked() -> Iterator[Block]:
             block = join(held)
@@ -43,7 +44,7 @@ class VaryingBatch(Group):
 
         for block in context.read(Cursor(position, seek)):
             while len(block):
-                missing = missing or self._rows(context, number)
+                missing = missing or self._rows(context, draws, number)
                 held.append(block[:missing])
                 block, missing = block[missing:], missing - len(held[-1])
                 if not missing:
@@ -52,8 +53,7 @@ class VaryingBatch(Group):
         if held and not self._drop_remainder:
             yield from stacked()
 
-    def _rows(self, context: FlowContext, number: int) -> int:
-        draws = UserDraws(context.key)
+    def _rows(self, context: FlowContext, draws: UserDraws, number: int) -> int:
         try:
             with draws:
                 draws.begin(number)

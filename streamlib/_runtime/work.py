@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from functools import cached_property
 from math import inf
 from time import perf_counter
 from typing import Any, cast
 
 from streamlib._base.errors import BadRow
-from streamlib._base.randomness import UserDraws, key_for
+from streamlib._base.randomness import Held, UserDraws, key_for
 from streamlib._data.block import Block, join
 from streamlib._graph.context import StepContext
-from streamlib._graph.contract import Group, Step
+from streamlib._graph.contract import Code, Group, Step
+from streamlib._graph.reach import generators_in
 from streamlib._plan.plan import PlannedOp
 from streamlib.workers import note, report
 
@@ -28,6 +30,11 @@ class Work:
         self._deadline = inf  # of the run
         self.notify: Callable[[Any], None] = report  # a stage without workers has its reader's
 
+    @cached_property
+    def _held(self) -> list[list[Held]]:
+        """Each step's generators, found in the process that runs it. Code that may keep state keeps its streams."""
+        return generators_in(*[each.op.recipe().contents if each.op.code is Code.USER else () for each in self.steps])
+
     def results(self, path: tuple[int, ...], run: Run, *, pooled: bool = False) -> Iterator[Block]:
         blocks = _blocks_of(run)
         for index in range(len(self.steps)):
@@ -40,7 +47,10 @@ class Work:
         if not planned.op.is_step:
             return cast(Group, planned.op).groups(blocks, planned.names)
         grain = next((later.op.batch_size for later in self.steps[index:] if later.op.batch_size), 1)
-        draws = UserDraws(key_for(planned.seed_words, path), restore=not pooled) if planned.op.user_code else None
+        draws = None
+        if planned.op.user_code:
+            keys = [key_for(each.seed_words, path) for each in self.steps]
+            draws = UserDraws(keys[index], self._held[index], keys=keys, restore=not pooled)
         context = StepContext(
             planned.op.label,
             planned.seed_words,
