@@ -14,9 +14,9 @@ APART_BYTES = 1 << 10  # a smaller buffer stays inside its pickle, where it cost
 def dumps_apart(value: Any) -> tuple[bytes, list[np.ndarray]]:
     """A pickle of protocol 5, and its buffers as views of the value. `pickle.loads(..., buffers=...)` takes both."""
     try:
-        return _dump(_Pickler, value)
+        return _dump(_ApartPickler, value)
     except (pickle.PicklingError, AttributeError):
-        return _dump(_CloudPickler, value)
+        return _dump(_ApartCloudPickler, value)
 
 
 def _dump(kind: type[pickle.Pickler], value: Any) -> tuple[bytes, list[np.ndarray]]:
@@ -59,10 +59,10 @@ def tensor_from_bytes(data: np.ndarray, dtype: Any, shape: tuple[int, ...], requ
     return sys.modules["torch"].from_numpy(data).view(dtype).view(shape).requires_grad_(requires_grad)
 
 
-class _Pickler(pickle.Pickler):
+class _ApartPickler(pickle.Pickler):
     reducer_override = staticmethod(_reduce)  # type: ignore[assignment]
 
 
-class _CloudPickler(cloudpickle.Pickler):
+class _ApartCloudPickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         return super().reducer_override(value) if (reduced := _reduce(value)) is NotImplemented else reduced

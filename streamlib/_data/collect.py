@@ -1,6 +1,7 @@
 """Turns the values that user code returns, row by row, into columns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from .block import BLOCK_BYTES
 from .columns import Column
 from .freezing import LARGE_BYTES, NUMBERS, Freezer, column_of
 from .trees import is_named_tuple
-from .uniform_rows import MOST_COLUMNS, UniformRows
+from .uniform_rows import NotUniform, UniformRows
 
 _LIST_HINT = " A list holds one value for each column. To give it as one value, return numpy.array(row) or (row,)."
 
@@ -25,6 +26,7 @@ class RowForm(NamedTuple):
     ]  # the types that hold one value for each column; anything else is one value
     mismatch: str  # the complaint about a wrong number of values
     keys: tuple[str, ...] = ()  # if given, a dict that has them may stand for several values
+    passes_none: bool = False  # whether a function that was given a None may return a bare one
 
     def values(self, row: Any, given: tuple[Any, ...] = ()) -> Any:
         """One for each column, of what a function has returned for these arguments."""
@@ -34,7 +36,7 @@ class RowForm(NamedTuple):
             if self.width > 1 or not is_named_tuple(row):
                 hint = _LIST_HINT if self.width == 1 and isinstance(row, list) else ""
                 raise BadValue(f"{self.mismatch}: expected {self.width}, got {len(row)}.{hint}")
-        if row is None and not any(value is None for value in given):
+        if row is None and not (self.passes_none and any(value is None for value in given)):
             raise BadValue("a value is None. Is a `return` missing? To give a null, return it in a tuple: (None,).")
         if self.width == 1:
             return (row,)
@@ -55,6 +57,7 @@ class Collector:
         self._values: list[Any] = []  # row after row
         self._freezer = Freezer()
         self._size = 0
+        self._row_bytes = self._room = 1  # the first row's size, and how many such rows make a block
         self._uniform: UniformRows | None = None  # in place of `_values`, while the rows are alike
         self.full = False
 
@@ -66,26 +69,21 @@ class Collector:
         arguments = iter(arguments)
         if self._uniform is None and not self._values and (given := next(arguments, None)) is not None:
             self._begin(function(*given), given)
-        if self._uniform is not None and (unlike := self._uniform.fill(function, arguments)):
-            self._values, self._size, self._uniform = self._uniform.values(), self._size * len(self._uniform), None
-            self._fill(lambda *_: unlike[0], unlike[1:])
+        if self._uniform is not None:
+            unlike = self._uniform.fill(function, arguments, self._room)
+            self.full = len(self) == self._room < self._capacity
+            if unlike:
+                self._size = self._row_bytes * len(self) - self._freezer.size
+                self._values, self._uniform = self._uniform.values(), None
+                self._fill(lambda *_: unlike[0], unlike[1:])
         if self._uniform is None and not self.full:
             self._fill(function, arguments)
 
     def _begin(self, row: Any, given: tuple[Any, ...]) -> None:
-        values = self._form.values(row, given)
-        arrays = [value for value in values if type(value) not in NUMBERS]
-        if (
-            self._capacity >= 8
-            and len(values) <= MOST_COLUMNS
-            and all(
-                type(each) is np.ndarray and each.nbytes < LARGE_BYTES and not each.dtype.hasobject for each in arrays
-            )
-            and (size := sum(each.nbytes for each in arrays)) * self._capacity <= BLOCK_BYTES
-        ):
-            self._uniform, self._size = UniformRows(row, values, self._form.keys), size
-        else:
-            self._fill(lambda *_: row, [given])
+        self._fill(lambda *_: row, [given])
+        if self._room >= 8:
+            with suppress(NotUniform):
+                self._uniform = UniformRows(row, self._form.values(row, given), self._values, self._form.keys)
 
     def _fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
         width, several, *_ = form = self._form
@@ -112,7 +110,9 @@ class Collector:
                         freezer.begin_row(len(values) // width)
                     append(freezer.value(value))
             if len(values) == width:
-                freezer.make_slabs(BLOCK_BYTES, self._grain, self._capacity)
+                self._row_bytes = max(size + freezer.size, 1)
+                self._room = min(-(-BLOCK_BYTES // (self._row_bytes * self._grain)) * self._grain, self._capacity)
+                freezer.make_slabs(self._room)
             if size + freezer.size >= BLOCK_BYTES and len(self) % self._grain == 0:
                 self.full = True
                 break
@@ -120,6 +120,6 @@ class Collector:
 
     def columns(self) -> list[Column]:
         if self._uniform is not None:
-            return self._uniform.columns(column_of)
+            return self._uniform.columns()
         rows, width = len(self), self._form.width
         return [column_of(self._values[index : rows * width : width]) for index in range(width)]

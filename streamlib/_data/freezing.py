@@ -5,8 +5,8 @@ Each value is *frozen* as it arrives, because user code may refill the same arra
 
     None, a number, str, bytes     itself
     (bytes, dtype, shape)          a small array
-    _Large                         a large one
-    _Record, _List                 a branch of a tree, with frozen values in it
+    LargeArray                     a large one
+    FrozenRecord, _List            a branch of a tree, with frozen values in it
     _Pickle, _SparseRow            any other object
 
 At the top of a column, numbers, text and even lists become arrays. Inside a tree, each value stays what it is.
@@ -54,14 +54,14 @@ class _List(list[Any]):
     pass
 
 
-class _Record:
+class FrozenRecord:
     __slots__ = ("fields", "structure")
 
     def __init__(self, structure: Structure, fields: list[Any]) -> None:
         self.structure, self.fields = structure, fields
 
 
-class _Large:
+class LargeArray:
     """It is `rows[row]`."""
 
     __slots__ = ("row", "rows")
@@ -87,17 +87,17 @@ class Freezer:
         self._copies = copies  # of large arrays
         self.size = 0  # bytes, more or less
         self._row = self._ordinal = 0
-        self._first: list[_Large] | None = None  # the first row's large arrays, which are not copied until `make_slabs`
+        self._first: list[LargeArray] | None = (
+            None  # the first row's large arrays, which are not copied until `make_slabs`
+        )
         self._slabs: list[np.ndarray] = []
 
     def begin_row(self, row: int) -> None:
         self._row, self._ordinal, self._first = row, 0, None if row else []
 
-    def make_slabs(self, block_bytes: int, grain: int, capacity: int) -> None:
+    def make_slabs(self, rows: int) -> None:
         """After the first row. That memory is taken at once."""
         first, self._first = self._first or [], None
-        row_bytes = sum([large.rows.nbytes for large in first]) or 1
-        rows = min(-(-block_bytes // (row_bytes * grain)) * grain, capacity)
         for large in first:
             self._slabs.append(slab := empty((rows, *large.rows.shape[1:]), large.rows.dtype))
             slab[:1], large.rows = large.rows, slab
@@ -148,7 +148,7 @@ class Freezer:
         if record := fields_of(value):
             structure, fields = record
             keeps_tensors |= structure.kind == "dataclass"  # as its methods may rely on them
-            return _Record(structure, [self._tree(field, depth - 1, once, keeps_tensors) for field in fields])
+            return FrozenRecord(structure, [self._tree(field, depth - 1, once, keeps_tensors) for field in fields])
         if kind is Tensor:
             return self._array(value.view(np.ndarray), once)
         if not keeps_tensors and type(value := without_tensors(value)) is np.ndarray:
@@ -162,15 +162,15 @@ class Freezer:
         if nbytes < LARGE_BYTES:
             return array.tobytes(), array.dtype, array.shape
         if once and self._first is not None:
-            self._first.append(large := _Large(array[None], 0))
+            self._first.append(large := LargeArray(array[None], 0))
             return large
         if once and self._ordinal < len(self._slabs):
             slab, row = self._slabs[self._ordinal], self._row
             self._ordinal += 1
             if row < len(slab) and array.shape == slab.shape[1:] and array.dtype == slab.dtype:
                 slab[row] = array
-                return _Large(slab, row)
-        return _Large(array[None].copy() if self._copies else array[None], 0)
+                return LargeArray(slab, row)
+        return LargeArray(array[None].copy() if self._copies else array[None], 0)
 
     def _object(self, value: Any) -> _Pickle:
         try:
@@ -202,7 +202,7 @@ def column_of(values: list[Any], exact: bool = False) -> Column:
     kind = kinds.pop() if len(kinds) == 1 else None
     if kind is _List:
         return Lists.of(column_of(list(chain.from_iterable(values)), exact=True), list(map(len, values)))
-    if kind is _Record:
+    if kind is FrozenRecord:
         structures = [value.structure for value in values]
         if structures.count(structures[0]) == len(values):
             fields = zip(*[value.fields for value in values], strict=True)
@@ -222,7 +222,7 @@ def _leaf(kind: type | None, values: list[Any]) -> Column | None:
             return np.array(values, NUMBERS[kind])
         except OverflowError:
             return None
-    if kind is _Large:
+    if kind is LargeArray:
         slab = values[0].rows
         in_order = all(value.rows is slab and value.row == row for row, value in enumerate(values))
         return slab[: len(values)] if in_order else None
@@ -247,11 +247,11 @@ def _thawed(value: Any, exact: bool) -> Any:
     kind = type(value)
     if value is None or (exact and kind in _ATOMS):
         return value
-    if kind is _Record:
+    if kind is FrozenRecord:
         return value.structure.build([_thawed(field, True) for field in value.fields])
     if kind is _List:
         return [_thawed(item, True) for item in value]
-    if kind is _Large:
+    if kind is LargeArray:
         return value.rows[value.row, ...]
     if kind in _FROZEN:
         return _FROZEN[kind].of([value]).cells()[0]

@@ -1,106 +1,146 @@
-"""The collector's loop for the usual case: every row has small arrays and numbers of the same kinds as the first.
+"""The collector's loop for the usual case: every row has arrays and numbers like the first's, in the same records.
 
-A loop over the columns of each row would cost as much as the rest together. So the loop is written out for each pattern
-of columns, as `dataclasses` writes out an `__init__`. For an array and a number it is:
+A walk over each row would cost as much as the rest together. So the loop is written out for each pattern, as
+`dataclasses` writes out an `__init__`. For `({"image": a large array}, a number)` it is, with names for the constants:
 
-    def loop(function, arguments, form, pick, kind0, dtype0, shape0, add0, kind1, dtype1, shape1, add1):
-        for given in arguments:
-            row = function(*given)
-            if type(row) is not form or len(row) != 2:
-                return [row, given]
-            value0, value1, = row
-            if type(value0) is not kind0 or value0.dtype is not dtype0 or value0.shape != shape0 or ...:
-                return [row, given]
-            add0(value0.tobytes()); add1(value1)
-        return []
+    for at, given in zip(rows, arguments):
+        row = function(*given)
+        if type(row) is not tuple or len(row) != 2: return [row, given]
+        v0, v1, = row
+        if type(v0) is not dict or tuple(v0) != ("image",): return [row, given]
+        v0_0, = v0.values()
+        if type(v0_0) is not ndarray or v0_0.dtype is not dtype or v0_0.shape != shape: return [row, given]
+        if type(v1) is not int: return [row, given]
+        slab[at] = v0_0; add_0(at); add_1(v1)
 """
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import Column
+from .columns import Column, Records
+from .freezing import NUMBERS, FrozenRecord, LargeArray, column_of
 
-MOST_COLUMNS = 64
+MOST_LEAVES = 64
+
+
+class NotUniform(Exception):
+    """The first row has something that the loop does not take."""
+
+
+class _Leaf(NamedTuple):
+    first: Any  # frozen
+    kept: list[Any]  # for each row: the number, a small array's bytes, or a large one's row in its slab
 
 
 class UniformRows:
-    """Rows like the one that it is made from, column by column. That row is its first."""
-
-    def __init__(self, row: Any, values: Any, keys: tuple[str, ...]) -> None:
-        self._lists: list[list[Any]] = [[] for _ in values]
-        self._kinds: list[tuple[Any, ...]] = [
-            (type(value), getattr(value, "dtype", None), getattr(value, "shape", ())) for value in values
-        ]
-        layout = "sequence" if row is values else "single" if len(values) == 1 else "mapping"
-        self._loop = _loop(tuple(type(value) is np.ndarray for value in values), layout)
-        adders = [each.append for each in self._lists]
-        self._expected = [
-            type(row),
-            itemgetter(*keys) if layout == "mapping" else None,
-            *(part for kind, add in zip(self._kinds, adders, strict=True) for part in (*kind, add)),
-        ]
-        for add, value in zip(adders, values, strict=True):
-            add(value.tobytes() if type(value) is np.ndarray else value)
+    def __init__(self, row: Any, values: Any, frozen: list[Any], keys: tuple[str, ...]) -> None:
+        """From the first row, as it was returned, as a value for each column, and as those were frozen."""
+        self._constants: list[Any] = []
+        self._checks: list[str] = []
+        self._stores: list[str] = []
+        self._leaves: list[_Leaf] = []
+        names = [f"v{index}" for index in range(len(values))]
+        if row is values:
+            self._unpack("row", row, names)
+        elif len(values) == 1:
+            self._checks.append("v0 = row")
+        else:
+            self._refuse(f"type(row) is not dict or not row.keys() >= {self._constant(set(keys))}")
+            self._checks.append(f"{', '.join(names)} = {self._constant(itemgetter(*keys))}(row)")
+        if tuple in map(type, values):  # whether it becomes an array depends on its values
+            raise NotUniform
+        self._trees = list(map(self._tree, names, values, frozen))
+        self._loop = _loop(len(self._constants), (*self._checks, *self._stores))
 
     def __len__(self) -> int:
-        return len(self._lists[0])
+        return len(self._leaves[0].kept)
 
-    def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> list[Any]:
-        """Add results until one is unlike the others. Returns that one and its arguments, if any."""
-        return self._loop(function, arguments, *self._expected)
+    def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]], room: int) -> list[Any]:
+        """Add results until there are that many, or one is unlike the others. Returns that one and its arguments."""
+        return self._loop(function, arguments, range(len(self), room), *self._constants)
 
-    def columns(self, of_numbers: Callable[[list[Any]], Column]) -> list[Column]:
-        return [
-            np.ndarray((len(values), *shape), dtype, bytearray().join(values))
-            if kind is np.ndarray
-            else of_numbers(values)
-            for (kind, dtype, shape), values in zip(self._kinds, self._lists, strict=True)
-        ]
+    def columns(self) -> list[Column]:
+        return [_column(tree, False) for tree in self._trees]
 
     def values(self) -> list[Any]:
         """Row after row, frozen as the collector's general loop freezes them."""
-        frozen = [
-            [(data, dtype, shape) for data in values] if kind is np.ndarray else values
-            for (kind, dtype, shape), values in zip(self._kinds, self._lists, strict=True)
-        ]
-        return [value for row in zip(*frozen, strict=True) for value in row]
+        return [value for row in zip(*map(_frozen, self._trees), strict=True) for value in row]
+
+    def _tree(self, name: str, value: Any, frozen: Any) -> Any:
+        """The frozen value with a `_Leaf` for each of its leaves."""
+        if (
+            isinstance(frozen, FrozenRecord)
+            and isinstance(value, dict | tuple)
+            and not getattr(value, "__dict__", None)
+        ):
+            names = [f"{name}_{index}" for index in range(len(value))]
+            self._unpack(name, value, names)
+            fields = value.values() if isinstance(value, dict) else value
+            return FrozenRecord(frozen.structure, list(map(self._tree, names, fields, frozen.fields)))
+        unlike = f"type({name}) is not {self._constant(type(value))}"
+        if type(value) is np.ndarray and isinstance(frozen, tuple | LargeArray):
+            unlike += f" or {name}.dtype is not {self._constant(value.dtype)}"
+            unlike += f" or {name}.shape != {self._constant(value.shape)}"
+        elif type(value) not in NUMBERS:
+            raise NotUniform
+        if isinstance(frozen, LargeArray):
+            self._stores.append(f"{self._constant(frozen.rows)}[at] = {name}")
+            kept, first = "at", 0
+        else:
+            kept, first = (f"{name}.tobytes()", frozen[0]) if type(frozen) is tuple else (name, frozen)
+        self._leaves.append(leaf := _Leaf(frozen, [first]))
+        if len(self._leaves) > MOST_LEAVES:
+            raise NotUniform
+        self._refuse(unlike)
+        self._stores.append(f"{self._constant(leaf.kept.append)}({kept})")
+        return leaf
+
+    def _unpack(self, name: str, value: Any, names: list[str]) -> None:
+        mapping = isinstance(value, dict)
+        alike = f"tuple({name}) != {self._constant(tuple(value))}" if mapping else f"len({name}) != {len(value)}"
+        self._refuse(f"type({name}) is not {self._constant(type(value))} or {alike}")
+        self._checks.append(f"{', '.join(names)}, = {name}{'.values()' * mapping}")
+
+    def _refuse(self, condition: str) -> None:
+        self._checks.append(f"if {condition}: return [row, given]")
+
+    def _constant(self, value: Any) -> str:
+        self._constants.append(value)
+        return f"c{len(self._constants) - 1}"
+
+
+def _column(tree: Any, exact: bool) -> Column:
+    if isinstance(tree, FrozenRecord):
+        return Records(tree.structure, [_column(field, True) for field in tree.fields])
+    first, kept = tree
+    if isinstance(first, LargeArray):
+        return first.rows[: len(kept)]
+    if type(first) is tuple:
+        return np.ndarray((len(kept), *first[2]), first[1], bytearray().join(kept))
+    return column_of(kept, exact)
+
+
+def _frozen(tree: Any) -> list[Any]:
+    if isinstance(tree, FrozenRecord):
+        return [FrozenRecord(tree.structure, list(row)) for row in zip(*map(_frozen, tree.fields), strict=True)]
+    first, kept = tree
+    if isinstance(first, LargeArray):
+        return [LargeArray(first.rows, row) for row in kept]
+    return [(data, *first[1:]) for data in kept] if type(first) is tuple else kept
 
 
 @lru_cache(64)
-def _loop(arrays: tuple[bool, ...], layout: str) -> Callable[..., list[Any]]:
-    indices = range(len(arrays))
-    unlike = [
-        f"type(value{n}) is not kind{n}"
-        + f" or value{n}.dtype is not dtype{n} or value{n}.shape != shape{n}" * arrays[n]
-        for n in indices
+def _loop(constants: int, body: tuple[str, ...]) -> Callable[..., list[Any]]:
+    lines = [
+        f"def loop(function, arguments, rows, {', '.join(f'c{index}' for index in range(constants))}):",
+        "    for at, given in zip(rows, arguments):",
+        *(f"        {line}" for line in ("row = function(*given)", *body)),
+        "    return []",
     ]
-    names = "".join(f"value{n}, " for n in indices)
-    unpack = {
-        "single": "value0 = row",
-        "sequence": f"""if type(row) is not form or len(row) != {len(arrays)}:
-            return [row, given]
-        {names} = row""",
-        "mapping": f"""if type(row) is not dict:
-            return [row, given]
-        try:
-            {names} = pick(row)
-        except KeyError:
-            return [row, given]""",
-    }
-    source = f"""
-def loop(function, arguments, form, pick, {", ".join(f"kind{n}, dtype{n}, shape{n}, add{n}" for n in indices)}):
-    for given in arguments:
-        row = function(*given)
-        {unpack[layout]}
-        if {" or ".join(unlike)}:
-            return [row, given]
-        {"; ".join(f"add{n}(value{n}{'.tobytes()' * arrays[n]})" for n in indices)}
-    return []
-"""
     scope: dict[str, Any] = {"__name__": __name__}
-    exec(source, scope)
+    exec("\n".join(lines), scope)
     return scope["loop"]

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-LONGEST_SETTING = 80  # characters. A longer one is cut, and its digest added
+LONGEST_SETTING = 120  # characters. A longer one is cut, and its digest added
 
 
 class Recipe(NamedTuple):

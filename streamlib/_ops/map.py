@@ -72,7 +72,7 @@ class Map(Step):
         self.label = f"map({', '.join(map(name_of, operations))})"
         self.operations = list(operations)
         self._layout = OutputLayout(self.label, names, inputs, outputs)
-        self._form = RowForm(len(outputs), (tuple,), _MISMATCH, self._layout.outputs)
+        self._form = RowForm(len(outputs), (tuple,), _MISMATCH, self._layout.outputs, passes_none=True)
         self.workers = workers
         self.where, self.code = (
             placing(workers, local) if any(map(is_user_code, operations)) else (Where.ANYWHERE, Code.BUILT_IN)
