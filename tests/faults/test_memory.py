@@ -15,7 +15,7 @@ from PIL import Image
 from support import children, debug_mode, eventually, exact, numbers, output_of, ring_bytes, rows, values
 
 import streamlib as ds
-from streamlib._data import freezing
+from streamlib._data import collect, freezing
 from streamlib.workers import ring
 
 
