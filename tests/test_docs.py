@@ -67,6 +67,18 @@ def test_every_page_is_in_the_sites_navigation():
     assert listed == {str(page.relative_to(ROOT / "docs")) for page in (ROOT / "docs").rglob("*.md")}
 
 
+@pytest.mark.slow
+def test_the_built_reference_shows_every_public_name(tmp_path):
+    """A strict build passes even when a module's page is empty."""
+    pytest.importorskip("mkdocstrings")
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    shown = {name for page in tmp_path.glob("reference/*.html") for name in re.findall('id="(.*?)"', page.read_text())}
+    modules = [ds, ds.config, ds.slots, ds.text, ds.transforms, ds.vision]
+    names = {f"{each.__name__}.{name}" for each in modules for name in each.__all__ if callable(getattr(each, name))}
+    assert names - shown == set()
+
+
 def public_objects():
     """Every function, class, method and property that the reference shows, once each. torch's need torch."""
     found = {}

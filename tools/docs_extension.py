@@ -1,4 +1,4 @@
-"""Shows the reference's generator the public names, which the packages load lazily and it cannot see in the source."""
+"""Shows the reference's generator the public names, as the packages work out `__all__` only when they run."""
 
 from importlib import import_module
 
@@ -12,7 +12,7 @@ class PublicNames(griffe.Extension):
 
     def on_package(self, *, pkg: griffe.Module, **_) -> None:
         for package in (pkg, *pkg.modules.values()):
-            if not package.is_alias and "_public" in package.members:
+            if not package.is_alias and package.is_init_module and not package.name.startswith(("_", "workers")):
                 self._export(package)
 
     def _export(self, package: griffe.Module) -> None:
@@ -32,7 +32,7 @@ class PublicNames(griffe.Extension):
     def _inherit(self, kind: griffe.Class, public: list[str]) -> None:
         """Give a class the methods of its private bases, but leave those of a public base to that base's entry."""
         for base in kind.mro():
-            if base.name in public or base.name == "Dataset":
+            if base.name in public or base.name == "Dataset":  # a base of the slot datasets too
                 break
             for name, member in base.members.items():
                 if name not in kind.members and not member.is_alias:
