@@ -47,7 +47,15 @@ def run_page(page, folder):
     return run("page.py", folder=folder)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code(page) and page.name not in NEED_EXTRAS], ids=page_id)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.parent.name == "formats"))
+        for page in PAGES
+        if code(page) and page.name not in NEED_EXTRAS
+    ],
+    ids=page_id,
+)
 def test_a_pages_code_runs_beside_a_users_own_workers_module(page, tmp_path):
     run_page(page, tmp_path)
 
