@@ -15,6 +15,7 @@ from streamlib._data.columns import offsets_of
 from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Code, Op, Where
 from streamlib._graph.recipe import Recipe
+from streamlib._io.watch import Watch, watches
 from streamlib._ops.read import Read
 from streamlib.workers import empty
 
@@ -96,6 +97,7 @@ class CifarRecords(Read):
     where, code = Where.ANYWHERE, Code.BUILT_IN
     _starts: np.ndarray  # what `_firsts` gave when the iterator was created
     _maps: dict[int, mmap.mmap]
+    _watches: list[Watch]
     _strided = False
 
     def __init__(self, label: str, files: list[str], labels: tuple[str, ...], workers: int | None) -> None:
@@ -127,7 +129,7 @@ class CifarRecords(Read):
         return Recipe("cifar", {"columns": self.names}, data=f"{len(self)} rows", files=self._files)
 
     def prepared(self, paired: bool) -> Op:
-        return self.replace(_starts=self._firsts(), _maps={})
+        return self.replace(_starts=self._firsts(), _maps={}, _watches=watches(self._files, counted=True))
 
     def image_shape(self, name: str) -> tuple[int, ...] | None:
         return (32, 32, 3) if name == "image" else None
@@ -167,7 +169,10 @@ class CifarRecords(Read):
                 fault = f"failed to read data from {self._files[file]!r}: {error}."
                 break
             records.append(record)
-        return np.frombuffer(bytearray().join(records), np.uint8).reshape(-1, self._width), fault
+        copied = np.frombuffer(bytearray().join(records), np.uint8).reshape(-1, self._width)
+        for file in dict.fromkeys(files[: len(copied) + 1].tolist()):
+            self._watches[file].check()
+        return copied, fault
 
     def _content(self, file: int) -> memoryview:
         """The file, mapped. Its size is asked each time, as reading past its end would raise SIGBUS."""

@@ -15,8 +15,9 @@ from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
 from streamlib._data.columns import Bytes
 from streamlib._graph.context import StepContext
-from streamlib._graph.contract import Code, Where
+from streamlib._graph.contract import Code, Op, Where
 from streamlib._graph.recipe import Recipe, digest
+from streamlib._io.watch import FirstReads
 from streamlib._ops.read import Read
 
 from .indexed import IndexedDataset
@@ -123,6 +124,7 @@ class ImageFiles(Read):
     label = "ImageFolderDataset"
     names = ("image", "label")
     where = Where.ANYWHERE
+    _first_reads: FirstReads  # in one run
 
     def __init__(
         self,
@@ -152,6 +154,9 @@ class ImageFiles(Read):
     def recipe(self) -> Recipe:
         return Recipe("image_folder", {}, [self._root, self._decrypt], self._data)
 
+    def prepared(self, paired: bool) -> Op:
+        return self.replace(_first_reads=FirstReads(len(self)))
+
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, (images,) in context.each_row(self._read, zip(block.origin.tolist()), RowForm(1, (), ""), block):
             yield block.holding([images, self._labels[block.origin[first : first + len(images)]]], first)
@@ -159,8 +164,9 @@ class ImageFiles(Read):
     def _read(self, index: int) -> np.ndarray:
         if self._decrypt:
             return np.frombuffer(self._decrypt(self._path(index)), np.uint8)
-        with open(self._path(index), "rb", buffering=0) as file:
-            return np.frombuffer(file.read(), np.uint8)
+        with open(path := self._path(index), "rb", buffering=0) as file:
+            self._first_reads.check(index, path, content := file.read())
+        return np.frombuffer(content, np.uint8)
 
 
 def _path(root: str, paths: Bytes, index: int) -> str:

@@ -18,6 +18,7 @@ from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 from streamlib._io.lines import LF, MAX_RECORD_BYTES
 from streamlib._io.records import Notice
+from streamlib._io.watch import Watch, watches
 
 from .text_format import SlotFormat, lines_of, without_blank_lines
 
@@ -61,6 +62,7 @@ class ParseRanges(Step):
     label = "parse slots"
     rows, where, code = Rows.MORE, Where.ANYWHERE, Code.BUILT_IN
     reads = True
+    _watches: list[Watch]  # for one run
 
     def __init__(self, files: list[str], format: SlotFormat, workers: int | None) -> None:
         self._files = files
@@ -72,13 +74,14 @@ class ParseRanges(Step):
 
     def prepared(self, paired: bool) -> Op:
         self._format.prepare()
-        return self
+        return self.replace(_watches=watches(self._files, counted=True))
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         files, starts = map(np.asarray, block.columns)
         try:
             for row, (file, start) in enumerate(zip(files.tolist(), starts.tolist(), strict=True)):
                 text = _whole_lines(self._files[file], start)
+                self._watches[file].check()
                 for chunk in without_blank_lines([lines_of(text, 0, None)] if len(text) else []):
                     for columns in self._format.parse(chunk.records):
                         if isinstance(columns, Notice):
@@ -93,7 +96,7 @@ def _whole_lines(path: str, start: int) -> np.ndarray:
     with open(path, "rb") as file:
         begin, end = _line_from(file, start), _line_from(file, start + RANGE_BYTES)
         file.seek(begin)
-        text = np.empty(end - begin + 1, np.uint8)
+        text = np.empty(max(end - begin, 0) + 1, np.uint8)
         size = file.readinto(text[:-1].data)
     text[size] = LF
     return text[: size + bool(size and text[size - 1] != LF)]

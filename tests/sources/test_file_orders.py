@@ -314,7 +314,7 @@ def test_blocks_are_for_files_that_keep_their_rows(tmp_path):
     with debug_mode():
         iterator = ds.TextFileDataset(path, shuffle=BLOCKS).create_tuple_iterator()
     path.write_bytes(as_text(range(5)))
-    with pytest.raises(ds.PipelineError, match="has lost rows"):
+    with pytest.raises(ds.PipelineError, match="has changed since"):
         list(iterator)
     path.write_text("\n")
     with pytest.raises(ds.PipelineError, match="There are no rows"):

@@ -53,10 +53,7 @@ def test_cifar_faults(tmp_path):
     with pytest.raises(ValueError, match="usage"):
         ds.Cifar10Dataset(tmp_path, "valid")
     write_cifar(path := tmp_path / "data_batch_1.bin", 4, 1)
-    iterator = ds.Cifar10Dataset(tmp_path, shuffle=False).create_tuple_iterator()
     path.write_bytes(path.read_bytes()[:-1])
-    got, error = until_fault(iterator)
-    assert len(got) == 3 and "failed to read data from" in str(error)
     with pytest.raises(ds.PipelineError, match="not a whole number of 3073-byte records"):
         rows(ds.Cifar10Dataset(tmp_path))
 

@@ -17,6 +17,7 @@ from streamlib._graph.contract import Op, Size
 from streamlib._io import filesystem
 from streamlib._io.compression import is_compressed
 from streamlib._io.records import Chunk, Format, Notice
+from streamlib._io.watch import Watch, watches
 
 from . import interleave, pieces
 from .listing import Listing, Shuffle, origins, shuffle_mode
@@ -48,6 +49,7 @@ class Scan(Listing):
 
     heavy = True
     _kind = "scan"
+    _watches: list[Watch] | None = None  # for one run
 
     def __init__(
         self, files: list[str], format: Format, shuffle: bool | Shuffle, shard: tuple[int, int] | None, by_file: bool
@@ -71,9 +73,11 @@ class Scan(Listing):
 
     def prepared(self, paired: bool) -> Op:
         self._format.prepare()
-        if self._by_row or self._mode is Shuffle.BLOCKS:
+        counted = self._by_row or self._mode is Shuffle.BLOCKS
+        watched = watches(self._files, counted=counted)
+        if counted:
             self._count(list(range(len(self._files))))
-        return self.replace(_indexes=dict(self._indexes))
+        return self.replace(_indexes=dict(self._indexes), _watches=watched)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         order = self._order(context.turn.path, context.key).tolist()
@@ -166,9 +170,15 @@ class Scan(Listing):
 
     def _chunks(self, file: int, mark: Any) -> Iterator[Chunk]:
         try:
-            yield from self._format.split(self._files[file], mark)
+            yield from self._split(file, mark)
         except OSError as error:
             raise PipelineError(f"Failed to read file {self._files[file]!r}: {error}") from error
+
+    def _split(self, file: int, mark: Any) -> Iterator[Chunk]:
+        return self._watch(file).checked(self._format.split(self._files[file], mark))
+
+    def _watch(self, file: int) -> Watch:
+        return self._watches[file] if self._watches else Watch(self._files[file])
 
     def _count(self, files: list[int]) -> None:
         stamps = {file: filesystem.stamp(self._files[file]) for file in files}

@@ -20,6 +20,7 @@ from streamlib._graph.contract import Code, Op, Rows, Size, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, digest
 from streamlib._io.filesystem import find_files, map_files, stamp
+from streamlib._io.watch import Watch, watches
 from streamlib._ops.take import Take
 from streamlib._sources import fills
 from streamlib._sources.files import interleave, pieces
@@ -172,6 +173,7 @@ class ReadRowGroups(Step):
     rows, where, code = Rows.MORE, Where.ANYWHERE, Code.BUILT_IN
     reads = True
     label = "ParquetDataset"
+    _watches: list[Watch]  # for one run
 
     def __init__(self, catalog: Catalog, fill_nulls: Mapping[str, Any], interleaves: bool, workers: int | None) -> None:
         from .leaves import filler
@@ -195,7 +197,7 @@ class ReadRowGroups(Step):
         return inputs[0]
 
     def prepared(self, paired: bool) -> Op:
-        return self.replace(_footers={})
+        return self.replace(_footers={}, _watches=watches(self._catalog.files, grows=False))
 
     def recipe(self) -> Recipe:
         types = [leaf.kind for leaf in self._catalog.leaves]
@@ -233,7 +235,7 @@ class ReadRowGroups(Step):
                 yield Block(columns, origin, row)
                 row += len(origin)
 
-        blocks = parts(ranges[0][0], ranges[-1][1])
+        blocks = self._watches[file].checked(parts(ranges[0][0], ranges[-1][1]))
         if self._interleaves and units.nbytes[unit] <= 2 * units.open_bytes[unit]:
             # While it is open, a small unit holds its file's footer, which may be far larger. So read it at once.
             blocks = chain(list(islice(blocks, int(units.nbytes[unit]) // size + _SPARE_PARTS)), blocks)

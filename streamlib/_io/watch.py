@@ -1,0 +1,131 @@
+"""Noticing that a local file changes under a run. A remote file has its `Version` for that.
+
+A file whose status is as before is the same. One whose status differs may only have been touched, copied over with the
+same bytes or appended to, so a sample of its bytes decides.
+"""
+
+import hashlib
+import mmap
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+from streamlib._base.errors import PipelineError
+
+from .urls import Url
+
+_SPOTS, _SPOT_BYTES = 16, 4096  # of a sample, from the file's first bytes to its last
+_SAMPLED_AT_ONCE = 64  # of a run's files. The others wait until they are read, so that a long list starts quickly
+_TICK_NS = 20_000_000  # two writes that are closer may leave the same times
+
+T = TypeVar("T")
+
+
+class _Status(NamedTuple):
+    size: int
+    inode: int
+    modified: int
+    changed: int
+
+
+def _status(path: str) -> _Status | None:
+    """None unless it is a plain local file. One that has been removed can still be read where it is open."""
+    with suppress(OSError):
+        if not isinstance(path, Url) and stat.S_ISREG((found := os.stat(path)).st_mode):
+            return _Status(found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+    return None
+
+
+def _sample(path: str, size: int) -> bytes | None:
+    """A digest of spots in the file's first `size` bytes. A CRC would be blind to a gzip file, which holds its own."""
+    last, digest = max(size - _SPOT_BYTES, 0), hashlib.sha256()
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        for offset in sorted({last * spot // (_SPOTS - 1) for spot in range(_SPOTS)}):
+            digest.update(os.pread(file.fileno(), min(size, _SPOT_BYTES), offset))
+        return digest.digest()
+    return None
+
+
+@lru_cache(1 << 14)
+def _settled_sample(path: str, status: _Status) -> bytes | None:
+    return _sample(path, status.size)
+
+
+class Watch:
+    """One file, from now on. With `grows`, bytes may be appended to it."""
+
+    def __init__(self, path: str, *, sampled: bool = True, grows: bool = True) -> None:
+        self._path, self._grows = path, grows
+        self._note(_status(path), sampled)
+
+    def _note(self, status: _Status | None, sampled: bool = True) -> None:
+        self._status, self._sample = status, None
+        self._settled = status is None or abs(time.time_ns() - status.changed) > _TICK_NS
+        if status and sampled:
+            self._sample = _settled_sample(self._path, status) if self._settled else _sample(self._path, status.size)
+
+    def check(self) -> None:
+        """Raise if it has changed. If not, what was read before this call can be trusted."""
+        if not (before := self._status) or not (now := _status(self._path)):
+            return
+        if now == before and self._settled and self._sample is not None:
+            return
+        if now.size < before.size or (now.size > before.size and not self._grows):
+            same = False
+        elif self._sample is None:  # none of it has been read here, so it can be read as it is now
+            same = now.size == before.size or now.inode == before.inode
+        else:
+            same = _sample(self._path, before.size) in (self._sample, None)
+        if not same:
+            how = "other content" if now.size == before.size else f"{now.size:,} bytes, and had {before.size:,}"
+            raise changed(self._path, how)
+        self._note(now)
+
+    def checked(self, parts: Iterable[T]) -> Iterator[T]:
+        """What is read from the file, each part once it can be trusted. A change also explains a failure."""
+        self.check()
+        try:
+            for part in parts:
+                self.check()
+                yield part
+                del part
+        except Exception:
+            self.check()
+            raise
+        self.check()
+
+
+def watches(files: list[str], *, counted: bool = False, grows: bool = True) -> list[Watch]:
+    """For one run. `counted` says that it relies on what has been read of them already."""
+    return [Watch(path, sampled=counted or at < _SAMPLED_AT_ONCE, grows=grows) for at, path in enumerate(files)]
+
+
+def changed(path: str, how: str) -> PipelineError:
+    return PipelineError(
+        f"File {path!r} has changed since the iterator was created: it has {how}. "
+        "Create a new iterator to read it as it is now."
+    )
+
+
+class FirstReads:
+    """For files that are read whole, and are too many to look at beforehand: a checksum of each one's first reading.
+
+    Forked workers share the checksums. Any other has its own.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._checksums = memoryview(mmap.mmap(-1, 4 * max(count, 1))).cast("I")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FirstReads, (len(self._checksums),)
+
+    def check(self, number: int, path: str, content: bytes) -> None:
+        middle = len(content) // 2
+        checksum = hash((len(content), content[middle : middle + 256], content[-256:])) & 0xFFFFFFFF | 1
+        if self._checksums[number] not in (0, checksum):
+            raise changed(path, "other content")
+        self._checksums[number] = checksum
