@@ -3,11 +3,12 @@
 import ctypes
 import mmap
 import os
-import tempfile
 import weakref
 from collections import deque
 
 import numpy as np
+
+from .descriptors import OwnedFile, temporary_file
 
 HUGE_PAGE = 2 << 20
 
@@ -21,6 +22,8 @@ _libc.malloc.restype, _libc.malloc.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
 _libc.free.argtypes = [ctypes.c_void_p]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAP_NORESERVE, _MREMAP_ONTO, _MADV_COLLAPSE = 0x4000, 3, 25  # Linux's
+_MFD_CLOEXEC = 1
+_HAS_MEMFD = hasattr(_libc, "memfd_create")  # `os` lacks it where Python was built for old systems, as conda's is
 if hasattr(_libc, "mremap"):
     _libc.mremap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
 
@@ -41,15 +44,16 @@ def _in_child() -> None:
 os.register_at_fork(before=_count_fork, after_in_child=_in_child)
 
 
-def nameless_file(size: int = 0) -> int:
-    """A descriptor of memory that is freed with the last process that holds or maps it."""
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("streamlib")
+def nameless_file(size: int = 0) -> OwnedFile:
+    """Memory that is freed with the last process that holds or maps it. On macOS it is a temporary file."""
+    if not _HAS_MEMFD:
+        file = temporary_file()
+    elif (descriptor := _libc.memfd_create(b"streamlib", _MFD_CLOEXEC)) >= 0:
+        file = OwnedFile(descriptor)
     else:
-        descriptor, path = tempfile.mkstemp()
-        os.unlink(path)
-    os.ftruncate(descriptor, size)
-    return descriptor
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    file.truncate(size)
+    return file
 
 
 def keep_heap() -> None:
@@ -69,7 +73,7 @@ def use_huge_pages(descriptor: int, start: int, stop: int) -> None:
     They are several times cheaper to get, to map and to give back than small ones, which stay where this fails.
     """
     start, stop = start + -start % HUGE_PAGE, stop - stop % HUGE_PAGE
-    if start < stop and hasattr(os, "memfd_create"):
+    if start < stop and _HAS_MEMFD:
         segment = Segment(descriptor, stop)
         np.asarray(segment)[start::HUGE_PAGE].any()  # the kernel passes over a stretch that has no page at all
         _libc.madvise(segment.address + start, stop - start, _MADV_COLLAPSE)

@@ -19,6 +19,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from .descriptors import owned
+
 _READING = ("seek", "read", "readinto", "readall")
 _NAMED_TEMPORARY = tempfile._TemporaryFileWrapper  # noqa: SLF001
 _FILE_TYPES = {io.FileIO, io.BufferedRandom, io.TextIOWrapper, _NAMED_TEMPORARY}
@@ -36,10 +38,10 @@ class OpenFile(NamedTuple):
     objects: list[Any] | None  # if it may be a log, those whose use decides
 
 
-def before_fork(*shared: int) -> list[OpenFile]:
-    """The files that a worker may need its own offset in, but for those that these descriptors have open."""
-    files = _readable_files()
-    inodes = {file.inode for file in files if file.descriptor in (1, 2, *shared)}
+def before_fork() -> list[OpenFile]:
+    """The user's files in which a worker may need an offset of its own."""
+    files, left = _readable_files(), {1, 2, *owned()}
+    inodes = {file.inode for file in files if file.descriptor in left and file.flags & os.O_ACCMODE == os.O_RDWR}
     files = [file for file in files if file.inode not in inodes]
     objects = _file_objects([file[:2] for file in files if file.objects is not None])
     for index, file in enumerate(files):

@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from . import serve
+from .descriptors import way_out
 from .ordered import Options, OrderedPool, Worker, WorkerError
 from .process import Process
 from .ring import Closed, readable
@@ -27,7 +28,7 @@ class _ProcessWorker(Worker):
         self.descriptor = process.channel.reader.socket.fileno()
 
     def send(self, message: list[Any]) -> None:
-        if self.process.channel.open:
+        if self.process.held:
             with suppress(Closed):  # a death is dealt with when its last results have been read
                 self.process.channel.writer.send(message)
 
@@ -80,6 +81,9 @@ class Pool(OrderedPool[_ProcessWorker]):
             process = Process(self._options.start_method, serve.main, inherited, self._options.prefetch, self._room)
         except (EOFError, ConnectionError) as error:  # the fork server, too, runs the main script
             raise self._failed_start(f"The server that forks the workers of {self._name} ended") from error
+        except OSError as error:
+            advice = way_out(error, "Use fewer workers, or raise the limit on processes (`ulimit -u`) or on memory.")
+            raise WorkerError(f"Cannot start a worker of {self._name}: {error}. {advice}") from error
         worker.run_in(process)
         if self._pickled is not None:
             worker.send([JOB, self._pickled])

@@ -206,14 +206,11 @@ class RingWriter:
             self._drop(outgrown)
         filled = size + min(-size % HUGE_PAGE, size // 3)  # a last huge page may waste a little
         size = max(size + size // 8, filled)  # other pages cost nothing until they are written
-        descriptor = nameless_file(size)
-        try:
-            use_huge_pages(descriptor, 0, filled)
-            segment = Segment(descriptor, size)
+        with nameless_file(size) as file:
+            use_huge_pages(file.fileno(), 0, filled)
+            segment = Segment(file.fileno(), size)
             self._opened += 1
-            self._signal(_OPEN, self._opened, size, descriptor=descriptor)
-        finally:
-            os.close(descriptor)
+            self._signal(_OPEN, self._opened, size, descriptor=file.fileno())
         slot = self._slots[self._opened] = _RingSlot(segment, np.asarray(segment), self._frames)
         return self._opened, slot
 
@@ -266,7 +263,7 @@ class RingReader:
             if kind == _DROP:
                 del self._segments[slot]
             elif not rights or not rights[0][2]:
-                raise OSError(errno.EMFILE, "Too many open files to receive shared memory: raise `ulimit -n`")
+                raise OSError(errno.EMFILE, "Too many open files to receive shared memory")
             else:
                 (descriptor,) = array.array("i", rights[0][2])
                 try:

@@ -56,7 +56,7 @@ def note(text: str) -> None:
     global _doing
     _doing = text
     if _channel and _channel.open:
-        os.pwrite(_channel.status, text.encode(errors="replace")[: NOTE_BYTES - 1] + b"\0", 0)
+        os.pwrite(_channel.status.fileno(), text.encode(errors="replace")[: NOTE_BYTES - 1] + b"\0", 0)
     elif listener:
         listener(text)
 

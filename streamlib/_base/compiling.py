@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pickle import UnpicklingError
 from typing import Any, cast
 
 import numba
@@ -19,7 +20,7 @@ def kernel(*signatures: str) -> Callable[[Any], Any]:
     def compiled(function: Any) -> Any:
         try:
             return _compile(list(signatures), cache=True)(function)
-        except RuntimeError:  # neither folder is writable
+        except (RuntimeError, OSError, EOFError, UnpicklingError):  # no folder is writable, or it is full or damaged
             return _compile(list(signatures))(function)
 
     return compiled

@@ -1,15 +1,13 @@
 """Sources that can be read only once: generator objects and other iterators."""
 
 import os
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from streamlib._base.errors import PipelineError
 from streamlib._base.randomness import UserDraws
 from streamlib._data.block import Block
-from streamlib.workers import dumps, loads
+from streamlib.workers import dumps, loads, temporary_fault, temporary_file
 
 READ_ONCE = (
     "it is a generator object or other one-shot iterator, and has been read already. For another pass, pass the "
@@ -80,8 +78,8 @@ class OneShot:
             yield block
 
     def _keep(self, block: Block) -> None:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        self._kept.append((self._file.tell(), self._file.write(dumps(block.pack()))))
-        self._file.flush()
+        try:
+            self._file = self._file or temporary_file()
+            self._kept.append((self._file.tell(), self._file.write(dumps(block.pack()))))
+        except OSError as error:
+            raise PipelineError(temporary_fault(f"the rows of {self._label} for another pass", error)) from error

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from streamlib._graph.node import Node
 from streamlib._plan import rewrite
 from streamlib._plan.plan import ChainPlan, FlowPlan, Plan, ProducerPlan, RayStagePlan, StagePlan
 from streamlib._plan.planner import plan
-from streamlib.workers import Options, WorkerError
+from streamlib.workers import Options, WorkerError, way_out
 
 from .notices import Notices
 from .producer import Producer
@@ -60,11 +61,10 @@ class Execution:
         self.close = weakref.finalize(self, _close, self._root, self._reading)
         options = Options(settings.start_method, settings.prefetch, settings.stall_seconds, notices)
         try:
-            self._root.start(Runtime(options, progress.first_epoch, peeking))
-        except BaseException as error:
+            with _as_pipeline_errors():
+                self._root.start(Runtime(options, progress.first_epoch, peeking))
+        except BaseException:
             self.close()
-            if isinstance(error, WorkerError):
-                raise PipelineError(str(error)) from None
             raise
 
     def check_owner(self) -> None:
@@ -84,12 +84,10 @@ class Execution:
         root, replays = self._root, self._replays
 
         def blocks() -> Generator[Block, None, None]:
-            try:
+            with _as_pipeline_errors():
                 for past in earlier:
                     deque(root.read(Pass((past,), (end,)), Cursor()), maxlen=0)
                 yield from after(root.read(Pass((epoch,), (end,)), Cursor() if replays else cursor), cursor.position)
-            except WorkerError as error:
-                raise PipelineError(str(error)) from None
 
         self._reading[:] = [blocks()]
         return self._reading[0]
@@ -116,6 +114,18 @@ def peek(node: Node, notices: Notices | None = None, wrap: Any = None) -> Genera
 def resumed(node: Node, progress: Progress) -> Node:
     passes = iter(progress.passes)
     return node.with_ops(lambda op: op.resumed(progress.epoch, progress.consumed, passes))
+
+
+@contextmanager
+def _as_pipeline_errors() -> Iterator[None]:
+    try:
+        yield
+    except WorkerError as error:
+        raise PipelineError(str(error)) from None
+    except OSError as error:
+        if advice := way_out(error):
+            raise PipelineError(f"The pipeline cannot go on: {error}. {advice}") from error
+        raise
 
 
 def _stream(plan: Plan) -> Stream:

@@ -12,7 +12,7 @@ from streamlib._base import settings
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Cursor
 from streamlib._graph.context import Pass
-from streamlib._graph.contract import Code, Op
+from streamlib._graph.contract import Op
 from streamlib._plan.plan import chain_label
 from streamlib.workers import Job, Options, OrderedPool, Pending, Pool, Series
 
@@ -38,9 +38,7 @@ class Pooled(Stream):
         if options.start_method != "fork":
             service = _Unforked(service, settings.current, "torch" in sys.modules and any(op.user_code for op in ops))
         try:
-            self._pool = Pool(
-                name, service, workers, options, keeps_state=any(op.code is Code.STATEFUL for op in ops), **room
-            )
+            self._pool = Pool(name, service, workers, options, keeps_state=any(op.has_history for op in ops), **room)
         except Exception:
             if options.start_method != "fork":
                 check_pickles(ops, cloudpickle.dumps, f"under the {options.start_method!r} start method")

@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import zlib
 from collections import deque
@@ -28,6 +27,7 @@ from streamlib._io.lines import LF, MAX_RECORD_BYTES
 from streamlib._io.records import Chunk, Format
 from streamlib._sources.files.listing import origins
 from streamlib._sources.files.scan import Scan
+from streamlib.workers import temporary_fault, temporary_file, way_out
 
 from .text_format import lines_of, without_blank_lines
 
@@ -36,6 +36,8 @@ STDERR_BYTES = 2000
 
 # Leads the command's process group, and kills it when its input ends: that is, when we do, in whatever way.
 _GUARD = ["sh", "-c", "trap '' HUP INT TERM; read line; kill -9 0"]
+# To a terminal that group is a background job, which would be stopped for ever if it touched the terminal.
+_SHELL = ["bash", "-c", """trap '' TTIN TTOU; exec bash -o pipefail -c "$0" """]
 _READER_LEFT = 128 + signal.SIGPIPE  # the status of `zcat | head`, which has done what was asked
 
 
@@ -47,18 +49,22 @@ class Command:
         self._its_turn = False
         self._fault: OSError | None = None
         with ExitStack() as stack:
-            self._spool = stack.enter_context(tempfile.TemporaryFile())
-            self._stderr = stack.enter_context(tempfile.TemporaryFile())
+            self._spool = stack.enter_context(temporary_file())
+            self._stderr = stack.enter_context(temporary_file())
             guard = stack.enter_context(subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0))
             with open(path, "rb") as file:
                 streams: Any = {"stdin": file, "stdout": subprocess.PIPE, "stderr": self._stderr, "bufsize": 0}
-                shell = ["bash", "-o", "pipefail", "-c", command]
+                shell = [*_SHELL, command]
                 self._process: Any = stack.enter_context(subprocess.Popen(shell, process_group=guard.pid, **streams))
             self._spooler = threading.Thread(target=self._run_ahead, daemon=True)
             self._spooler.start()
             stack.callback(self._spooler.join, 1)  # longer only if a process that has left the group holds the pipe
             stack.callback(_kill_group, guard.pid)
-            self.close = stack.pop_all().close
+            self._parts, self._parent = stack.pop_all(), os.getpid()
+
+    def close(self) -> None:
+        if os.getpid() == self._parent:  # not a forked child's to end
+            self._parts.close()
 
     def _run_ahead(self) -> None:
         try:
@@ -75,7 +81,7 @@ class Command:
         self._its_turn = True
         self._spooler.join()
         if self._fault:
-            raise PipelineError(f"Cannot keep the output of {self._name}: {self._fault}. Set TMPDIR to a larger disk.")
+            raise PipelineError(temporary_fault(f"the output of {self._name}", self._fault))
         self._spool.seek(0)
         held = bytearray()
         for source in (self._spool, self._process.stdout):
@@ -91,7 +97,7 @@ class Command:
         status = self._process.wait()
         if status in (0, _READER_LEFT):
             self._stderr.seek(0)
-            sys.stderr.writelines(line.decode(errors="replace") for line in self._stderr)
+            sys.stderr.writelines(line.decode(errors="replace") for line in self._stderr.read().splitlines(True))
             return
         self._stderr.seek(max(os.fstat(self._stderr.fileno()).st_size - STDERR_BYTES, 0))
         said = self._stderr.read().decode(errors="replace").strip()
@@ -168,7 +174,9 @@ class Piped(Scan):
                     try:
                         running.append(Command(self._command, path))
                     except OSError as error:  # the files before it are read first
-                        fault = PipelineError(f"Cannot start pipe_command on file {path!r}: {error}")
+                        fault = PipelineError(
+                            f"Cannot start pipe_command on file {path!r}: {error}. {way_out(error)}".strip()
+                        )
                         break
                 if not running:
                     break

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +10,7 @@ import google_crc32c
 import numpy as np
 
 from streamlib._data.columns import Bytes
+from streamlib.workers import OwnedFile
 from streamlib.workers.memory import HUGE_PAGE, Segment, nameless_file, use_huge_pages
 
 from .layout import Layout
@@ -21,10 +21,9 @@ _GROWTH = 16 << 20  # each request for huge pages waits for every CPU, so severa
 class Store:
     """It never changes. Its file holds the records, and then the word at which each begins and the last ends."""
 
-    def __init__(self, layout: Layout, descriptor: int, rows: int, checksum: int) -> None:
-        weakref.finalize(self, os.close, descriptor)
-        self.layout, self.checksum, self._descriptor = layout, checksum, descriptor
-        self._memory = np.asarray(Segment(descriptor, os.fstat(descriptor).st_size, writable=False))
+    def __init__(self, layout: Layout, file: OwnedFile, rows: int, checksum: int) -> None:
+        self.layout, self.checksum, self._file = layout, checksum, file
+        self._memory = np.asarray(Segment(file.fileno(), os.fstat(file.fileno()).st_size, writable=False))
         self.edges = self._memory[-8 * (rows + 1) :].view(np.int64)
         self.words = self._memory[: 4 * self.edges[-1]].view(np.uint32)
 
@@ -32,7 +31,7 @@ class Store:
     def of(cls, layout: Layout, parts: Iterable[Any]) -> Store:
         """From columns of records."""
         edges, checksum, room = [np.zeros(1, np.int64)], 0, 0
-        with open(nameless_file(), "wb") as file:
+        with nameless_file() as file:
             for records in filter(len, parts):
                 edges.append((records.offsets[1:] + file.tell()) // 4)
                 checksum = google_crc32c.extend(checksum, records.values)
@@ -44,14 +43,14 @@ class Store:
             file.write(bytes(-file.tell() % 8))
             file.writelines(each.data for each in edges)
             file.truncate()
-            return cls(layout, os.dup(file.fileno()), sum(map(len, edges)) - 1, checksum)
+            return cls(layout, OwnedFile(os.dup(file.fileno())), sum(map(len, edges)) - 1, checksum)
 
     def __len__(self) -> int:
         return len(self.edges) - 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is not forked opens the same memory, where the system has a path for it."""
-        path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+        path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
         if os.path.exists(path):
             return _opened, (path, os.stat(path).st_ino, self.layout, len(self), self.checksum)
         return Store.of, (self.layout, [Bytes(self.words.view(np.uint8), self.edges * 4)])
@@ -60,4 +59,4 @@ class Store:
 def _opened(path: str, inode: int, layout: Layout, rows: int, checksum: int) -> Store:
     if not os.path.exists(path) or os.stat(path).st_ino != inode:
         raise RuntimeError("Loaded slot data can be unpickled only while the process that loaded it still holds it.")
-    return Store(layout, os.open(path, os.O_RDONLY), rows, checksum)
+    return Store(layout, OwnedFile(path, "r"), rows, checksum)

@@ -134,7 +134,7 @@ def test_a_view_that_a_forked_child_inherited_is_never_overwritten(ends):
 @pytest.mark.parametrize("size", [100, HUGE_PAGE - 1, HUGE_PAGE, 3 * HUGE_PAGE + 5])
 def test_huge_pages_change_neither_a_files_bytes_nor_its_size(size):
     written = np.random.default_rng(0).bytes(size // 2)
-    with open(nameless_file(size), "r+b", buffering=0) as file:
+    with nameless_file(size) as file:
         file.write(written)
         use_huge_pages(file.fileno(), 0, size)
         assert np.asarray(Segment(file.fileno(), size)).tobytes() == written.ljust(size, b"\0")

@@ -10,6 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from streamlib._base.errors import PipelineError
+from streamlib.workers import OwnedFile, temporary_fault, temporary_file
+
 from .format import CacheReader, DamagedCache
 
 
@@ -47,7 +50,7 @@ class Named:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         sweep(self._path.parent)
         partial = self._path.with_name(f"streamlib-{secrets.token_hex(8)}.partial")
-        file = open(partial, "xb")  # noqa: SIM115
+        file, process = OwnedFile(partial, "x"), os.getpid()
         try:
             with suppress(OSError):  # a file system without locks, where nobody sweeps either
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -56,8 +59,10 @@ class Named:
             with suppress(FileNotFoundError):  # swept before it was locked, so the next pass fills it again
                 partial.replace(self._path)
         finally:
-            _close(file)
-            partial.unlink(missing_ok=True)
+            with suppress(OSError):  # it has been synced, or is abandoned
+                file.close()
+            if os.getpid() == process:  # not a forked child's to remove
+                partial.unlink(missing_ok=True)
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -77,57 +82,50 @@ class Nameless:
 
     travels = os.path.isdir("/proc/self/fd")  # whether a worker that is not forked can open it
 
-    def __init__(self, key: str, descriptor: int | None = None) -> None:
+    def __init__(self, key: str, file: OwnedFile | None = None) -> None:
         self.key = key
-        if descriptor is None:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
-        self._descriptor = descriptor
-        self._writer: BinaryIO | None = None
-        weakref.finalize(self, os.close, descriptor)
+        try:
+            self._file = file or temporary_file()
+        except OSError as error:
+            raise PipelineError(temporary_fault("a temporary cache", error)) from error
+        self._writer: OwnedFile | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self.key, f"/proc/{os.getpid()}/fd/{self._descriptor}", os.fstat(self._descriptor))
+        descriptor = self._file.fileno()
+        return _reopened, (self.key, f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor))
 
     def __str__(self) -> str:
         return f"the temporary cache in {tempfile.gettempdir()!r}"
 
     def reader(self) -> CacheReader | None:
         with suppress(DamagedCache):
-            return CacheReader(self._descriptor, self.key)
+            return CacheReader(self._file.fileno(), self.key)
         return None
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:
-        _close(self._writer)  # of a pass that was abandoned, and has not been collected yet
-        os.ftruncate(self._descriptor, 0)
-        os.lseek(self._descriptor, 0, os.SEEK_SET)
-        file = self._writer = open(self._descriptor, "wb", closefd=False)  # noqa: SIM115
-        process = os.getpid()
-        try:
-            yield file
-        except BaseException:
-            _close(file)
-            if self._writer is file and os.getpid() == process:
-                os.ftruncate(self._descriptor, 0)
-            raise
+        if self._writer:  # of a pass that was abandoned, and has not been collected yet
+            self._writer.close()
+        self._file.truncate(0)
+        self._file.seek(0)
+        self._writer, process = OwnedFile(os.dup(self._file.fileno())), os.getpid()
+        with self._writer as file:
+            try:
+                yield file
+            except BaseException:
+                if not file.closed and os.getpid() == process:
+                    file.truncate(0)
+                raise
 
     def discard(self) -> None:
         """Spoil its footer. Cutting it short would crash whoever has it mapped."""
-        os.pwrite(self._descriptor, b"\0", os.fstat(self._descriptor).st_size - 1)
+        os.pwrite(self._file.fileno(), b"\0", os.fstat(self._file.fileno()).st_size - 1)
 
 
 def _reopened(key: str, path: str, status: os.stat_result) -> Nameless:
     if not os.path.samestat(os.stat(path), status):
         raise FileNotFoundError("The temporary cache is gone, or on another machine. Give cache() a path.")
-    return Nameless(key, os.open(path, os.O_RDWR))
-
-
-def _close(file: BinaryIO | None) -> None:
-    """Bytes that are still buffered belong to a file that was abandoned, so they may be lost."""
-    if file:
-        with suppress(OSError):
-            file.close()
+    return Nameless(key, OwnedFile(path))
 
 
 class Scratch:

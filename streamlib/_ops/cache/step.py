@@ -12,6 +12,7 @@ from streamlib._graph.context import FlowContext, Pass
 from streamlib._graph.contract import Code, Flow, Rows, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
+from streamlib.workers import way_out
 
 from .files import Named, Nameless
 from .format import CacheReader, CacheWriter, DamagedCache
@@ -102,9 +103,8 @@ class Cache(Flow):
                 writer.finish()
         except OSError as error:
             yield from held
-            raise PipelineError(
-                f"Cannot write {self._file}: {error}. Make room there, or give cache() another path."
-            ) from error
+            advice = way_out(error, "Make room there, or give cache() another path.")
+            raise PipelineError(f"Cannot write {self._file}: {error}. {advice}") from error
         except Exception:
             yield from held
             raise

@@ -8,6 +8,7 @@ from streamlib._base.errors import PipelineError
 from streamlib._graph import fingerprint, migration
 from streamlib._graph.node import Node
 from streamlib._io.filesystem import stamp
+from streamlib.workers import way_out
 
 from .files import Named, Nameless, Scratch, sweep
 from .format import CacheReader
@@ -52,4 +53,4 @@ def reader_of(file: Named | Nameless) -> CacheReader | None:
     try:
         return file.reader()
     except OSError as error:
-        raise PipelineError(f"Cannot read {file}: {error}. Give cache() another path.") from error
+        raise PipelineError(f"Cannot read {file}: {error}. {way_out(error, 'Give cache() another path.')}") from error
