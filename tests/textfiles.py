@@ -2,6 +2,8 @@
 
 import bz2
 import gzip
+import lzma
+import warnings
 
 import pyarrow as pa
 import pytest
@@ -11,6 +13,7 @@ import streamlib
 COMPRESSORS = {
     ".gz": gzip.compress,
     ".bz2": bz2.compress,
+    ".xz": lzma.compress,
     ".zst": lambda data: pa.compress(data, "zstd", asbytes=True),
 }
 
@@ -26,7 +29,7 @@ def write(folder, content, name="data.csv"):
 def each_row(dataset):
     with dataset.create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator:
         for row in iterator:
-            yield [value.tolist() for value in row]
+            yield [value.tolist() if hasattr(value, "tolist") else value for value in row]
 
 
 def rows(dataset):
@@ -48,3 +51,10 @@ def rows_and_fault(dataset):
 
 def fault(dataset):
     return rows_and_fault(dataset)[1]
+
+
+def told(make, *arguments, **keywords):
+    """The rows of the dataset that `make` gives, and the warnings from making and reading it."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = rows(make(*arguments, **keywords))
+    return found, [str(each.message) for each in caught if each.category is streamlib.PipelineWarning]

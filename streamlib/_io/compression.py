@@ -1,27 +1,29 @@
 """A file's content, whatever its compression. That is known by the ending of its name."""
 
 import bz2
+import lzma
+import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from io import BufferedReader
+from typing import Any
 
 from streamlib._base.row_order import CHUNK_BYTES
-from streamlib._data import arrow
 
 # What reading may raise.
-FAILURES = (OSError, EOFError, zlib.error)
+FAILURES = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 
 def is_compressed(path: str) -> bool:
-    return path.lower().endswith((".gz", ".tgz", ".bz2", ".zst"))
+    return path.lower().endswith((".gz", ".tgz", ".bz2", ".xz", ".txz", ".zst"))
 
 
 def load_codecs(paths: list[str]) -> None:
     """Import what these files need now, so that forked workers inherit it."""
     if any(path.lower().endswith(".zst") for path in paths):
-        arrow.load()
+        _zstd()
 
 
 def content(file: BufferedReader, offset: int = 0) -> Iterator[bytes]:
@@ -54,11 +56,11 @@ def _decompressed(file: BufferedReader) -> Iterator[bytes]:
     if not file.peek():
         raise EOFError("it is empty")
     if name.endswith(".bz2"):
-        return _bzip2_streams(file)
+        return _streams(file, bz2.BZ2Decompressor)
+    if name.endswith((".xz", ".txz")):
+        return _streams(file, lzma.LZMADecompressor, padding=b"\0")
     if name.endswith(".zst"):
-        import pyarrow as pa
-
-        return iter(partial(pa.CompressedInputStream(file, "zstd").read, 1 << 14), b"")
+        return _zstd_frames(file)
     return inflate(file)
 
 
@@ -90,15 +92,35 @@ def inflate(file: BufferedReader, *, or_zlib: bool = False) -> Iterator[bytes]:
         raise EOFError("it ends inside a stream")
 
 
-def _bzip2_streams(file: BufferedReader) -> Iterator[bytes]:
-    """`bz2.open` takes damage near the start of a later stream for trailing garbage, and ends there in silence."""
-    data = b""
-    while data or file.peek():
-        stream = bz2.BZ2Decompressor()
+def _streams(file: BufferedReader, new_stream: Callable[[], Any], padding: bytes = b"") -> Iterator[bytes]:
+    """`bz2.open` and its like take damage near the start of a later stream for trailing garbage, and end in silence."""
+    data, between = b"", b""
+    while data := data or file.read1(1 << 13):
+        if not (data := data.lstrip(between)):
+            continue
+        stream = new_stream()
         while not stream.eof:
             if stream.needs_input and not (data := data or file.read1(1 << 13)):
                 raise EOFError("it ends inside a stream")
             piece, data = stream.decompress(data, 1 << 16), b""
             if piece:
                 yield piece
-        data = stream.unused_data
+        data, between = stream.unused_data, padding
+
+
+def _zstd_frames(file: BufferedReader) -> Iterator[bytes]:
+    """With any window, up to the 2 GiB of `zstd --long=31`. It takes memory only as it fills."""
+    zstd = _zstd()
+    window = zstd.DecompressionParameter.window_log_max
+    try:
+        yield from _streams(file, partial(zstd.ZstdDecompressor, options={window: window.bounds()[1]}))
+    except zstd.ZstdError as error:
+        raise OSError(str(error)) from None
+
+
+def _zstd() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd

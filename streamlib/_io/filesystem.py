@@ -4,6 +4,7 @@ import errno
 import glob
 import os
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from io import BufferedReader
@@ -13,19 +14,24 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from streamlib._base import row_order
-from streamlib._base.errors import PipelineError
+from streamlib._base.errors import PipelineError, PipelineWarning
 
 from .urls import Url, is_url
 
 MOST_FILES = 1 << row_order.FILE_BITS
 
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*,[^{}]*)\}")
+# What Hadoop, Spark and Dask write beside the parts of a table.
+_MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_(vacuum)?\d+|\..+\.crc|.*_\$folder\$")
 
 T = TypeVar("T")
 
 
-def find_files(dataset_files: Any) -> list[str]:
-    """A list keeps its order, each pattern is sorted, and the name of a file that exists is never a pattern."""
+def find_files(dataset_files: Any, *, text: bool = False) -> list[str]:
+    """A list keeps its order, each pattern is sorted, and the name of a file that exists is never a pattern.
+
+    `text` says that the reader would take a marker file for data: see `without_markers`.
+    """
     entries = dataset_files if isinstance(dataset_files, list | tuple) else [dataset_files]
     if wrong := [entry for entry in entries if not isinstance(entry, str | os.PathLike)]:
         raise TypeError(f"dataset_files must be a path or a list of paths, got {wrong[0]!r}.")
@@ -34,6 +40,7 @@ def find_files(dataset_files: Any) -> list[str]:
     names = [name for entry in map(os.fsdecode, entries) for name in _spelled_out(entry)]
     remote = _find_remote(list(filter(is_url, names)))
     matches = [remote[name] if name in remote else _find_local(name) for name in names]
+    matches = [without_markers(name, found, text=text) for name, found in zip(names, matches, strict=True)]
     if unmatched := [name for name, found in zip(names, matches, strict=True) if not found]:
         shown = [Url(name) if is_url(name) else name for name in unmatched[:10]]
         more = f" and {len(unmatched) - len(shown):,} more" * (len(unmatched) > len(shown))
@@ -43,6 +50,26 @@ def find_files(dataset_files: Any) -> list[str]:
     files = [file for found in matches for file in found]
     _check_count(len(files))
     return files
+
+
+def without_markers(pattern: str, found: list[str], *, text: bool = False) -> list[str]:
+    """A pattern's files, local or remote, less those such as `_SUCCESS` that only a leading `*` has matched.
+
+    For a reader of `text`, an empty marker stays: it gives no row, and the row order for a seed and saved states depend
+    on the number of files. One that is not empty might be data, so it is passed over with a warning.
+    """
+    if not os.path.basename(pattern).startswith("*"):
+        return found
+    markers = [path for path in found if _MARKER.fullmatch(os.path.basename(path))]
+    if text and (markers := [path for path in markers if stamp(path)[0]]):
+        warnings.warn(
+            f"File {markers[0]!r} is passed over, as its name is that of a marker. If it holds rows, name it in full "
+            "in dataset_files. If not, use a pattern that leaves it out, such as 'part-*'.",
+            PipelineWarning,
+            stacklevel=1,
+        )
+    passed_over = set(markers)
+    return [path for path in found if path not in passed_over]
 
 
 def _check_count(files: int) -> None:

@@ -30,7 +30,7 @@ _SIGNATURES = [
     (rb"\x1f\x8b\x08", "", "is compressed with gzip: its name must end in .gz"),
     (rb"BZh[1-9]1AY&SY", "", "is compressed with bzip2: its name must end in .bz2"),
     (rb"\x28\xb5\x2f\xfd", "", "is compressed with Zstandard: its name must end in .zst"),
-    (rb"\xfd7zXZ\0", "", "is compressed with xz: unpack it, or compress it as .gz, .bz2 or .zst"),
+    (rb"\xfd7zXZ\0", "", "is compressed with xz: its name must end in .xz"),
     (rb"PAR1\x15", "", "is a Parquet file: read it with ParquetDataset"),
     (rb"PK\x03\x04", "", "is a zip archive or an Excel workbook: unpack it, or save it as text"),
 ]

@@ -1,15 +1,18 @@
 """ImageFolderDataset: a folder for each class."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamlib._api.readable import node_of
 from streamlib._base import checks
-from streamlib._base.errors import PipelineError
+from streamlib._base.errors import PipelineError, PipelineWarning
 from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
@@ -26,12 +29,19 @@ IMAGE_EXTENSIONS = (
     ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif",
     ".tiff", ".webp",
 )  # fmt: skip
+# Images that are read only if `extensions` names them.
+_OTHER_IMAGES = (
+    ".apng", ".arw", ".cr2", ".cr3", ".dcm", ".dds", ".dib", ".dng", ".exr", ".hdr", ".heic", ".heif", ".hif", ".ico",
+    ".j2k", ".jpf", ".jpx", ".jxl", ".mpo", ".nef", ".orf", ".pcx", ".pfm", ".psd", ".qoi", ".raf", ".rw2", ".svg",
+    ".tga",
+)  # fmt: skip
 
 
 class ImageFolderDataset(IndexedDataset):
     """Images in a folder for each class, as `image` and `label`, int32. The folders are listed at the call.
 
-    Hidden files, and those without an image's extension, are skipped.
+    Hidden files, and those without an image's extension, are skipped. There is a warning if that leaves out images of
+    another type, such as HEIC, or in deeper folders.
 
     Args:
         dataset_dir: The local folder that holds the classes' folders.
@@ -46,6 +56,7 @@ class ImageFolderDataset(IndexedDataset):
         shard_id: Which part to read, from 0.
         cache: Must be None. Call `Dataset.cache` instead.
         decrypt: A function that gets a file's path and returns its bytes.
+        recursive: Also read the folders inside each class's folder, at any depth, in name order.
     """
 
     def __init__(
@@ -62,21 +73,23 @@ class ImageFolderDataset(IndexedDataset):
         shard_id: int | None = None,
         cache: None = None,
         decrypt: Callable[[str], bytes] | None = None,
+        *,
+        recursive: bool = False,
     ) -> None:
         checks.no_cache(cache)
         if decrypt is not None:
             checks.function("decrypt", decrypt)
         root, workers = checks.folder("dataset_dir", dataset_dir), checks.workers(num_parallel_workers)
         classes = _classes(root, class_indexing)
-        files = {name: _images(os.path.join(root, name), _endings(extensions)) for name in classes}
+        recursive = checks.flag("recursive", recursive)
+        files = _images(root, list(classes), _endings(extensions), recursive)
         if not any(files.values()):
             raise PipelineError(
                 f"There are no images in the folders of {root!r}: can't read the data file. Each class needs a folder, "
                 f"with files that end in one of {list(_endings(extensions) or IMAGE_EXTENSIONS)}."
             )
-        super().__init__(
-            ImageFiles(root, classes, files, decrypt, workers), sampler, num_samples, shuffle, num_shards, shard_id
-        )
+        read = ImageFiles(root, classes, files, decrypt, workers, recursive)
+        super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
         if checks.flag("decode", decode):
             from streamlib.vision import Decode
 
@@ -107,17 +120,47 @@ def _classes(root: str, class_indexing: Any) -> dict[str, int]:
     return {name: label(class_indexing[name]) for name in folders if name in class_indexing}
 
 
-def _images(folder: str, endings: tuple[str, ...]) -> list[str]:
-    entries = _visible(folder)
-    for entry in entries:
-        if entry.is_dir() and not endings:
-            raise PipelineError(
-                f"{entry.path!r} is a folder inside a class's folder. dataset_dir must be the folder that holds the "
-                "classes. To pass over inner folders, name the extensions."
-            )
-    return [
-        each.name for each in entries if each.name.lower().endswith(endings or IMAGE_EXTENSIONS) and not each.is_dir()
-    ]
+def _images(root: str, classes: list[str], endings: tuple[str, ...], recursive: bool) -> dict[str, list[str]]:
+    """Each class's images, as paths from its folder."""
+    images: dict[str, list[str]] = {name: [] for name in classes}
+    deeper = other = None  # the first image that is left out for each reason
+    for name, found in images.items():
+        for entry in _visible(os.path.join(root, name)):
+            if not (inner := entry.is_dir()) or recursive:
+                for path in _below(entry) if inner else [entry.name]:
+                    if path.lower().endswith(endings or IMAGE_EXTENSIONS):
+                        found.append(path)
+                    elif not (endings or other) and path.lower().endswith(_OTHER_IMAGES):
+                        other = os.path.join(root, name, path)
+            elif not endings:
+                raise PipelineError(
+                    f"{entry.path!r} is a folder inside a class's folder. dataset_dir must be the folder that holds "
+                    "the classes. To read inner folders, pass recursive=True. To pass over them, name the extensions."
+                )
+            elif not deeper:
+                with suppress(OSError):  # a folder that is not to be read may be closed to us
+                    inside = (os.path.join(root, name, path) for path in _below(entry))
+                    deeper = next((path for path in inside if path.lower().endswith(endings)), None)
+    if deeper:
+        message = f"Images in deeper folders are skipped, such as {deeper!r}. To read them, pass recursive=True."
+        warnings.warn(message, PipelineWarning, stacklevel=3)
+    if other:
+        message = (
+            f"Images of some types are skipped, such as {other!r}. Convert them to JPEG or PNG, or name all the types "
+            f"to read, as in extensions=['.jpg', {os.path.splitext(other)[1].lower()!r}]."
+        )
+        warnings.warn(message, PipelineWarning, stacklevel=3)
+    return images
+
+
+def _below(folder: os.DirEntry[str], above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files at any depth, as paths that begin with the folder's name. A link back up is not followed."""
+    above = (*above, os.path.realpath(os.path.dirname(folder.path)))
+    if any(Path(each).is_relative_to(os.path.realpath(folder)) for each in above):
+        return
+    for entry in _visible(folder.path):
+        for path in _below(entry, above) if entry.is_dir() else [entry.name]:
+            yield f"{folder.name}/{path}"
 
 
 class ImageFiles(Read):
@@ -133,13 +176,14 @@ class ImageFiles(Read):
         files: dict[str, list[str]],
         decrypt: Callable[[str], bytes] | None,
         workers: int | None,
+        recursive: bool,
     ) -> None:
         # One buffer, as workers would copy the pages of a million strings just by counting references.
         paths = Bytes.of([os.fsencode(f"{folder}/{name}") for folder, names in files.items() for name in names])
         self._path = partial(_path, root, paths)
         self._labels = np.repeat(np.array(list(classes.values()), np.int32), list(map(len, files.values())))
         self._data = f"{len(paths)} files ({digest(paths.values.tobytes() + self._labels.tobytes())})"
-        self._root, self._decrypt = root, decrypt
+        self._root, self._decrypt, self._recursive = root, decrypt, recursive
         self.locate = partial(_locate_file, self._path)
         self.classes = classes
         self.workers = workers
@@ -152,7 +196,7 @@ class ImageFiles(Read):
         return self._labels
 
     def recipe(self) -> Recipe:
-        return Recipe("image_folder", {}, [self._root, self._decrypt], self._data)
+        return Recipe("image_folder", {"recursive": self._recursive}, [self._root, self._decrypt], self._data)
 
     def prepared(self, paired: bool) -> Op:
         return self.replace(_first_reads=FirstReads(len(self)))

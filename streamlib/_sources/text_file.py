@@ -48,7 +48,7 @@ class TextFileDataset(FileDataset):
         *,
         encoding: str = "utf-8",
     ) -> None:
-        files = find_files(dataset_files)
+        files = find_files(dataset_files, text=True)
         format = TextFormat(encoding)
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
         load_codecs(files)

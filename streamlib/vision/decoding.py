@@ -13,7 +13,8 @@ from streamlib.transforms.base import Transform
 
 from .libraries import Image, cv2
 
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+# Those of them that Pillow has a reader for: AVIF needs a recent Pillow, and HEIF a plugin such as pillow-heif.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
 
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2  # the JPEG markers that start a frame
 _TABLES_AND_NOTES = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # those that may come before it
@@ -64,9 +65,12 @@ def decode(data: np.ndarray) -> np.ndarray:
 
 def load_formats() -> None:
     """Import Pillow's readers now, so that forked workers inherit them."""
-    from PIL import TiffImagePlugin, WebPImagePlugin  # noqa: F401
+    Image.init()
 
-    Image.preinit()
+
+def _formats() -> list[str]:
+    load_formats()
+    return [name for name in FORMATS if name in Image.OPEN]
 
 
 def file_bytes(name: str, *values: Any) -> bytes:
@@ -124,7 +128,7 @@ def _too_large(height: int, width: int) -> bool:
 def _any_format(data: bytes) -> Image.Image:
     try:
         with warnings.catch_warnings(action="ignore"):  # about metadata, which is dropped, or the size, checked here
-            image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+            image: Image.Image = Image.open(io.BytesIO(data), formats=_formats())
             if _too_large(image.height, image.width):
                 raise Image.DecompressionBombError(f"It is {image.width} by {image.height}.")
             if image.format == "TIFF" and image.mode in ("I", "F"):
@@ -141,7 +145,7 @@ def _any_format(data: bytes) -> Image.Image:
     except Image.UnidentifiedImageError:
         raise RuntimeError(
             f"Failed to decode the image: its {len(data)} bytes, which start with {data[:8]!r}, "
-            f"have no whole header of any of {', '.join(FORMATS)}. Replace or remove it."
+            f"have no whole header of any of {', '.join(_formats())}. Replace or remove it."
         ) from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise RuntimeError(

@@ -196,7 +196,7 @@ def test_late_values_and_keys(tmp_path):
 def test_no_value_depends_on_where_blocks_are_cut(tmp_path):
     path = str(write(tmp_path, text_of(map(chat, range(200))), "data.jsonl"))
     format, chance = JSONLinesFormat([path], None, None, None, "utf-8"), random.Random(0)
-    ((records, _, _),) = format.split(path)
+    ((records, *_),) = format.split(path)
 
     def parsed(records):
         return [exact(list(row)) for part in format.parse(records) for row in zip(*map(cells, part), strict=True)]
@@ -249,7 +249,7 @@ def test_a_dotted_key_inside_what_is_no_object_is_named(tmp_path, fills):
 
 def test_xz_and_parquet_are_not_taken_for_another_encoding(tmp_path):
     pq.write_table(pa.table({"a": [1]}), table := tmp_path / "a.parquet")
-    for path, words in [(write(tmp_path, lzma.compress(b"{}"), "a.jsonl.xz"), "with xz"), (table, "ParquetDataset")]:
+    for path, words in [(write(tmp_path, lzma.compress(b"{}"), "a.jsonl"), "with xz"), (table, "ParquetDataset")]:
         for encoding in ("utf-8", "latin-1"):
             with pytest.raises(ds.PipelineError, match=words):
                 plain(ds.JSONLinesDataset(path, encoding=encoding))

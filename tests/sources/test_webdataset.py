@@ -103,7 +103,7 @@ def test_long_names_and_what_is_skipped(tmp_path, format):
     assert data.get_dataset_size() == 4
 
 
-@pytest.mark.parametrize("name", ["a.tar.gz", "a.TGZ", "a.tar.bz2", "a.tar.zst"])
+@pytest.mark.parametrize("name", ["a.tar.gz", "a.TGZ", "a.tar.bz2", "a.tar.xz", "a.tar.zst"])
 def test_compression(tmp_path, name):
     members, expected = captions(30)
     packed = COMPRESSORS[name.lower().replace(".tgz", ".gz").removeprefix("a").removeprefix(".tar")](archive(members))

@@ -70,7 +70,7 @@ class CSVDataset(FileDataset):
         decimal_point: str = ".",
         quote_char: str | None = '"',
     ) -> None:
-        files = find_files(dataset_files)
+        files = find_files(dataset_files, text=True)
         dialect = Dialect(field_delim, quote_char)
         format = CSVFormat(files, dialect, column_defaults, column_names, encoding, skip_rows, decimal_point)
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)

@@ -70,7 +70,7 @@ class JSONLinesDataset(FileDataset):
         fill_nulls: Mapping[str, Any] | None = None,
         encoding: str = "utf-8",
     ) -> None:
-        files = find_files(dataset_files)
+        files = find_files(dataset_files, text=True)
         format = JSONLinesFormat(files, columns_list, column_types, fill_nulls, encoding)
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None)
 

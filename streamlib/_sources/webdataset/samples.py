@@ -103,5 +103,5 @@ def _reason(error: Exception, at: int) -> str:
     if isinstance(error, tar.DamagedTar) and at:
         return f"{error}, at offset {at}. The file is damaged."
     if isinstance(error, tar.DamagedTar):
-        return "this is not a tar file. If it is a compressed one, its name must end in .gz, .tgz, .bz2 or .zst."
+        return "this is not a tar file. If it is a compressed one, its name must end in .gz, .tgz, .bz2, .xz or .zst."
     return str(error) if isinstance(error, _UnreadableSample) else unreadable(error)
