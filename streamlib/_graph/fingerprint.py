@@ -2,6 +2,8 @@
 
 A fingerprint must be the same in every process that builds the same pipeline, so it never holds an address or a hash
 that Python salts. What it cannot see into counts by its type alone.
+
+The first release's cache keys rest on these rules, so they never change. `contents.py` has those that came later.
 """
 
 import hashlib
@@ -25,22 +27,22 @@ from streamlib._data.arrays import to_array
 from streamlib._data.columns import Composite, pack
 
 from .contract import Op
-from .node import Node
 from .reach import LIBRARY, is_library_class, is_ours, names_in
 
 DEEPEST = 10  # levels of attributes, items and functions that are followed from a step
 MOST_ITEMS = 100_000  # a longer list or dict is sampled at even steps
 MOST_BYTES = 64 << 20  # likewise a larger array
 
-_PLAIN = (
+PLAIN = (
     *(type(None), bool, int, float, complex, str, bytes, bytearray, range, slice),
     *(Enum, date, timedelta, np.generic, np.dtype, os.PathLike),
 )
-
-
-def of_contents(node: Node) -> str:
-    """Of the user's functions, objects and arrays in a graph."""
-    return digest_of(piece for op in node.ops() for piece in Walk().pieces(list(op.recipe().contents), DEEPEST))
+# What `Walk` has a rule for. Any other object counts by its class and its attributes.
+TAKEN_APART = (
+    *(list, tuple, deque, dict, set, frozenset, np.ndarray, re.Pattern, logging.Logger, type, ModuleType, np.ufunc),
+    *(FunctionType, BuiltinFunctionType, MethodType, CodeType, partial, staticmethod, classmethod, property),
+    *(itemgetter, attrgetter, methodcaller),
+)
 
 
 def digest_of(pieces: Iterable[Any]) -> str:
@@ -65,10 +67,13 @@ class Walk:
         recipe = state()
         return [str(recipe), recipe.data, *recipe.files, *recipe.contents]
 
+    def members(self, value: Any) -> Iterator[Any]:
+        return _members(value)
+
     def pieces(self, value: Any, depth: int) -> Iterator[Any]:
         original, value = value, self.stand_in(value) if is_ours(type(value)) else value
         yield type(value).__qualname__
-        if isinstance(value, _PLAIN):
+        if isinstance(value, PLAIN):
             yield os.fspath(value) if isinstance(value, os.PathLike) else value
         elif id(original) in self._seen:
             yield self._seen[id(original)][0]
@@ -78,7 +83,7 @@ class Walk:
             yield from (value.dtype, value.shape, (value if step == 1 else value[::step]).tobytes())
         elif depth:
             self._seen[id(original)] = len(self._seen), original
-            for member in _members(value):
+            for member in self.members(value):
                 yield from self.pieces(member, depth - 1)
 
 
@@ -157,7 +162,7 @@ def _of_object(value: Any) -> Iterator[Any]:
 
 
 def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, _PLAIN)
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, PLAIN)
 
 
 def _is_tensor(value: Any) -> bool:

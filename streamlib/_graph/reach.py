@@ -32,7 +32,7 @@ Members = Iterator[tuple[Any, Any]]  # each with its name, or its index
 
 def generators_in(*steps: Iterable[Any], but_for: Callable[[Any], bool] | None = None) -> list[list[Held]]:
     """The random generators of each step, known by the way to them, which is the same in a pickled copy."""
-    return held(((way, value) for way, value in reachable(roots, but_for) if _is_generator(value)) for roots in steps)
+    return held(((way, value) for way, value in reachable(roots, but_for) if is_generator(value)) for roots in steps)
 
 
 def has_set_epoch(value: Any) -> bool:
@@ -92,14 +92,17 @@ def _items(value: Any) -> Members:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):  # not assigned yet
-                    found[name] = slot.__get__(value)
+    for slot in slots_of(type(value)):
+        with suppress(AttributeError):  # not assigned yet
+            found[slot.__name__] = slot.__get__(value)
     with suppress(AttributeError, TypeError):
         found.update(object.__getattribute__(value, "__dict__"))
     return found
+
+
+def slots_of(kind: type) -> list[MemberDescriptorType]:
+    bodies = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
+    return [each for body in bodies for each in body.values() if type(each) is MemberDescriptorType]
 
 
 def _of_function(function: FunctionType) -> Members:
@@ -122,10 +125,10 @@ def _of_class(kind: type) -> Members:
     """Of a library's class only the generators, as MONAI's transforms share one."""
     for base in kind.__mro__[:-1]:
         library = is_ours(base) or is_library_class(base)
-        yield from [(name, member) for name, member in vars(base).items() if not library or _is_generator(member)]
+        yield from [(name, member) for name, member in vars(base).items() if not library or is_generator(member)]
 
 
-def _is_generator(value: Any) -> bool:
+def is_generator(value: Any) -> bool:
     kind = type(value)
     return issubclass(kind, GENERATOR_TYPES) or (kind.__name__ == "Generator" and kind.__module__ == "torch._C")
 

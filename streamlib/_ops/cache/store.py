@@ -1,11 +1,12 @@
 """Which file holds a pipeline's rows: the one with its key, which is a digest of the recipes upstream."""
 
 import hashlib
+import warnings
 from pathlib import Path
 
 from streamlib._base import settings
-from streamlib._base.errors import PipelineError
-from streamlib._graph import fingerprint, migration
+from streamlib._base.errors import PipelineError, PipelineWarning
+from streamlib._graph import contents, migration
 from streamlib._graph.node import Node
 from streamlib._io.filesystem import stamp
 from streamlib.workers import way_out
@@ -23,7 +24,14 @@ class CacheStore:
         self.upstream, self.folder, self.seed = upstream, folder, seed
         self._scratch = Scratch(), Scratch()  # the second is for when a zip follows
         self.old_fingerprint = migration.cache_fingerprint(upstream) if folder else ""
-        self._contents = folder and fingerprint.of_contents(upstream)
+        self._contents, unseen = contents.of_contents(upstream) if folder else ("", [])
+        if unseen:
+            warnings.warn(
+                f"The cache in {folder!r} cannot notice a change to {' or '.join(unseen)}, which can be neither looked "
+                "into nor pickled. After such a change, delete the folder or name another.",
+                PipelineWarning,
+                stacklevel=4,
+            )
 
     def open(self, paired: bool, writer: object = None) -> tuple[Named | Nameless | None, CacheReader | None]:
         """The file, and its reader if it is whole. A temporary one is made only for a `writer`.
