@@ -34,6 +34,7 @@ nav:
       - recipes/ranks.md
       - recipes/resume.md
       - recipes/own-data.md
+      - recipes/nested.md
       - recipes/tables.md
       - recipes/text.md
       - recipes/images.md

@@ -1,4 +1,4 @@
-"""A cache as one Arrow IPC file. It is a stored format: docs/steps.md describes it.
+"""A cache as one Arrow IPC file. It is a stored format: docs/compatibility.md describes it.
 
     | schema | part | part | ... | an empty record batch, whose metadata is the index | footer |
 
