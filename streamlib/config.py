@@ -88,8 +88,8 @@ def get_seed() -> int:
 def set_num_parallel_workers(num: int) -> None:
     """Set what `num_parallel_workers=None` means.
 
-    By default it is the number of CPUs that affinity and the cgroup quota allow, divided by torchrun's
-    `LOCAL_WORLD_SIZE`, and at most 16.
+    By default it is this rank's share of the CPUs that affinity and the cgroup quota allow, and at most 16. The ranks
+    on a machine divide their launcher's CPUs, and one that is bound to fewer gets those.
 
     Args:
         num: The number of worker processes in a pool.

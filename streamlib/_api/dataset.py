@@ -479,9 +479,10 @@ class Dataset(Readable):
     def shard(self, num_shards: int | None = None, shard_id: int | None = None, tail: str = "pad") -> Dataset:
         """Keep one rank's part of the rows.
 
-        Give both numbers or neither. They default to torchrun's `WORLD_SIZE` and `RANK`, then to torch's process group
-        if there is one, and then to a single rank. Rows are dealt in rotation, except by a file source, which reads one
-        run of them. Call it right after the source, so that no rank reads another's rows.
+        Give both numbers or neither. They default to those of torch's process group, even if that is made later, and
+        else to the variables of torchrun, Lightning, msrun, Paddle's launcher, mpirun or srun, and else to a single
+        rank. Rows are dealt in rotation, except by a file source, which reads one run of them. Call it right after the
+        source, so that no rank reads another's rows.
 
         Args:
             num_shards: The number of ranks.
@@ -495,8 +496,8 @@ class Dataset(Readable):
             >>> [[int(x) for (x,) in dataset.shard(2, 1, tail)] for tail in ("pad", "drop", "keep")]
             [[1, 3, 0], [1, 3], [1, 3]]
         """
-        part = asked_shard(num_shards, shard_id, tail)
-        return Dataset(self._own_shard(part) or shard.sharded(self._node, part))
+        part, rank = asked_shard(num_shards, shard_id, tail)
+        return Dataset(shard.following_group(self._own_shard(part) or shard.sharded(self._node, part), part, rank))
 
     def _own_shard(self, part: Shard) -> Node | None:
         """For a source that can read one part by itself."""

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamlib._base import checks, settings
+from streamlib._base import checks, ranks, settings
 from streamlib._base.errors import PipelineError
 from streamlib._data.sparse import Ragged
 from streamlib._graph.contract import Op
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 from streamlib._ops.project import project
+from streamlib._ops.shard import regrouped
 from streamlib._plan.explain import explain
 from streamlib._plan.planner import plan
 from streamlib._runtime import counting
@@ -36,8 +37,15 @@ class Readable(Unhinted):
         self._become(node)
 
     def _become(self, node: Node) -> None:
-        self._node, self._epochs.counted = node, None
+        vars(self)["_node"], self._epochs.counted = node, None
         self._peeked: dict[int, Any] = {}
+
+    @property
+    def _node(self) -> Node:
+        """Its graph, whose shards follow a process group that was made after them."""
+        if (node := regrouped(vars(self)["_node"], ranks.in_group())) is not vars(self)["_node"]:
+            self._become(node)
+        return node
 
     def __repr__(self) -> str:
         try:

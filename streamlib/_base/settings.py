@@ -3,10 +3,13 @@
 import math
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+
+from . import ranks
 
 MOST_DEFAULT_WORKERS = 16
 
@@ -49,21 +52,36 @@ def adopt(other: Settings) -> None:
 
 
 def cpu_share() -> int:
-    """This trainer's part of the CPUs, as torchrun's trainers share a machine."""
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    return max(cpu_count() // max(ranks, 1), 1)
+    """This rank's part of the CPUs that its launcher has. A rank that is bound to its part is not divided again."""
+    own, sharing = cpu_count(), ranks.on_this_machine()
+    return own if sharing == 1 else max(min(own, max(cpu_count(ranks.launcher_pid()), own) // sharing), 1)
 
 
-def cpu_count(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The CPUs that this process may use: its affinity, cut down to the quota of its cgroup and those above it."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [[cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us"]]
-    with suppress(OSError):
-        own = Path(membership.read_text().rpartition("::")[2].strip().lstrip("/"))
-        quotas += [[cgroups / folder / "cpu.max"] for folder in (own, *own.parents)]
-    for files in quotas:
+def cpu_count(
+    pid: int = 0, cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
+    """The CPUs in a process's affinity, cut down to the quota of this process's cgroup and those above it."""
+    count = os.cpu_count() or 1
+    with suppress(AttributeError, OSError):  # macOS has no affinity
+        count = len(os.sched_getaffinity(pid))
+    for files in _quota_files(cgroups, membership):
         with suppress(OSError, ValueError):  # no such file, or the quota is "max"
             quota, period = map(int, " ".join(file.read_text() for file in files).split())
             if quota > 0:
                 count = min(count, math.ceil(quota / period))
     return count
+
+
+def _quota_files(cgroups: Path, membership: Path) -> Iterator[list[Path]]:
+    """A container may see its own group as the root, so that only the end of its path, or none of it, is there."""
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            parts = Path(path).parts[1:]
+            stretches = {parts[first:last] for last in range(len(parts) + 1) for first in range(last + 1)}
+            for stretch in stretches:
+                if not controllers:
+                    yield [cgroups.joinpath(*stretch, "cpu.max")]
+                elif "cpu" in controllers.split(","):
+                    for mount in {"cpu", controllers}:
+                        yield [cgroups.joinpath(mount, *stretch, f"cpu.cfs_{name}_us") for name in ("quota", "period")]

@@ -20,7 +20,7 @@ from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, Any, Self
 
 from streamlib._base.randomness import Draw
-from streamlib._base.ranks import Shard
+from streamlib._base.ranks import Rank, Shard
 from streamlib._data.block import Block, Cursor
 
 from .context import FlowContext, StepContext
@@ -118,6 +118,14 @@ class Op(ABC):
         """
         return self
 
+    def of_shard(self, shard: Shard) -> Op:
+        """Of one that has a `rank_shard`: the operator for another."""
+        raise TypeError(f"{type(self).__name__} has a `rank_shard`, so it must state `of_shard`.")
+
+    def after_regrouping(self, *inputs: Node) -> Op:
+        """The operator over these inputs, in which a shard has changed. Only one that has looked at them differs."""
+        return self
+
     # What it may offer. Each lets the planner or a getter take a shorter way.
 
     workers: int | None = None  # as the user asked
@@ -133,6 +141,7 @@ class Op(ABC):
     caches = False  # a flow that stores one pass of its input
     stands_alone = False  # it has all that its inputs would give, so they are not run
     rank_shard: Shard | None = None  # what `Dataset.shard` asked of it, so that other ranks may load its states
+    found_rank: Rank | None = None  # where those numbers are from, if they were left to a process group to decide
     uneven = False  # its `size` holds for the first pass only
     classes: dict[str, int] | None = None  # a source's labels, by name
     locate: Callable[[int], str] | None = None  # of a source: turns a row's origin into words

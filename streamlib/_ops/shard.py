@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 
 from streamlib._base.errors import PipelineWarning
-from streamlib._base.ranks import Shard
+from streamlib._base.ranks import Rank, Shard
 from streamlib._graph.contract import Code, Op
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
@@ -30,6 +30,9 @@ class RankShard(RoundRobin):
     def recipe(self) -> Recipe:
         return Recipe("shard", {"tail": self.rank_shard.tail})
 
+    def of_shard(self, shard: Shard) -> Op:
+        return RankShard(shard, seeks=self._seeks)
+
     def resumed(self, epoch: int, consumed: int, passes: Iterator[int]) -> Op:
         return self.replace(_consumed=(epoch, consumed))
 
@@ -54,6 +57,25 @@ def sharded(node: Node, part: Shard) -> Node:
     for step in steps:
         node = step.over(node)
     return node
+
+
+def following_group(node: Node, part: Shard, rank: Rank | None) -> Node:
+    """Mark the shard that was just made for this rank, so that `regrouped` finds it."""
+    return node.with_ops(lambda op: op.replace(found_rank=rank) if op.rank_shard is part else op) if rank else node
+
+
+def regrouped(node: Node, rank: Rank | None) -> Node:
+    """The graph for a process group that was made after `shard()` was called. It is the same object if that fits."""
+    if rank is None:
+        return node
+    op, inputs = node.op, tuple(regrouped(each, rank) for each in node.inputs)
+    if op.rank_shard and op.found_rank not in (None, rank):
+        op = op.of_shard(Shard(rank.size, rank.number, op.rank_shard.tail)).replace(found_rank=rank)
+    elif inputs == node.inputs:
+        return node
+    else:
+        op = op.after_regrouping(*inputs)
+    return Node(op, inputs)
 
 
 def _unread(node: Node) -> tuple[Node, list[Node]] | None:

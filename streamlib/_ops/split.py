@@ -12,7 +12,7 @@ from streamlib._base import row_order
 from streamlib._base.randomness import key_for, permutation
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import FlowContext
-from streamlib._graph.contract import Code, Flow, Rows, Size, Where
+from streamlib._graph.contract import Code, Flow, Op, Rows, Size, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 
@@ -82,6 +82,12 @@ class Choose(Flow):
 
     def recipe(self) -> Recipe:
         return Recipe("split", {"start": self._start, "stop": self._stop, "of": self._rows, "seed": self._seed})
+
+    def after_regrouping(self, *inputs: Node) -> Op:
+        raise RuntimeError(
+            "split() has counted the rows of a shard, which the process group has changed since. Call split() before "
+            "shard(), or both once the group is there."
+        )
 
     def size(self, *inputs: Size) -> Size:
         return self._stop - self._start

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from streamlib._base import settings
+from streamlib._base import ranks, settings
 from streamlib._base.errors import PipelineError
 from streamlib._data import objects, trees
 from streamlib._data.block import Block, Cursor
@@ -32,7 +32,7 @@ class RayStage(Stage):
 
         cpus, shared = connect(settings.cpu_share())
         if not self.plan.asked:
-            workers = cpus // (max(int(os.environ.get("WORLD_SIZE") or 1), 1) if shared else 1)
+            workers = cpus // (ranks.world_size() if shared else 1)
         elif not any(op.user_code for op in ops):
             workers = min(workers, cpus)
         name = chain_label(ops)

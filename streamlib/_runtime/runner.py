@@ -14,11 +14,12 @@ from dataclasses import replace
 from math import inf
 from typing import Any, Generic, TypeVar
 
-from streamlib._base import settings
+from streamlib._base import ranks, settings
 from streamlib._base.errors import PipelineError, PipelineWarning
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.contract import Code, Where
 from streamlib._graph.node import Node
+from streamlib._ops.shard import regrouped
 from streamlib._plan import rewrite
 
 from . import counting, state
@@ -46,11 +47,10 @@ class Runner(Generic[Row]):
         self, node: Node, deliver: Delivery[Row], epochs: Epochs, epoch: int, num_epochs: int = -1, bare: bool = False
     ) -> None:
         """`bare` is for a `for` loop over the dataset itself, which uses up its epoch."""
-        self.node, self._prepared = node, rewrite.prepared(node)
         self._deliver, self._epochs, self._num_epochs = deliver, epochs, num_epochs
         self._counted = epochs.counted
         self._settings = replace(settings.current)
-        self._pipeline = Pipeline.of(self._prepared, self._settings.error_samples)
+        self._adopt(node)
         self._lock = threading.RLock()  # an interrupt may keep it from being released
         self._execution: Execution | None = None
         self._parts: Iterator[tuple[Any, Iterator[Row]]] | None = None  # of the epoch, once it has begun
@@ -61,9 +61,9 @@ class Runner(Generic[Row]):
         self._asked = 0  # rows, by a loop that has not reached its end
         self._chosen = False  # whether the user has said where that loop starts
         self._loaded: Progress | None = None  # that start, if it is a saved one
+        self._saved: dict[str, Any] = {}  # and the state that it is from
         self._go_to(Progress.start(self._settings.seed, epoch)._replace(passes=self._passes_made()))
         # Over shards only whole epochs count, so that what one rank looks at cannot put it out of step.
-        self._sharded = node.sharded
         self._counts = bare or self._sharded
         if self._counts:
             epochs.followed = self._position
@@ -107,6 +107,7 @@ class Runner(Generic[Row]):
 
     def loop(self) -> Iterator[Row]:
         """One epoch. It ends any earlier loop."""
+        self._follow_group()
         if self._asked == 1 and (self._chosen or self._sharded):  # that was only a peek
             self._begin(self.epoch)
         elif self._asked:
@@ -127,7 +128,8 @@ class Runner(Generic[Row]):
         return state.save(self._pipeline, self._position.now())
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self._loaded = state.load(self._pipeline, saved)
+        self._follow_group()
+        self._loaded, self._saved = state.load(self._pipeline, saved), saved
         self._asked, self._chosen = 0, True
         self._go_to(self._loaded)
 
@@ -148,9 +150,34 @@ class Runner(Generic[Row]):
 
     def epoch_size(self) -> int | None:
         """The rows of a whole epoch, counted if need be. None if the count might never end."""
+        self._follow_group()
         counting.check_even(self.node)
         unknown = self._epochs.counted is None and counting.may_not_end(self.node)
         return None if unknown else self._epochs.size(self.node)
+
+    def _adopt(self, node: Node) -> None:
+        self.node, self._prepared, self._sharded = node, rewrite.prepared(node), node.sharded
+        self._pipeline = Pipeline.of(self._prepared, self._settings.error_samples)
+
+    def _follow_group(self) -> None:
+        """Start the epoch again if a process group, made after this runner, gives it another shard."""
+        if self._refusal or (node := regrouped(self.node, ranks.in_group())) is self.node:
+            return
+        self._adopt(node)
+        self._asked, self._counted, self._epochs.counted = 0, None, None
+        if self._sharded:
+            self._counts, self._epochs.followed = True, self._position
+        if self._loaded:
+            self.load_state_dict(self._saved)
+        else:
+            start = self._position.now().at_start_of(self.epoch)
+            self._go_to(start._replace(first_epoch=self.epoch, passes=self._passes_made()))
+
+    def _warn_of_doubtful_rank(self) -> None:
+        for op in self.node.ops():
+            if op.found_rank and (doubt := op.found_rank.doubt):
+                advice = "Make the process group before the first row is read, or pass num_shards and shard_id."
+                self._notices(["rank", f"shard() gives this process all the rows, as {doubt}. {advice}"])
 
     def _next_in_loop(self, number: int) -> Row | None:
         if number != self._loops:
@@ -227,6 +254,9 @@ class Runner(Generic[Row]):
                 f"EOF buffer encountered: this iterator has given its {self._num_epochs} epoch(s). "
                 "Pass a larger num_epochs, or -1 for any number."
             )
+        if self._parts is None:
+            self._follow_group()
+            self._warn_of_doubtful_rank()
         if self._execution is None:  # after an interrupt
             self._execution = Execution(self._prepared, self._settings, position.progress, self._notices)
         self._execution.check_owner()

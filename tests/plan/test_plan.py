@@ -109,9 +109,9 @@ def test_the_cpu_count_follows_the_tightest_cgroup_quota(tmp_path, monkeypatch):
     (tmp_path / "job" / "step").mkdir(parents=True)
     (tmp_path / "membership").write_text("0::/job/step\n")
     (tmp_path / "job" / "step" / "cpu.max").write_text("max 100000\n")
-    assert cpu_count(tmp_path, tmp_path / "membership") == 64
+    assert cpu_count(0, tmp_path, tmp_path / "membership") == 64
     (tmp_path / "job" / "cpu.max").write_text("250000 100000\n")
-    assert cpu_count(tmp_path, tmp_path / "membership") == 3
+    assert cpu_count(0, tmp_path, tmp_path / "membership") == 3
 
 
 def test_a_prefetch_of_one_still_delivers():

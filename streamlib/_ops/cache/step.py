@@ -40,6 +40,9 @@ class Cache(Flow):
     def recipe(self) -> Recipe:
         return Recipe("cache", {"seed": self.seed})
 
+    def after_regrouping(self, *inputs: Node) -> Cache:
+        return Cache(inputs[0], self._store.folder, self._store.seed)
+
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._names
 
