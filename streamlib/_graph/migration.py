@@ -9,6 +9,7 @@ order here is therefore fixed. `tests/released/` fails if today's code no longer
 
 import hashlib
 import re
+from abc import ABC
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
@@ -184,6 +185,7 @@ _CLASSES = {
     "BatchMap": "BatchMap label _function _layout _outputs",
     "Bucket": "Bucket _boundaries _sizes label _pads _to_boundary _drop_remainder",
     "BufferShuffle": "Shuffle _size label",
+    "CSVFormat": "CSVFormat files dialect point defaults names encoding skip _header? _reader?",
     "Cache": "Cache seed label _names _folder=_store.folder _recipe=_store.old_fingerprint",
     "CachedShuffle": "CachedShuffle _size label _cache",
     "Catalog": "Catalog files _wanted leaves sizes layouts _model=first_with_rows file first units",
@@ -199,6 +201,7 @@ _CLASSES = {
     "ImageFiles": "ImageFiles _path _labels _data _decrypt classes user_code draws",
     "Indices": "Indices _sampler _source _labels label shard",
     "Iterated": "Iterated label _source _names=_form.keys _form _check _limit",
+    "JSONLinesFormat": "JSONLinesFormat _files _wanted _types _fills encoding _keys? _decode?",
     "Length": "Length measured label _function _inputs _most user_code draws",
     "Locate": "Locate _rows _checksum",
     "Map": "Map label operations inputs=_layout.inputs outputs=_layout.outputs _layout _form=map_form user_code "
@@ -217,16 +220,20 @@ _CLASSES = {
     "Repeat": "Repeat count=repeats label",
     "RoundRobin": f"Deal {_ROUND_ROBIN} label",
     "RowGroups": f"Groups {_LISTING} _catalog {_RANKS}",
+    "RowReader": "RowReader dialect point encoding names width defaults numeric groups as_text as_numbers",
     "Scan": f"Scan {_LISTING} _format {_RANKS}",
     "Skip": "Skip count label",
     "Slices": f"Slices {_SLICES}",
     "SlotField": "Field",
     "Take": "Take count=limit label",
+    "TextFormat": "TextFormat encoding",
     "TokenBatch": "Budget _tokens _rows _window draws label _stacker=stacker",
     "Unpack": "Unpack _layout",
     "VaryingBatch": "VaryingBatch label _size _drop_remainder _stacker=stacker",
+    "WebDatasetFormat": "WebDatasetFormat _files _wanted _raw _fields?",
     "Zip": "Zip",
     "_Digits": f"_Digits {_SLICES}",
+    "_RawLines": "_RawLines encoding",
 }
 _DATASET = (
     "source? _epoch=_epochs._next _loader_epoch=_epochs.after_loader _place=_epochs.followed _told=_epochs._told _node "
@@ -238,7 +245,7 @@ _SOURCE_COMPLAINT = "the source should return same number of NumPy arrays as spe
 
 @cache
 def _old_class(name: str, base: type = object) -> type:
-    return type(name, (base,), {})
+    return type(name, (base,), {"__module__": __name__})
 
 
 def _old(name: str, **attributes: Any) -> Any:
@@ -279,7 +286,7 @@ class _ReleasedWalk(Walk):
         name, *attributes = described.split()
         if isinstance(value, tuple):
             return _old_class(name, tuple)(value)
-        old = _old_class(name)()
+        old = _old_class(name, ABC if name.endswith("Format") else object)()  # a key holds the metaclass too
         for attribute in attributes:
             then, _, now = attribute.rstrip("?").partition("=")
             now = now or then

@@ -12,7 +12,7 @@ from streamlib._data.columns import Bytes, Column
 class Notice(NamedTuple):
     """A warning about one record. The user gets the first of each cause, with the file and the place before it."""
 
-    cause: str
+    cause: str  # as in "late key: weight". Only the first few that agree up to the colon are told
     message: str  # what happens to the data, and the way out
     at: int  # in a `Chunk`, a location. From `Format.parse`, the record's index, as in `BadRow`
 
@@ -32,6 +32,7 @@ class Format(ABC):
     unit = "line"  # what `Chunk.locations` counts
     encoding = "utf-8"  # of a text format
     may_be_empty = False  # whether files that hold no row at all are an empty dataset rather than an error
+    paired = False  # whether a zip comes later, so that `split` should warn of what shifts the rows
 
     @property
     @abstractmethod

@@ -13,12 +13,13 @@ from streamlib._data import numerals
 from streamlib._data.columns import Bytes, Cells, Column, Text
 from streamlib._io.compression import load_codecs
 from streamlib._io.filesystem import find_files
-from streamlib._io.records import Chunk, Format
+from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.text_stream import check_encoding
 
 from .files.dataset import FileDataset
 from .files.listing import Shuffle
 from .json_lines.records import decode_rows, shown, split_json
+from .rounding import rounded
 
 # Each task's keys, with labels (train and eval) and without (test). A column is named by its key's last part.
 _SPANS = "target.span1_index target.span1_text target.span2_index target.span2_text"
@@ -35,6 +36,7 @@ _USAGES = ("train", "eval", "test")
 # The characters in an array of strings, once each is padded to the longest.
 MAX_ARRAY_CHARACTERS = 32 << 20
 
+_WIDER = "JSONLinesDataset reads it as float64."
 _FLOAT32_MOST = numerals.limits(np.dtype(np.float32))[1]
 
 
@@ -99,7 +101,7 @@ class CLUEFormat(Format):
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return split_json(path, self.encoding, mark)
 
-    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+    def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
         decoded, bad = decode_rows(records, self.encoding, _decoder(self.keys).decode, self._explain)
         rows = list(map(attrgetter(*self.keys), decoded))
         for index, row in enumerate(rows):
@@ -107,7 +109,13 @@ class CLUEFormat(Format):
                 rows, bad = rows[:index], BadRow(index, reason)
                 break
         if rows:
-            yield [_column(values) for values in zip(*rows, strict=True)]
+            columns = []
+            for name, values in zip(self.columns(), zip(*rows, strict=True), strict=True):
+                columns.append(column := _column(values))
+                if isinstance(column, Cells):
+                    exact = np.array([value if type(value) is float else 0.0 for value in values])
+                    yield from rounded(name, exact, numerals.to_array(exact, np.dtype(np.float32)), _WIDER)
+            yield columns
         if bad:
             raise bad
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._base import checks
 from streamlib._data.columns import Bytes, Column, Text
 from streamlib._io.compression import load_codecs
 from streamlib._io.filesystem import find_files
-from streamlib._io.lines import CR, LF, split_lines
+from streamlib._io.lines import CR, LF, ends_lines_with_cr, split_lines
 from streamlib._io.records import Chunk, Format
 from streamlib._io.text_stream import check_encoding, valid_part
 
@@ -19,6 +20,9 @@ from .files.listing import Shuffle
 class TextFileDataset(FileDataset):
     r"""The lines of text files, in the column `text`. Empty lines are skipped, and only the line end is removed.
 
+    A line ends at LF, CRLF or a lone CR. Before a `zip`, there is a warning where an empty line or a stray CR shifts
+    the rows.
+
     Args:
         dataset_files: A path, a glob pattern, a URL, or a list of those.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
@@ -28,6 +32,8 @@ class TextFileDataset(FileDataset):
         shard_id: Which part to read, from 0.
         cache: Must be None. Call `Dataset.cache` instead.
         encoding: The name of the files' Python codec.
+        keep_empty_lines: Make line n row n, as files that are zipped need. An empty line is then `""`, and a lone CR
+            stays in the text, unless the file has no LF in its first MiB.
 
     Example:
         >>> with open("notes.txt", "w") as file:
@@ -47,9 +53,10 @@ class TextFileDataset(FileDataset):
         cache: None = None,
         *,
         encoding: str = "utf-8",
+        keep_empty_lines: bool = False,
     ) -> None:
         files = find_files(dataset_files, text=True)
-        format = TextFormat(encoding)
+        format = TextFormat(encoding, keep_empty_lines)
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
         load_codecs(files)
 
@@ -57,23 +64,35 @@ class TextFileDataset(FileDataset):
 class TextFormat(Format):
     kind = "text"
 
-    def __init__(self, encoding: str = "utf-8") -> None:
+    def __init__(self, encoding: str = "utf-8", keep_empty: bool = False) -> None:
         self.encoding = check_encoding(encoding)
+        self.keep_empty = checks.flag("keep_empty_lines", keep_empty)
 
     def settings(self) -> dict[str, Any]:
-        return {"encoding": self.encoding}
+        return {"encoding": self.encoding, "keep_empty_lines": self.keep_empty}
 
     def columns(self) -> tuple[str, ...]:
         return ("text",)
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
-        return split_lines(path, self.encoding, mark)
+        keep = self.keep_empty
+        lone_cr = not keep or ends_lines_with_cr(path, self.encoding)
+        return split_lines(path, self.encoding, mark, keep_empty=keep, lone_cr=lone_cr, paired=self.paired and not keep)
 
     def parse(self, records: Bytes) -> Iterator[list[Column]]:
         records, bad = valid_part(records, self.encoding)
         if len(records):
-            breaks = (records.values == LF) | (records.values == CR)
+            breaks = _line_ends(records) if self.keep_empty else (records.values == LF) | (records.values == CR)
             offsets = records.offsets - np.flatnonzero(breaks).searchsorted(records.offsets)
             yield [Text(records.values[~breaks], offsets)]
         if bad:
             raise bad
+
+
+def _line_ends(records: Bytes) -> np.ndarray:
+    """Which bytes are the one line end of each record."""
+    values, last = records.values, records.offsets[1:] - 1
+    ends = np.zeros(len(values), bool)
+    ends[last] = True
+    ends[last[(values[last] == LF) & (values[last - 1] == CR) & (last > records.offsets[:-1])] - 1] = True
+    return ends

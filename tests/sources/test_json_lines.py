@@ -174,7 +174,7 @@ def test_an_array_too_long_for_a_line_is_named(tmp_path):
         ({"column_types": {"n": "number"}}, TypeError, "must be a type"),
         ({"column_types": ["int8"]}, TypeError, "must be a dict"),
         ({"fill_nulls": {"typo": 0}}, RuntimeError, "'typo' does not exist"),
-        ({"fill_nulls": {"n": None}}, TypeError, "must be a number"),
+        ({"fill_nulls": {"n": b"x"}}, TypeError, "must be a number"),
         ({"fill_nulls": {"n": ""}}, ValueError, "does not fit"),
         ({"fill_nulls": {"n": -1}, "column_types": {"n": "uint8"}}, ValueError, "does not fit"),
     ],

@@ -15,6 +15,7 @@ from textfiles import write
 
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data.columns import cells, join
+from streamlib._io.records import Notice
 from streamlib._sources.clue import CLUEFormat
 from streamlib._sources.csv import rows as csv_rows
 from streamlib._sources.csv.dataset import CSVFormat
@@ -45,7 +46,8 @@ def read(format, path):
         failed = int(re.search(r"line (\d+)", str(error))[1])
     try:
         for columns in format.parse(join([chunk.records for chunk in chunks])) if chunks else []:
-            found += [[cell.tolist() for cell in row] for row in zip(*map(cells, columns), strict=True)]
+            if not isinstance(columns, Notice):
+                found += [[cell.tolist() for cell in row] for row in zip(*map(cells, columns), strict=True)]
     except BadRow as bad:
         assert bad.index == len(found)
         failed = np.concatenate([chunk.locations for chunk in chunks])[bad.index]

@@ -11,8 +11,8 @@ from streamlib._base.errors import PipelineError
 from streamlib._data import arrow, numerals
 from streamlib._data.columns import Bytes, Column
 from streamlib._io.filesystem import find_files
-from streamlib._io.lines import EmptyRecords, OpenQuote, split_lines
-from streamlib._io.records import Chunk, Format
+from streamlib._io.lines import EmptyRecords, OpenQuote, empty_line, split_lines, without
+from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.text_stream import check_encoding, decode, fault
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
@@ -21,16 +21,26 @@ from .dialect import Dialect
 from .header import SAMPLE, Header, Line, read_header
 from .rows import RowReader
 
+_BOOLS = {"True": "1", "true": "1", "TRUE": "1", "False": "0", "false": "0", "FALSE": "0"}
+_EMPTY_ROW = (
+    "a record of only empty fields is skipped, as a spreadsheet's empty row. To make it a row of the defaults, pass "
+    "keep_empty_lines=True."
+)
+
 
 class CSVDataset(FileDataset):
     r"""The records of CSV files, with a scalar column for each field.
+
+    Empty lines are skipped. So is a record of only empty fields, with a warning, if some column is of numbers. There is
+    also a warning where float32 rounds a whole number, such as a timestamp.
 
     Args:
         dataset_files: A path, a glob pattern, a URL, or a list of those.
         field_delim: The ASCII character between fields.
         column_defaults: By position, each column's type and the value of its empty fields. An int or a bool makes
             int32, a float float32, and a NumPy scalar such as `np.int64(0)` its own dtype. A str, or no entry, makes
-            text exactly as written, in which an empty field is always `""`.
+            text exactly as written, in which an empty field is always `""`. Where the default is a bool, `True`, `true`
+            and `TRUE` are read as 1, and the like spellings of `False` as 0.
         column_names: The columns' names. By default they are each file's first record, spaces included, which all files
             must share. With names every record is data, so add `skip_rows=1` to replace a header.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
@@ -43,6 +53,10 @@ class CSVDataset(FileDataset):
         skip_rows: Lines to pass over at the top of each file. Empty lines count, and quotes in them mean nothing.
         decimal_point: `"."` or `","`. The other one is then never part of a number.
         quote_char: The ASCII character that quotes a field. None turns quoting off.
+        null_values: Words that stand for a missing number, such as `["NA"]`. They take the column's default, as an
+            empty field does. Columns of text keep them.
+        keep_empty_lines: Make a row of the defaults from each empty line, and each record of only empty fields, below
+            the header.
 
     Example:
         >>> with open("items.csv", "w") as file:
@@ -69,10 +83,22 @@ class CSVDataset(FileDataset):
         skip_rows: int = 0,
         decimal_point: str = ".",
         quote_char: str | None = '"',
+        null_values: list[str] | None = None,
+        keep_empty_lines: bool = False,
     ) -> None:
         files = find_files(dataset_files, text=True)
         dialect = Dialect(field_delim, quote_char)
-        format = CSVFormat(files, dialect, column_defaults, column_names, encoding, skip_rows, decimal_point)
+        format = CSVFormat(
+            files,
+            dialect,
+            column_defaults,
+            column_names,
+            encoding,
+            skip_rows,
+            decimal_point,
+            null_values,
+            keep_empty_lines,
+        )
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
         format.prepare()
 
@@ -83,8 +109,9 @@ class CSVFormat(Format):
     kind = "csv"
 
     def __init__(
-        self, files: list[str], dialect: Dialect, defaults: Any, names: Any, encoding: str, skip: int, point: str
-    ) -> None:
+        self, files: list[str], dialect: Dialect, defaults: Any, names: Any, encoding: str, skip: int, point: str,
+        nulls: Any = None, keep_empty: bool = False,
+    ) -> None:  # fmt: skip
         if point not in (".", ","):
             raise ValueError(f"decimal_point must be '.' or ',', got {point!r}.")
         if not isinstance(defaults, list | tuple | None):
@@ -94,6 +121,9 @@ class CSVFormat(Format):
         self.names = None if names is None or names in ([], ()) else checks.names("column_names", names)
         self.encoding = check_encoding(encoding)
         self.skip = checks.integer("skip_rows", skip, 0)
+        self.bools = [isinstance(value, bool | np.bool_) for value in defaults or ()]
+        self.nulls = _null_words(nulls, self.defaults)
+        self.keep_empty = checks.flag("keep_empty_lines", keep_empty)
         if self.names and len(self.defaults) > len(self.names):
             raise RuntimeError(self._too_many_defaults(self.names))
 
@@ -109,6 +139,8 @@ class CSVFormat(Format):
             "encoding": self.encoding,
             "skip_rows": self.skip,
             "decimal_point": self.point,
+            "null_values": self.nulls or None,
+            "keep_empty_lines": self.keep_empty,
         }
 
     def prepare(self) -> None:
@@ -117,7 +149,7 @@ class CSVFormat(Format):
     def columns(self) -> tuple[str, ...]:
         return self._header.names
 
-    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+    def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
         return self._reader.read(records)
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
@@ -133,8 +165,10 @@ class CSVFormat(Format):
                 if start < len(chunk.records):
                     records = chunk.records[start:] if start else chunk.records
                     rows = Chunk(records, chunk.locations[start:], [*chunk.mark, header_line])
-                    if kept := empty.drop(rows) if empty else rows:
-                        yield kept
+                    dropped = empty.find(rows) if empty else []
+                    notices = [each for each in chunk.notices if each.at > header_line] + self._told(rows, dropped)
+                    if (kept := without(rows, dropped)) or notices:
+                        yield (kept or Chunk(records[:0], rows.locations[:0], rows.mark))._replace(notices=notices)
         except OpenQuote as open_quote:
             try:
                 self._reader.row(open_quote.record)
@@ -143,17 +177,33 @@ class CSVFormat(Format):
             raise
 
     def _chunks(self, path: str, mark: list[int] | None) -> Iterator[Chunk]:
-        return split_lines(path, self.encoding, mark, skip=self.skip, quotes=self.dialect.quotes)
+        quotes, keep = self.dialect.quotes, self.keep_empty
+        return split_lines(
+            path, self.encoding, mark, skip=self.skip, quotes=quotes, keep_empty=keep, paired=self.paired
+        )
+
+    def _told(self, chunk: Chunk, dropped: list[int]) -> list[Notice]:
+        """Of the first empty record that is dropped. One of only spaces counts as an empty line."""
+        spaces = self.dialect.space_lines().pattern if dropped else None
+        for row in dropped:
+            if spaces and not spaces.fullmatch(chunk.records[row : row + 1].values.tobytes()):
+                return [Notice("empty row", _EMPTY_ROW, int(chunk.locations[row]))]
+        return [empty_line(int(chunk.locations[row])) for row in dropped[:1] if self.paired]
 
     def _empty_records(self) -> EmptyRecords | None:
         """In a table of text, empty fields make a row. Beside a number they are a spreadsheet's empty row."""
+        if self.keep_empty:
+            return None
         if any(default is not None for default in self.defaults):
             return self.dialect.empty_rows()
         return self.dialect.space_lines() if self._header.width > 1 else None
 
     @cached_property
     def _reader(self) -> RowReader:
-        return RowReader(self.dialect, self._header, self.defaults, self.point, self.encoding)
+        words = [_BOOLS if is_bool else {} for is_bool in self.bools]
+        return RowReader(
+            self.dialect, self._header, self.defaults, self.point, self.encoding, words, self.nulls, self.keep_empty
+        )
 
     @cached_property
     def _header(self) -> Header:
@@ -219,6 +269,16 @@ def _default(value: Any) -> Any:
     if (value < least or value > most) and abs(value) != np.inf:
         raise ValueError(f"column_defaults holds {value}, which does not fit {dtype}: pass numpy.{wider}({value}).")
     return dtype.type(value)
+
+
+def _null_words(nulls: Any, defaults: list[Any]) -> list[str]:
+    if not isinstance(nulls, list | tuple | None) or not all(isinstance(word, str) for word in nulls or ()):
+        raise TypeError(f"null_values must be a list of words, such as ['NA', '-999'], got {nulls!r}.")
+    if nulls and all(default is None for default in defaults):
+        raise ValueError(
+            "null_values applies to columns of numbers, and column_defaults makes none. Pass a number there."
+        )
+    return sorted({word.strip() for word in nulls or ()} - {""})
 
 
 def _shown(names: list[str]) -> str:

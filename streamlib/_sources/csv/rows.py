@@ -18,7 +18,9 @@ import numpy as np
 from streamlib._base.errors import BadRow
 from streamlib._data import arrow, numerals
 from streamlib._data.columns import Bytes, Column, Text
+from streamlib._io.records import Notice
 from streamlib._io.text_stream import decode
+from streamlib._sources.rounding import may_round, rounded
 
 from .dialect import Dialect
 from .header import Header
@@ -31,24 +33,41 @@ _PART_BYTES, _PART_ROWS = 768 << 10, 1024
 
 _INT64, _UINT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 
+_WIDER = "Pass numpy.float64(0) or numpy.int64(0) for it in column_defaults."
+
 
 class RowReader:
-    """Reads records of one shape. `defaults` has each column's default as a NumPy scalar, or None for text."""
+    """Reads records of one shape. `defaults` has each column's default as a NumPy scalar, or None for text.
 
-    def __init__(self, dialect: Dialect, header: Header, defaults: list[Any], point: str, encoding: str) -> None:
+    `words` has, for each default, the words that stand for a number. `nulls` stand for none in any column of numbers.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        header: Header,
+        defaults: list[Any],
+        point: str,
+        encoding: str,
+        words: list[dict[str, str]],
+        nulls: list[str],
+        keep_empty: bool,
+    ) -> None:
         self.dialect, self.point, self.encoding = dialect, point, encoding
         self.names, self.width = header
         self.defaults = defaults + [None] * (len(self.names) - len(defaults))
         self.numeric = [(index, default) for index, default in enumerate(defaults) if default is not None]
+        self.words = {index: words[index] | dict.fromkeys(nulls, "") for index, _ in self.numeric}
+        self.has_nulls, self.keep_empty = bool(nulls), keep_empty
         # Columns of one dtype are converted together, as each call has a price.
         self.groups: dict[np.dtype, list[int]] = {}
         for index, default in self.numeric:
             self.groups.setdefault(default.dtype, []).append(index)
         self.as_text, self.as_numbers = self._arrow_options([]), self._arrow_options(self.numeric)
 
-    def read(self, records: Bytes) -> Iterator[list[Column]]:
+    def read(self, records: Bytes) -> Iterator[list[Column] | Notice]:
         if len(records) * self.width >= _MANY and (columns := self._all_at_once(records)):
-            yield columns
+            yield from self._narrowed(columns)
             return
         rows, bad = [], None
         for index, record in enumerate(records.pieces()):
@@ -58,12 +77,28 @@ class RowReader:
                 bad = BadRow(index, str(error))
                 break
         if rows:
-            yield [
-                Text.of_strings(values) if default is None else numerals.to_array(list(values), default.dtype)
-                for default, values in zip(self.defaults, zip(*rows, strict=True), strict=True)
-            ]
+            yield from self._narrowed(
+                [
+                    Text.of_strings(values)
+                    if default is None
+                    else np.array(values, numerals.arrow_dtype(default.dtype))
+                    for default, values in zip(self.defaults, zip(*rows, strict=True), strict=True)
+                ]
+            )
         if bad:
             raise bad
+
+    def _narrowed(self, columns: list[Any]) -> Iterator[list[Column] | Notice]:
+        """Floats are read as float64, and rounded here."""
+        for dtype, indices in self.groups.items():
+            if dtype != numerals.arrow_dtype(dtype):
+                exact = np.array([columns[index] for index in indices])
+                narrow = numerals.to_array(exact, dtype)
+                for at in np.flatnonzero(may_round(exact, dtype).any(1)).tolist():
+                    yield from rounded(self.names[indices[at]], exact[at], narrow[at], _WIDER)
+                for index, column in zip(indices, narrow, strict=True):
+                    columns[index] = column
+        yield columns
 
     def _arrow_options(self, numeric: list[tuple[int, Any]]) -> tuple[Any, Any, Any]:
         import pyarrow as pa
@@ -75,7 +110,12 @@ class RowReader:
         return (
             # One block, because Arrow can misplace a quoted line end at the edge between two.
             csv.ReadOptions(column_names=list(types), use_threads=False, block_size=2**31 - 1),
-            csv.ParseOptions(delimiter=delimiter, quote_char=quote or False, newlines_in_values=True),
+            csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=quote or False,
+                newlines_in_values=True,
+                ignore_empty_lines=not self.keep_empty,
+            ),
             csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=self.point),
         )
 
@@ -87,7 +127,7 @@ class RowReader:
         # Arrow would drop a U+FEFF from a part's first record, and read "c"d as cd.
         if any(data.startswith(codecs.BOM_UTF8, edge) for edge in edges) or not self.dialect.well_quoted(data):
             return None
-        plain = self.numeric and not numerals.misleads_arrow(data)
+        plain = self.numeric and not self.has_nulls and not numerals.misleads_arrow(data)
         for options in (self.as_numbers, self.as_text) if plain else (self.as_text,):
             if (fields := _read_csv(data, edges, rows, options)) and (columns := self._columns(fields)):
                 return columns
@@ -98,7 +138,8 @@ class RowReader:
             return None
         columns: list[Any] = [None] * len(self.names)
         for dtype, indices in self.groups.items():
-            if (found := self._numbers([part for index in indices for part in fields[index]], dtype)) is None:
+            parts = [_respelled(part, self.words[index]) for index in indices for part in fields[index]]
+            if (found := self._numbers(parts, dtype)) is None:
                 return None
             numbers, blank = (array.reshape(len(indices), -1) for array in found)
             if blank.any():
@@ -114,16 +155,19 @@ class RowReader:
         """These Arrow arrays end to end as numbers, and which are blank."""
         import pyarrow as pa
 
-        joined = _joined(fields)
-        if joined.type == pa.large_string():
-            return numerals.read_column(arrow.to_text(joined), dtype, self.point)
-        values, blank = arrow.to_numbers(joined, numerals.arrow_dtype(dtype))
-        return None if numerals.too_large(values, dtype) else (numerals.to_array(values, dtype), blank)
+        joined, wide = _joined(fields), numerals.arrow_dtype(dtype)
+        if joined.type != pa.large_string():
+            values, blank = arrow.to_numbers(joined, wide)
+            return None if numerals.too_large(values, dtype) else (values, blank)
+        found = numerals.read_column(arrow.to_text(joined), wide, self.point)
+        return None if found is None or np.isfinite(found[0][numerals.too_large(found[0], dtype)]).any() else found
 
     def row(self, record: bytes) -> list[Any]:
         """One record's values, or a ValueError that says what is wrong with it."""
         text = decode(record, self.encoding)
         fields, broken = self.dialect.fields(text)
+        if self.keep_empty and len(fields) != self.width and not broken and not "".join(fields).strip(" \t"):
+            fields = [""] * self.width
         if broken:
             broken = f"{broken} {self.dialect.advice(text) or 'Mend the quotes, or pass quote_char=None.'}"
         elif len(fields) != self.width:
@@ -138,8 +182,8 @@ class RowReader:
         for index, default in self.numeric:
             if index < len(row):
                 try:
-                    blank = not row[index].strip()
-                    row[index] = default if blank else numerals.read_number(row[index], default.dtype, self.point)
+                    token = self.words[index].get(token := row[index].strip(), token)
+                    row[index] = numerals.read_number(token, default.dtype, self.point) if token else default
                 except (numerals.NotANumber, numerals.OutOfRange) as error:
                     reason = self._bad_number(index, fields[index], isinstance(error, numerals.OutOfRange))
                     raise ValueError(f"{reason} Also, {broken}" if broken else reason) from None
@@ -179,7 +223,10 @@ class RowReader:
             return f"If {other!r} is the decimal point, pass decimal_point={other!r}. Thousands cannot be separated."
         if re.fullmatch(r"\s*[+-]?\d{1,3}([,.'\s]\d{3})++([,.]\d+)?\s*", field):
             return "Thousands cannot be separated: save the file without that, or read the column as text."
-        return "To read the column as text, pass '' for it in column_defaults."
+        as_text = "To read the column as text, pass '' for it in column_defaults."
+        if field.strip().lower() in ("true", "false"):
+            return f"To read True and False as 1 and 0, pass False for it in column_defaults. {as_text}"
+        return f"If it stands for a missing number, pass null_values=[{numerals.shorten(field.strip())!r}]. {as_text}"
 
 
 def _read_csv(data: bytes, edges: list[int], rows: list[int], options: tuple[Any, Any, Any]) -> list[Any] | None:
@@ -200,6 +247,19 @@ def _read_csv(data: bytes, edges: list[int], rows: list[int], options: tuple[Any
             return None
         parts.append(batch.columns)
     return list(zip(*parts, strict=True))
+
+
+def _respelled(fields: Any, words: dict[str, str]) -> Any:
+    """An Arrow array with each of these words replaced, if it is of text."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not words or fields.type != pa.large_string():
+        return fields
+    old, new = (arrow.from_text(Text.of_strings(each)) for each in (words, words.values()))
+    pool = arrow.pool()
+    found = pc.index_in(pc.ascii_trim_whitespace(fields, memory_pool=pool), value_set=old, memory_pool=pool)
+    return pc.coalesce(pc.take(new, found, memory_pool=pool), fields, memory_pool=pool)
 
 
 def _joined(arrays: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -77,7 +78,11 @@ class Scan(Listing):
         watched = watches(self._files, counted=counted)
         if counted:
             self._count(list(range(len(self._files))))
-        return self.replace(_indexes=dict(self._indexes), _watches=watched)
+        format = self._format
+        if paired:
+            format = copy(format)
+            format.paired = True
+        return self.replace(_format=format, _indexes=dict(self._indexes), _watches=watched)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         order = self._order(context.turn.path, context.key).tolist()

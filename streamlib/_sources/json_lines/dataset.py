@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from enum import Enum, auto
+from functools import cached_property, lru_cache, partial
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
@@ -14,24 +15,27 @@ from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data.columns import Bytes, Column
 from streamlib._io.compression import load_codecs
 from streamlib._io.filesystem import find_files
-from streamlib._io.records import Chunk, Format
+from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.text_stream import check_encoding, fault
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
 
-from .records import decode_rows, shown, split_json
-from .types import OBJECT, Type, stated, suggested, to_column
+from .records import Decode, decode_rows, shown, split_json
+from .types import OBJECT, Type, rounded_in, stated, suggested, to_column, with_nulls
 
 # The sample that settles the columns: the first rows, up to whichever of these comes first.
 SAMPLE_ROWS = 1000
 SAMPLE_BYTES = 8 << 20
+
+_MOST_LATE = 8  # keys that the sample lacks are looked for until a block has shown this many
 
 
 class JSONLinesDataset(FileDataset):
     """Files with one JSON object to a line, with a column for each key.
 
     The first 1,000 rows, or 8 MiB, are the sample that settles the columns and their types. A value of another type is
-    a bad row. So is a null or a missing key, unless `fill_nulls` has a value for it.
+    a bad row. So is a null or a missing key, unless `fill_nulls` has an entry for it. Without `columns_list`, a key
+    that only later rows have is left out with a warning. There is one too where float32 rounds a whole number.
 
     Args:
         dataset_files: A path, a glob pattern, a URL, or a list of those.
@@ -46,7 +50,8 @@ class JSONLinesDataset(FileDataset):
         column_types: `{column: type}`, in place of the sample's type. A type is a dtype, a dtype in a list for lists of
             them, or `object`.
         fill_nulls: `{column: value}`, for a null or a missing key. In a column of lists, a single value stands for each
-            null inside a list, and a null list is then empty.
+            null inside a list, and a null list is then empty. None keeps the null: the row's value is None, and a
+            list with a null in it is a Python list.
         encoding: The name of the files' Python codec.
 
     Example:
@@ -75,11 +80,15 @@ class JSONLinesDataset(FileDataset):
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None)
 
 
+class Fill(Enum):
+    NONE = auto()  # the null is kept
+
+
 class Key(NamedTuple):
     name: str
     path: tuple[str, ...]  # the keys that lead to it
     type: Type
-    fill: Any  # None for no fill
+    fill: Any  # None for no fill, and `Fill.NONE` for the user's None
 
     @property
     def fills_gaps(self) -> bool:
@@ -101,10 +110,14 @@ class JSONLinesFormat(Format):
         self.encoding = check_encoding(encoding)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_decode"}
+        return {name: value for name, value in vars(self).items() if name not in ("_decode", "_decoder_for")}
 
     def settings(self) -> dict[str, Any]:
-        return {"keys": [(key.path, str(key.type), key.fill) for key in self._keys], "encoding": self.encoding}
+        return {
+            "keys": [(key.path, str(key.type), None if key.fill is Fill.NONE else key.fill) for key in self._keys],
+            "encoding": self.encoding,
+            "nullable": [key.name for key in self._keys if key.fill is Fill.NONE] or None,
+        }
 
     def prepare(self) -> None:
         load_codecs(self._files)
@@ -116,11 +129,19 @@ class JSONLinesFormat(Format):
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return split_json(path, self.encoding, mark)
 
-    def parse(self, records: Bytes) -> Iterator[list[Column]]:
-        rows, bad = decode_rows(records, self.encoding, self._decode, self._explain)
+    def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
+        late: dict[str, int] = {}
+        rows, bad = decode_rows(records, self.encoding, self._decode, self._explain, partial(self._pass_over, late))
+        for name, row in late.items():
+            way_out = f"To read it, name it in columns_list with the others, and pass fill_nulls={{{name!r}: None}}."
+            yield Notice(f"late key: {name}", f"key {name!r} is left out, as the first rows lack it. {way_out}", row)
         while rows:  # each column finds its own first fault
+            columns = []
             try:
-                columns = [to_column(key.name, key.type, _values(rows, key)) for key in self._keys]
+                for key in self._keys:
+                    values = _values(rows, key)
+                    columns.append((with_nulls if key.fill is Fill.NONE else to_column)(key.name, key.type, values))
+                    yield from rounded_in(key.name, key.type, values, columns[-1])
             except BadRow as misfit:
                 rows, bad = rows[: misfit.index], misfit
             else:
@@ -130,8 +151,28 @@ class JSONLinesFormat(Format):
             raise bad
 
     @cached_property
-    def _decode(self) -> Callable[[bytes], Any]:
-        return _decoder(_struct(self._keys, 0))
+    def _decode(self) -> Decode:
+        return self._decoder_for(None if self._wanted else ())
+
+    @cached_property
+    def _decoder_for(self) -> Callable[[tuple[str, ...] | None], Decode]:
+        """Given the keys to pass over, or None for all others. Refusing the rest costs nothing, unlike looking."""
+        keys = self._keys
+        return lru_cache(32)(lambda others: _decoder(_struct(keys, 0, others)))
+
+    def _pass_over(self, late: dict[str, int], row: int, record: bytes) -> Decode | None:
+        """If a record was refused for keys that are no columns: note those, and give a decoder that allows them."""
+        if self._wanted or len(late) >= _MOST_LATE or any(map(_is_odd, late)):
+            return None
+        try:
+            found = _decoder(dict)(record)
+        except ValueError:
+            return None
+        known = {*self.columns(), *late}
+        if not (new := [name for name in found if name not in known]):
+            return None
+        late.update(dict.fromkeys(new[:_MOST_LATE], row))
+        return self._decoder_for(None if len(late) >= _MOST_LATE or any(map(_is_odd, late)) else tuple(sorted(late)))
 
     def _explain(self, error: str, record: bytes) -> str | None:
         try:
@@ -178,7 +219,9 @@ class JSONLinesFormat(Format):
                 )
             fill = self._fills.get(name)
             in_list = type(fill) is not list and any(type(value) is list for value in values)
-            kind = self._types.get(name) or suggested([*values, [fill] if in_list else fill])
+            kind = self._types.get(name) or suggested(
+                values if fill is Fill.NONE else [*values, [fill] if in_list else fill]
+            )
             keys.append(_checked(Key(name, path, kind, fill)))
         return keys
 
@@ -215,13 +258,16 @@ def _by_column(name: str, value: Any) -> Mapping[str, Any]:
 
 def _plain(name: str, fill: Any) -> Any:
     """An entry of `fill_nulls`, as if it had been read from a file."""
+    if fill is None:
+        return Fill.NONE
     with suppress(TypeError, ValueError):
-        if fill is not None:
-            return json.loads(json.dumps(fill.tolist() if isinstance(fill, np.ndarray | np.generic) else fill))
-    raise TypeError(f"fill_nulls[{name!r}] must be a number, a bool, a str, a list or a dict, got {fill!r}.")
+        return json.loads(json.dumps(fill.tolist() if isinstance(fill, np.ndarray | np.generic) else fill))
+    raise TypeError(f"fill_nulls[{name!r}] must be a number, a bool, a str, a list, a dict or None, got {fill!r}.")
 
 
 def _checked(key: Key) -> Key:
+    if key.fill is Fill.NONE:
+        return key
     value = [key.fill] if key.fills_gaps else key.fill
     with suppress(BadRow):
         if value is None or (_is_of(key, value) and len(to_column(key.name, key.type, [value]))):
@@ -250,8 +296,16 @@ def _attribute(name: str) -> str:
     return "_" + name.encode(errors="surrogatepass").hex()
 
 
-def _struct(keys: list[Key], depth: int) -> Any:
-    """The type of an object that holds these keys. Other keys' values are checked for syntax, and never built."""
+def _is_odd(name: str) -> bool:
+    """msgspec has no field for such a key."""
+    return any(char in '"\\' or char < " " for char in name)
+
+
+def _struct(keys: list[Key], depth: int, others: tuple[str, ...] | None = None) -> Any:
+    """The type of an object that holds these keys. Other keys' values are checked for syntax, and never built.
+
+    With `others`, it refuses any other keys than those.
+    """
     import msgspec
 
     groups: dict[str, list[Key]] = {}
@@ -265,14 +319,17 @@ def _struct(keys: list[Key], depth: int) -> Any:
         kind = whole[0].accepted() if whole else _struct(group, depth + 1)
         optional = all(key.fill is not None for key in group)
         fields.append((_attribute(name), kind | None, None) if optional else (_attribute(name), kind))
-    if odd := [name for name in groups if any(char in '"\\' or char < " " for char in name)]:
+    if odd := list(filter(_is_odd, groups)):
         raise ValueError(
             f"The key {odd[0]!r} holds a quote, backslash or control character: leave it out of columns_list."
         )
-    return msgspec.defstruct("Row", fields, kw_only=True, gc=False, rename={_attribute(name): name for name in groups})
+    fields += [(_attribute(name), Any, None) for name in others or ()]
+    rename = {_attribute(name): name for name in (*groups, *(others or ()))}
+    closed = others is not None
+    return msgspec.defstruct("Row", fields, kw_only=True, gc=False, rename=rename, forbid_unknown_fields=closed)
 
 
-def _decoder(kind: Any) -> Callable[[bytes], Any]:
+def _decoder(kind: Any) -> Decode:
     import msgspec
 
     strict = msgspec.json.Decoder(kind).decode
@@ -296,6 +353,8 @@ def _decoder(kind: Any) -> Callable[[bytes], Any]:
 def _values(rows: list[Any], key: Key) -> list[Any]:
     for name in key.path:
         rows = list(map(getattr, rows, repeat(_attribute(name)), repeat(None)))
+    if key.fill is Fill.NONE:
+        return rows
     if key.fills_gaps:
         return [
             [key.fill if each is None else each for each in row] if row and None in row else row or [] for row in rows

@@ -22,6 +22,8 @@ _SPACES = EmptyRecords(rb"[ \t]++", b" \t")
 _OPENING = re.compile(rb'\{\s*(?:"[^"]*"\s*:\s*[\[{])?')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
+Decode = Callable[[bytes], Any]
+
 
 def split_json(path: str, encoding: str, mark: Any) -> Iterator[Chunk]:
     chunks = filter(None, map(_SPACES.drop, split_lines(path, encoding, mark)))
@@ -49,11 +51,16 @@ def _check_layout(path: str, line: int, first: bytes) -> None:
 
 
 def decode_rows(
-    records: Bytes, encoding: str, decode: Callable[[bytes], Any], explain: Callable[[str, bytes], str | None]
+    records: Bytes,
+    encoding: str,
+    decode: Decode,
+    explain: Callable[[str, bytes], str | None],
+    retry: Callable[[int, bytes], Decode | None] = lambda row, record: None,
 ) -> tuple[list[Any], BadRow | None]:
     """The decoded records before the first bad one, and its fault.
 
     `explain` is given msgspec's complaint about a record that has the wrong keys or types, and may word it better.
+    Before that, `retry` may give another decoder to go on with, from that record.
     """
     import msgspec
 
@@ -62,14 +69,17 @@ def decode_rows(
         records, bad = records[:deep], BadRow(deep, TOO_DEEP)
     pieces = records.pieces()
     rows: list[Any] = []
-    try:
-        rows.extend(map(decode, pieces))
-    except msgspec.DecodeError as error:
-        record = pieces[len(rows)]
-        reason = explain(str(error), record) if isinstance(error, msgspec.ValidationError) else None
-        reason = reason or _lone_surrogate(record)
-        whole = f"Each line must hold one whole object, and this one is {shown(record.decode().strip())}."
-        bad = BadRow(len(rows), reason or f"failed to parse JSON: {error}. {whole}")
+    while len(rows) < len(pieces):
+        try:
+            rows.extend(map(decode, pieces[len(rows) :]))
+        except msgspec.DecodeError as error:
+            record, misfit = pieces[len(rows)], isinstance(error, msgspec.ValidationError)
+            if misfit and (other := retry(len(rows), record)):
+                decode = other
+                continue
+            reason = (explain(str(error), record) if misfit else None) or _lone_surrogate(record)
+            whole = f"Each line must hold one whole object, and this one is {shown(record.decode().strip())}."
+            return rows, BadRow(len(rows), reason or f"failed to parse JSON: {error}. {whole}")
     return rows, bad
 
 

@@ -2,7 +2,7 @@
 
 import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,8 +11,10 @@ import numpy as np
 from streamlib._base.dtypes import from_numpy, to_numpy
 from streamlib._base.errors import BadRow
 from streamlib._data import numerals
-from streamlib._data.columns import Cells, Column, Pickled, RaggedColumn, Text, offsets_of
+from streamlib._data.columns import Cells, Column, Nullable, Pickled, RaggedColumn, Text, cells, offsets_of
 from streamlib._data.stack import PADDED_TEXT_BYTES
+from streamlib._io.records import Notice
+from streamlib._sources.rounding import may_round, rounded
 from streamlib.workers import dumps
 
 from .records import shown
@@ -89,6 +91,41 @@ def to_column(name: str, kind: Type, values: list[Any]) -> Column:
     if numbers is None:
         raise _misfit(name, kind, values)
     return RaggedColumn(numbers, offsets_of(list(map(len, values)))) if kind.listed else numbers
+
+
+def with_nulls(name: str, kind: Type, values: list[Any]) -> Column:
+    """As `to_column`, for values that may be None. A list that holds a None stays a Python list."""
+    rows = [row for row, value in enumerate(values) if value is not None]
+    present = [values[row] for row in rows]
+    gaps = kind.listed and any(None in value for value in present)
+    try:
+        column = to_column(name, kind, [[x for x in value if x is not None] for value in present] if gaps else present)
+    except BadRow as bad:
+        raise BadRow(rows[bad.index], str(bad)) from None
+    if gaps:
+        column = Cells(list(map(_with_gaps, present, cells(column))))
+    return column if len(rows) == len(values) else Nullable.of(column, np.array([x is not None for x in values]))
+
+
+def _with_gaps(value: list[Any], others: np.ndarray) -> Any:
+    if len(others) == len(value):
+        return others
+    items = iter(others.tolist())
+    return [None if item is None else next(items) for item in value]
+
+
+def rounded_in(name: str, kind: Type, values: list[Any], column: Column) -> Iterator[Notice]:
+    """For the column that was made of these values."""
+    if kind.dtype.kind != "f" or kind.dtype == np.float64:
+        return
+    held = column.values if isinstance(column, RaggedColumn) else column
+    if isinstance(held, np.ndarray) and not may_round(held, kind.dtype).any():
+        return
+    lists = [[x for x in (value or [] if kind.listed else [value]) if x is not None] for value in values]
+    exact, ends = np.array(list(chain.from_iterable(lists)), float), np.cumsum(list(map(len, lists)))
+    way_out = f"Pass column_types={{{name!r}: {kind._replace(dtype=_DTYPES[float])}}}."
+    for notice in rounded(name, exact, numerals.to_array(exact, kind.dtype), way_out):
+        yield notice._replace(at=int(ends.searchsorted(notice.at, "right")))
 
 
 def _strings(strings: list[str]) -> np.ndarray:

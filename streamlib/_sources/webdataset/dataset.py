@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,11 +13,12 @@ import numpy as np
 from streamlib._base import checks, row_order
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data import numerals
-from streamlib._data.columns import Bytes, Column, Pickled, RaggedColumn, Text
+from streamlib._data.columns import Bytes, Column, Nullable, Pickled, RaggedColumn, Text
 from streamlib._data.freezing import freeze
+from streamlib._graph.recipe import digest
 from streamlib._io.compression import load_codecs
 from streamlib._io.filesystem import find_files
-from streamlib._io.records import Chunk, Format
+from streamlib._io.records import Chunk, Format, Notice
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
 from streamlib._sources.json_lines.records import MAX_DEPTH, TOO_DEEP, first_too_deep, shown
@@ -25,16 +28,20 @@ from . import samples, tar
 
 KEY = "__key__"
 
+_MOST_VIEWS = 16  # more numbered members than this, with nothing beside them, look like samples
+_DOTS = "A key ends at the first dot of a member's name, so rename the members if their keys hold dots."
+
 
 class WebDataset(FileDataset):
     """Tar shards in the WebDataset layout. Consecutive members with one key are a row, and each extension a column.
 
     `cls` is an int64, `txt` text, `json` its Python value and `npy` its array. Any other member is its bytes, as 1-D
-    uint8.
+    uint8. A key ends at the first dot of the base name. There is a warning where dots seem to have merged samples, and,
+    without `columns_list`, for a member that the first sample lacks.
 
     Args:
-        dataset_files: A path, a glob pattern, a URL, or a list of those. A name that ends in `.gz`, `.tgz`, `.bz2` or
-            `.zst` is unpacked.
+        dataset_files: A path, a glob pattern, a URL, or a list of those. A name that ends in `.gz`, `.tgz`, `.bz2`,
+            `.xz`, `.txz` or `.zst` is unpacked.
         columns_list: The columns, in this order. The default is `__key__` and the first sample's extensions, sorted.
             `"jpg;png"` is a column named `jpg` that takes the first of these that a sample has. Other members are
             ignored.
@@ -46,6 +53,8 @@ class WebDataset(FileDataset):
         shard_equal_rows: Have `num_shards` split by rows. By default it deals whole files where there are enough, so
             the shards' sizes can differ.
         raw_columns: Columns to leave as bytes, whatever their extension.
+        fill_nulls: `{column: value}`, for a missing member or a `json` of null, which are otherwise bad rows. The value
+            has the column's type, which is `bytes` for one of bytes. With None, the row's value is None.
     """
 
     def __init__(
@@ -60,9 +69,10 @@ class WebDataset(FileDataset):
         *,
         shard_equal_rows: bool = False,
         raw_columns: list[str] | None = None,
+        fill_nulls: Mapping[str, Any] | None = None,
     ) -> None:
         files = find_files(dataset_files)
-        format = WebDatasetFormat(files, columns_list, raw_columns)
+        format = WebDatasetFormat(files, columns_list, raw_columns, fill_nulls)
         by_file = not checks.flag("shard_equal_rows", shard_equal_rows)
         super().__init__(
             files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None, by_file=by_file
@@ -74,6 +84,7 @@ class Rule(NamedTuple):
 
     read: Callable[[bytes], Any]
     column: Callable[[list[Any]], Column]
+    write: Callable[[Any], bytes]  # a fill, as the member that it stands for
 
 
 def _label(data: bytes) -> float:
@@ -87,12 +98,10 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8-sig")
 
 
-def _json(data: bytes) -> bytes:
+def _json(data: bytes) -> bytes | None:
     if data.count(b"[") + data.count(b"{") > MAX_DEPTH and first_too_deep(Bytes.of([data])) is not None:
         raise ValueError(TOO_DEEP.rstrip("."))
-    if (value := json.loads(data)) is None:
-        raise ValueError("it is null")
-    return dumps(value)
+    return None if (value := json.loads(data)) is None else dumps(value)
 
 
 def _array(data: bytes) -> np.ndarray:
@@ -103,12 +112,27 @@ def _array(data: bytes) -> np.ndarray:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-_RAW = Rule(bytes, RaggedColumn.of)
+def _as_json(value: Any) -> bytes:
+    return json.dumps(value.tolist() if isinstance(value, np.ndarray | np.generic) else value).encode()
+
+
+def _as_npy(value: Any) -> bytes:
+    np.save(file := io.BytesIO(), value, allow_pickle=False)
+    return file.getvalue()
+
+
+def _as_bytes(value: Any) -> bytes:
+    if isinstance(value, bytes | bytearray) or (getattr(value, "dtype", None) == np.uint8 and value.ndim == 1):
+        return bytes(value)
+    raise TypeError
+
+
+_RAW = Rule(bytes, RaggedColumn.of, _as_bytes)
 _RULES = {
-    "cls": Rule(_label, freeze),
-    "txt": Rule(_text, Text.of_strings),
-    "json": Rule(_json, Pickled.of),
-    "npy": Rule(_array, freeze),
+    "cls": Rule(_label, freeze, _as_json),
+    "txt": Rule(_text, Text.of_strings, str.encode),
+    "json": Rule(_json, Pickled.of, _as_json),
+    "npy": Rule(_array, freeze, _as_npy),
 }
 
 
@@ -129,13 +153,17 @@ class WebDatasetFormat(Format):
     kind = "webdataset"
     unit = "offset"
 
-    def __init__(self, files: list[str], wanted: Any, raw: Any) -> None:
+    def __init__(self, files: list[str], wanted: Any, raw: Any, fills: Any = None) -> None:
         self._files = files
         self._wanted = None if wanted is None else checks.names("columns_list", wanted)
         self._raw = () if raw is None or raw in ([], ()) else checks.names("raw_columns", raw)
+        if not isinstance(fills, Mapping | None):
+            raise TypeError(f"fill_nulls must be a dict with column names as its keys, got {fills!r}.")
+        self._fills = self._as_members(fills) if fills else {}
 
     def settings(self) -> dict[str, Any]:
-        return {"fields": list(map(tuple, self._fields))}
+        fills = [[name, data if data is None else digest(data)] for name, data in sorted(self._fills.items())]
+        return {"fields": list(map(tuple, self._fields)), "fill_nulls": fills or None}
 
     def prepare(self) -> None:
         load_codecs(self._files)
@@ -146,20 +174,57 @@ class WebDatasetFormat(Format):
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return samples.chunks(path, mark or 0, row_order.CHUNK_BYTES)
 
-    def parse(self, records: Bytes) -> Iterator[list[Column]]:
-        rows, bad = [], None
+    def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
+        rows: list[list[Any]] = []
+        bad, fields, fills = None, self._fields, self._fills
+        seen = {extension for field in fields for extension in field.extensions}
         for record in records.pieces():
             key, members = _members(record)
+            if not (rows and members.keys() <= seen):
+                yield from self._notices(key, members, len(rows))
+                seen.update(members)
             try:
-                rows.append([key if field.name == KEY else _value(record, members, field) for field in self._fields])
+                rows.append([key if field.name == KEY else _value(record, members, field, fills) for field in fields])
             except ValueError as error:
                 bad = BadRow(len(rows), f"sample {key!r} {error}")
                 break
         if rows:
-            rules = [_RULES.get(field.rule, _RAW) for field in self._fields]
-            yield [rule.column(list(values)) for rule, values in zip(rules, zip(*rows, strict=True), strict=True)]
+            yield list(map(_column, fields, zip(*rows, strict=True)))
         if bad:
             raise bad
+
+    def _notices(self, key: str, members: dict[str, list[Member]], row: int) -> Iterator[Notice]:
+        read = {extension for field in self._fields for extension in field.extensions}
+        if merged := _merged(key, [each for each in members if not (self._wanted and each in read)], list(members)):
+            names = " and ".join(repr(_name(members[extension][0].name)) for extension in merged[:2])
+            way_out = "If they do belong together, name their extensions in columns_list."
+            yield Notice("dots", f"{names} are one sample, {key!r}. {_DOTS} {way_out}", row)
+        elif not self._wanted:
+            for extension in sorted(members.keys() - read):
+                yield Notice(
+                    f"late member: {extension}",
+                    f"member {_name(members[extension][0].name)!r} is left out, as the first sample has no "
+                    f"{extension!r}. To read it, name {extension!r} in columns_list with the others, and pass "
+                    f"fill_nulls={{{extension!r}: None}}.{f' {_DOTS}' * ('.' in extension)}",
+                    row,
+                )
+
+    def _as_members(self, fills: Mapping[str, Any]) -> dict[str, bytes | None]:
+        fields = {field.name: field for field in self._fields if field.name != KEY}
+        checks.column_indices("fill_nulls", list(fills), list(fields))
+        found: dict[str, bytes | None] = dict.fromkeys(fills)
+        for name, value in fills.items():
+            rule = _RULES.get(fields[name].rule, _RAW)
+            try:
+                if value is not None:
+                    rule.read(data := rule.write(value))
+                    found[name] = data
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"fill_nulls[{name!r}] is {shown(value)}, which does not fit a column that is read as "
+                    f"{fields[name].rule or 'bytes'}."
+                ) from None
+        return found
 
     @cached_property
     def _fields(self) -> list[MemberColumn]:
@@ -203,15 +268,40 @@ def _name(name: bytes) -> str:
     return name.decode(errors="backslashreplace")
 
 
-def _value(record: bytes, members: dict[str, list[Member]], field: MemberColumn) -> Any:
+def _merged(key: str, unnamed: list[str], extensions: list[str]) -> list[str]:
+    """Extensions such as "1.jpg" and "2.jpg", if they seem to number samples, and not the views or frames of one."""
+    numbered: dict[str, str] = {}
+    for extension in unnamed:
+        if re.search(r"\d", middle := extension.rpartition(".")[0]):
+            numbered.setdefault(middle, extension)
+    if len(numbered) < 2 or not all("." in extension for extension in extensions):
+        return []
+    return list(numbered.values()) if len(numbered) > _MOST_VIEWS or not re.search(r"\d", os.path.basename(key)) else []
+
+
+def _filled(rule: Rule, member: bytes | None) -> Any:
+    return None if member is None else rule.read(member)
+
+
+def _column(field: MemberColumn, values: tuple[Any, ...]) -> Column:
+    present = [value for value in values if value is not None]
+    column = _RULES.get(field.rule, _RAW).column(present)
+    return column if len(present) == len(values) else Nullable.of(column, np.array([x is not None for x in values]))
+
+
+def _value(record: bytes, members: dict[str, list[Member]], field: MemberColumn, fills: dict[str, bytes | None]) -> Any:
     """Raises `ValueError` with the rest of a sentence about the sample."""
+    rule = _RULES.get(field.rule, _RAW)
     for extension in field.extensions:
         if found := members.get(extension):
             break
     else:
+        if field.name in fills:
+            return _filled(rule, fills[field.name])
         raise ValueError(
             f"has no {';'.join(field.extensions)!r}, only {sorted(members)}. A sample's members must be consecutive, "
-            "as with tar --sort=name. Name in columns_list what every sample has; 'jpg;png' takes either."
+            "as with tar --sort=name. Name in columns_list what every sample has; 'jpg;png' takes either. "
+            f"Or pass fill_nulls={{{field.name!r}: ...}}.{f' {_DOTS}' * any('.' in each for each in members)}"
         )
     name, kind, start, stop = found[0]
     if len(found) > 1:
@@ -220,7 +310,9 @@ def _value(record: bytes, members: dict[str, list[Member]], field: MemberColumn)
         how = "a hard link: pack it with --hard-dereference" if kind == tar.HARD_LINK else "sparse: pack it without -S"
         raise ValueError(f"cannot be read. {_name(name)!r} is {how}.")
     try:
-        return _RULES.get(field.rule, _RAW).read(record[start:stop])
+        if (value := rule.read(record[start:stop])) is None and field.name not in fills:
+            raise ValueError(f"it is null, and fill_nulls has no entry for {field.name!r}")
+        return _filled(rule, fills[field.name]) if value is None else value
     except ValueError as error:
         raise ValueError(
             f"has a member {_name(name)!r} that cannot be read as {field.rule}: {error}. "
