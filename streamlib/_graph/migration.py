@@ -286,7 +286,7 @@ class _ReleasedWalk(Walk):
         name, *attributes = described.split()
         if isinstance(value, tuple):
             return _old_class(name, tuple)(value)
-        old = _old_class(name, ABC if name.endswith("Format") else object)()  # a key holds the metaclass too
+        old = _old_class(name, ABC if name.endswith(("Format", "_RawLines")) else object)()  # keys hold the metaclass
         for attribute in attributes:
             then, _, now = attribute.rstrip("?").partition("=")
             now = now or then
