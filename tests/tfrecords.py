@@ -12,7 +12,7 @@ import streamlib
 from streamlib._sources.tfrecord import format as tfrecord_format
 
 
-def _example_class():
+def _message_classes():
     Field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="oracle", syntax="proto3")
     feature = file.message_type.add(name="Feature", oneof_decl=[{"name": "kind"}])
@@ -27,23 +27,42 @@ def _example_class():
     entry.field.add(name="value", number=2, type_name="Feature")
     features.field.add(name="feature", number=1, type_name="FeatureEntry", label=Field.LABEL_REPEATED)
     file.message_type.add(name="Example").field.add(name="features", number=1, type_name="Features")
+    sequence = file.message_type.add(name="FeatureList")
+    sequence.field.add(name="feature", number=1, type_name="Feature", label=Field.LABEL_REPEATED)
+    sequences = file.message_type.add(name="FeatureLists")
+    entry = sequences.nested_type.add(name="NamedEntry", options={"map_entry": True})
+    entry.field.add(name="key", number=1, type=Field.TYPE_STRING)
+    entry.field.add(name="value", number=2, type_name="FeatureList")
+    sequences.field.add(name="named", number=1, type_name="NamedEntry", label=Field.LABEL_REPEATED)
+    whole = file.message_type.add(name="SequenceExample")
+    whole.field.add(name="features", number=1, type_name="Features")
+    whole.field.add(name="sequences", number=2, type_name="FeatureLists")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("oracle.Example"))
+    names = ["oracle.Example", "oracle.SequenceExample"]
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in names]
 
 
-Example = _example_class()
+Example, SequenceExample = _message_classes()
 
 
-def example(**features):
-    """An Example as the protobuf library writes it. Each list's kind is that of its first value."""
-    message = Example()
+def example(sequences=None, /, **features):
+    """A message as the protobuf library writes it. Each list's kind is that of its first value, and None has none."""
+    message = SequenceExample()
     for name, values in features.items():
-        kind = {bytes: "bytes", float: "floats", int: "ints"}[type(values[0]) if values else int]
-        held = getattr(message.features.feature[name], kind)
+        _fill(message.features.feature[name], values)
+    for name, steps in (sequences or {}).items():
+        sequence = message.sequences.named[name]
+        for values in steps:
+            _fill(sequence.feature.add(), values)
+    return message.SerializeToString(deterministic=True)
+
+
+def _fill(feature, values):
+    if values is not None:
+        held = getattr(feature, {bytes: "bytes", float: "floats", int: "ints"}[type(values[0]) if values else int])
         held.SetInParent()
         held.value.extend(values)
-    return message.SerializeToString(deterministic=True)
 
 
 def oracle(payload):

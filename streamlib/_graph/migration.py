@@ -225,6 +225,7 @@ _CLASSES = {
     "Skip": "Skip count label",
     "Slices": f"Slices {_SLICES}",
     "SlotField": "Field",
+    "TFRecordFormat": "TFRecordFormat _files _declared _wanted _compression _use_kernels _fields? _decoder?",
     "Take": "Take count=limit label",
     "TextFormat": "TextFormat encoding",
     "TokenBatch": "Budget _tokens _rows _window draws label _stacker=stacker",

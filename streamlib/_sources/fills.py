@@ -1,10 +1,13 @@
 """The values of `fill_nulls`, for the sources whose columns have a dtype and a shape."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from streamlib._data.columns import Cells, Column, Nullable, RaggedColumn, Text, cells, join
 
 
 class WholeFill(NamedTuple):
@@ -52,6 +55,32 @@ def dtype_for(value: Any) -> np.dtype | None:
         return np.dtype(object)
     dtype = np.asarray(value).dtype
     return np.dtype(str) if dtype.kind == "U" else dtype if dtype.kind in "biufMm" else None
+
+
+def with_fill(present: Column, absent: np.ndarray, value: Any) -> Column:
+    """The column of all rows, from that of the rows which are not `absent`."""
+    if value is None:
+        return Nullable.of(present, ~absent)
+    if (both := _joined(present, value)) is not None:
+        return both[np.where(absent, len(present), np.cumsum(~absent) - 1)]
+    own = iter(cells(present))
+    return Cells([deepcopy(value) if null else next(own) for null in absent.tolist()])
+
+
+def _joined(column: Column, value: Any) -> Column | None:
+    """With one more row, if that needs no `Cells`."""
+    if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+        return None
+    if isinstance(column, Text):
+        return None if value.ndim else join([column, Text.of_strings([value.item()])])
+    if isinstance(column, np.ndarray) and column.shape[1:] == value.shape:
+        return join([column, value[None]])
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        rows, size, *inner = column.shape
+        column = RaggedColumn(column.reshape(rows * size, *inner), np.arange(rows + 1) * size)
+    if type(column) is RaggedColumn and value.ndim and column.values.shape[1:] == value.shape[1:]:
+        return join([column, RaggedColumn(value, np.array([0, len(value)]))])
+    return None
 
 
 def stated(fill: Any) -> Any:

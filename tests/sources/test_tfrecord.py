@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from tfrecords import decoder, entry, example, framed, oracle, plain, read, sized, varint, write  # noqa: F401
 
-from streamlib import PipelineError, Schema, TFRecordDataset
+from streamlib import PipelineError, PipelineWarning, Schema, TFRecordDataset
 from streamlib._sources.tfrecord import format as tfrecord_format
 
 TESTDATA = Path(__file__).parents[2] / "testdata"
@@ -36,7 +36,8 @@ def numbers(*arguments, **options):
 
 def test_without_a_schema_the_columns_are_the_first_records_sorted(tmp_path, decoder):
     payloads = [example(z=[1], a=[0.5, 2.0], m=[b"hi"]), example(z=[], a=[1.0], m=[b""], later=[1])]
-    rows, error = read([write(tmp_path / "empty.tf"), write(tmp_path / "a.tf", *payloads)])
+    with pytest.warns(PipelineWarning, match="'later' is left out"):
+        rows, error = read([write(tmp_path / "empty.tf"), write(tmp_path / "a.tf", *payloads)])
     assert error is None and list(rows[0]) == ["a", "m", "z"]
     assert list(map(plain, rows)) == [
         {"a": ("float32", (2,), "[0.5, 2.0]"), "m": ("uint8", (2,), "[104, 105]"), "z": ("int64", (1,), "[1]")},
@@ -226,7 +227,7 @@ print(*{{"numba", "google.protobuf", "tensorflow"}} & set(sys.modules))
 
 def test_a_prepared_format_reaches_a_worker_that_is_not_forked(tmp_path, decoder):
     (path,) = numbered(tmp_path, 3)
-    format = tfrecord_format.TFRecordFormat([path], [], None, None)
+    format = tfrecord_format.TFRecordFormat([path], [], None, None, {})
     format.prepare()
     copy = pickle.loads(pickle.dumps(format))
     assert [x.tolist() for chunk in copy.split(path) for (x,) in copy.parse(chunk.records)] == [[[0], [1], [2]]]

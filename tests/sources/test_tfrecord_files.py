@@ -128,7 +128,7 @@ def test_splitting_starts_again_at_any_mark(tmp_path, decoder, shrink, packer):
     (tmp_path / "a.tf").write_bytes(PACKERS[packer](b"".join(records)))
 
     def chunks(mark=None):
-        found = TFRecordFormat([path], [], None, None).split(path, mark)
+        found = TFRecordFormat([path], [], None, None, {}).split(path, mark)
         return [(chunk.mark, chunk.locations.tolist(), chunk.records.pieces()) for chunk in found]
 
     whole = chunks()
@@ -145,7 +145,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, packer):
     (tmp_path / "a.tf").write_bytes(PACKERS[packer](framed(bytes(50_000)) * 800))
     tracemalloc.start()
     try:
-        rows = sum(len(chunk.records) for chunk in TFRecordFormat([path], [], None, None).split(path))
+        rows = sum(len(chunk.records) for chunk in TFRecordFormat([path], [], None, None, {}).split(path))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

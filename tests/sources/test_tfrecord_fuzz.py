@@ -16,6 +16,7 @@ from tfrecords import entry, framed, oracle, plain, sized, varint
 import streamlib
 from streamlib._base.errors import BadRow
 from streamlib._data.columns import Bytes, cells
+from streamlib._io.records import Notice
 from streamlib._sources.tfrecord import frames as tfrecord_frames
 from streamlib._sources.tfrecord.format import TFRecordFormat
 
@@ -73,7 +74,7 @@ def formats(folder):
     """A plain and a compiled format whose columns are those of `KINDS`."""
     path = Path(folder, "first.tfrecord")
     path.write_bytes(framed(sized(1, *(entry(name, sized(kind)) for name, kind in KINDS.items()))))
-    both = [TFRecordFormat([str(path)], [], None, None) for _ in range(2)]
+    both = [TFRecordFormat([str(path)], [], None, None, {}) for _ in range(2)]
     both[1]._use_kernels = True
     return both
 
@@ -85,6 +86,8 @@ def outcomes(format, payloads):
         start = len(found)
         try:
             for columns in format.parse(records[start : start + 20]):
+                if isinstance(columns, Notice):
+                    continue
                 rows = zip(*map(cells, columns), strict=True)
                 found += [plain(dict(zip(format.columns(), row, strict=True))) for row in rows]
         except BadRow as bad:
@@ -129,7 +132,9 @@ def test_a_long_number_is_read_and_an_overlong_one_refused_wherever_it_lies_in_a
 def test_the_kernels_take_ragged_reordered_and_unpacked_features_themselves(tmp_path):
     draw = random.Random(2)
     decoder = formats(tmp_path)[1]._decoder
-    taken = [decoder.decode(Bytes.of([framed(random_example(draw))]), 0)[0] for _ in range(300)]
+    taken = [
+        decoder.decode(Bytes.of([framed(random_example(draw))]), 0, np.zeros(4, np.uint8)).rows for _ in range(300)
+    ]
     assert sum(taken) > 230  # the rest hold a group, or two lists in one Feature
 
 

@@ -13,8 +13,8 @@ from pyarrow import types
 
 from streamlib._data import arrow, arrow_trees
 from streamlib._data.arrow_trees import BYTES, TEXT, Blame
-from streamlib._data.columns import Bytes, Cells, Column, Nullable, RaggedColumn, Text, cells, join
-from streamlib._sources.fills import WholeFill, fitted, is_sequence
+from streamlib._data.columns import Bytes, Cells, Column, RaggedColumn, Text, cells
+from streamlib._sources.fills import WholeFill, fitted, is_sequence, with_fill
 
 MAP, NULL = np.dtype([("map", "u8")]), np.dtype([("null", "u8")])  # stand-ins, as their values are dicts and None
 UNSIZED = (TEXT, BYTES, MAP, NULL)
@@ -131,7 +131,7 @@ def convert(leaf: Leaf, array: Any, fill: Any, faults: Faults) -> Column:
         for depth, null in nulls.items():
             blame(np.flatnonzero(null), f"holds a null. {way_out}, or leave it out of columns_list.", depth)
     column = _shaped(leaf, rows, values, levels, kept) if levels else values
-    return column if absent is None else _with_whole(column, absent, fill.value)
+    return column if absent is None else with_fill(column[np.flatnonzero(~absent)], absent, fill.value)
 
 
 def _descend(leaf: Leaf, array: Any) -> tuple[Any, list[Level], dict[int, np.ndarray]]:
@@ -231,15 +231,3 @@ def _row_by_row(leaf: Leaf, rows: int, values: Any, levels: list[Level], kept: d
         return [cell(depth + 1, each) for each in inner]
 
     return Cells([cell(0, row) for row in range(rows)])
-
-
-def _with_whole(column: Column, absent: np.ndarray, value: Any) -> Column:
-    if value is None:
-        return Nullable.of(column[np.flatnonzero(~absent)], ~absent)
-    if type(column) is RaggedColumn and column.values.shape[1:] == value.shape[1:]:
-        one: Column = RaggedColumn(value, np.array([0, len(value)]))
-    elif isinstance(column, np.ndarray) and column.shape[1:] == value.shape:
-        one = value[None]
-    else:
-        return Cells([deepcopy(value) if null else cell for cell, null in zip(cells(column), absent, strict=True)])
-    return join([column, one])[np.where(absent, len(column), np.arange(len(column)))]

@@ -1,12 +1,14 @@
-"""`TFRecordDataset`: files of TensorFlow `Example` messages, read without TensorFlow or protobuf."""
+"""`TFRecordDataset`: files of `Example` and `SequenceExample` messages, read without TensorFlow or protobuf."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from streamlib._base import checks
 from streamlib._io.filesystem import find_files
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
+from streamlib._sources.fills import by_column
 from streamlib._sources.schema import Schema, as_schema, fields_of, row_limit_of
 
 from .format import TFRecordFormat
@@ -15,12 +17,16 @@ from .format import TFRecordFormat
 class TFRecordDataset(FileDataset):
     """Files of `tf.train.Example` records, with a row for each. It needs neither TensorFlow nor protobuf.
 
+    A `SequenceExample`'s sequences are read if `columns_list` or the schema names them. The first axis of such a value
+    counts the steps, in a schema's shape too, and steps that differ in length make a list of arrays.
+
     Args:
         dataset_files: A path, a glob pattern, a URL, or a list of those.
         schema: A `Schema`, or the path or URL of its JSON file. Without one, the columns are the first record's
-            features, sorted by name, and each value is 1-D.
-        columns_list: The features to read, in this order. Every record must have them, and its other features are
-            ignored.
+            features, sorted by name, and each value is 1-D. With no `columns_list` either, a feature or sequence that
+            is left out gets a warning.
+        columns_list: The features and sequences to read, in this order. Every record must have them, unless
+            `fill_nulls` names them, and its others are ignored.
         num_samples: At most this many rows a pass, in each shard. Without it, the schema's `numRows` applies.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
         shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
@@ -31,6 +37,9 @@ class TFRecordDataset(FileDataset):
         cache: Must be None. Call `Dataset.cache` instead.
         compression_type: `"GZIP"` or `"ZLIB"`, in any letter case, insists on that compression. With None or `""` it is
             recognised file by file.
+        fill_nulls: `{column: value}`, for a feature that is absent or holds no list, which is otherwise a bad row. None
+            keeps the null, and a list or `bytes` stands for the whole value. One value fills the shape that the schema
+            fixes, and makes a list of any length empty.
     """
 
     def __init__(
@@ -46,6 +55,8 @@ class TFRecordDataset(FileDataset):
         shard_equal_rows: bool = False,
         cache: Any = None,
         compression_type: str | None = None,
+        *,
+        fill_nulls: Mapping[str, Any] | None = None,
     ) -> None:
         files = find_files(dataset_files)
         fields = []
@@ -56,7 +67,7 @@ class TFRecordDataset(FileDataset):
                 raise RuntimeError("The schema has no columns. Add them, or leave it out to use the first record's.")
             num_samples = checks.sample_count(num_samples) or row_limit_of(schema)
         wanted = None if columns_list is None else checks.names("columns_list", columns_list)
-        format = TFRecordFormat(files, fields, wanted, _compression(compression_type))
+        format = TFRecordFormat(files, fields, wanted, _compression(compression_type), by_column(fill_nulls))
         by_file = not checks.flag("shard_equal_rows", shard_equal_rows)
         super().__init__(
             files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, by_file=by_file

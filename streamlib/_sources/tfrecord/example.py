@@ -1,15 +1,18 @@
-"""TensorFlow's `Example` message, decoded in plain Python. This is the definition that the kernels are held to.
+"""TensorFlow's `Example` and `SequenceExample`, decoded in plain Python: the definition that the kernels are held to.
 
-    Example   1: Features
-    Features  1: entries, each with  1: name  2: Feature
-    Feature   one of  1: BytesList  2: FloatList  3: Int64List
-    a list    1: its values, one to a field or (numbers only) packed
+    Example       1: Features, and in a SequenceExample  2: FeatureLists
+    Features      1: entries, each with  1: name  2: Feature
+    FeatureLists  1: entries, each with  1: name  2: a sequence
+    a sequence    1: its steps, each a Feature
+    Feature       one of  1: BytesList  2: FloatList  3: Int64List
+    a list        1: its values, one to a field or (numbers only) packed
 
 Protocol Buffers' rules apply: unknown fields are skipped, a message that comes twice is merged, and of two entries
 with one name, or two kinds of list in one Feature, the later wins.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 MAX_VALUES = 1 << 26  # in one feature
@@ -37,12 +40,22 @@ class Feature(NamedTuple):
 
 
 def decode(payload: bytes) -> dict[str, Feature]:
-    maps = _contents(memoryview(payload), FIELD_1)  # views, or each level of a large record would copy it
-    return dict(_entry(entry) for features in maps for entry in _contents(features, FIELD_1))
+    return {name: reduce(_merge, parts, Feature(NO_KIND, [])) for name, parts in entries(payload, FIELD_1)}
 
 
-def _entry(entry: memoryview) -> tuple[str, Feature]:
-    name, feature = "", Feature(NO_KIND, [])
+def steps(parts: list[memoryview]) -> list[Feature]:
+    """Of a sequence."""
+    return [_merge(Feature(NO_KIND, []), step) for part in parts for step in _contents(part, FIELD_1)]
+
+
+def entries(payload: bytes, tag: int) -> Iterator[tuple[str, list[memoryview]]]:
+    """The features (`FIELD_1`) or the sequences (`FIELD_2`): each name, with the parts of its message."""
+    maps = _contents(memoryview(payload), tag)  # views, or each level of a large record would copy it
+    return (_entry(entry) for each in maps for entry in _contents(each, FIELD_1))
+
+
+def _entry(entry: memoryview) -> tuple[str, list[memoryview]]:
+    name, parts = "", []
     for tag, content in _fields(entry):
         if tag == FIELD_1:
             try:
@@ -50,10 +63,10 @@ def _entry(entry: memoryview) -> tuple[str, Feature]:
             except UnicodeDecodeError:
                 raise Malformed(f"the feature name {bytes(content[:40])!r} is not UTF-8") from None
         elif tag == FIELD_2:
-            feature = _merge(feature, content)
+            parts.append(content)
         else:  # some protobuf libraries skip such a field, and others the whole entry
             raise Malformed(f"an entry of the feature map holds the tag {tag:#04x}, which is neither name nor value")
-    return name, feature
+    return name, parts
 
 
 def _merge(feature: Feature, message: memoryview) -> Feature:

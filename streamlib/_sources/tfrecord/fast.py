@@ -8,8 +8,8 @@ from streamlib._data.columns import Bytes
 from streamlib.workers import empty
 
 from . import kernels
-from .example import BYTES, INTS, MAX_VALUES
-from .features import Lists
+from .example import BYTES, INTS, MAX_VALUES, NO_KIND
+from .features import Run, ValueLists
 from .frames import FOOTER, HEADER, MAX_PAYLOAD
 
 
@@ -32,27 +32,33 @@ class Decoder:
                 slot += 1
             self._table[slot % len(self._table)] = column
 
-    def decode(self, records: Bytes, first: int) -> tuple[int, list[Lists]]:
-        """How many records from `first` on are beyond doubt and agree in their kinds of list, and those lists."""
+    def decode(self, records: Bytes, first: int, optional: np.ndarray) -> Run:
+        """The records from `first` on that are beyond doubt and agree in their kinds of list."""
         data, edges = np.ascontiguousarray(records.values), np.ascontiguousarray(records.offsets[first:])
-        kinds = np.empty(len(self._names), np.int64)
-        spans = np.empty((len(edges) - 1, len(kinds), 4), np.int64)
+        names, kinds = self._names, np.full(len(self._names), NO_KIND, np.int64)
+        spans, others = np.empty((len(edges) - 1, len(kinds), 4), np.int64), np.empty(len(edges) - 1, np.int64)
         rows = kernels.locate(
-            data, edges, self._names.values, self._names.offsets, self._table, MAX_VALUES, kinds, spans
+            data, edges, names.values, names.offsets, self._table, optional, MAX_VALUES, kinds, spans, others
         )
         if rows == 0:
-            return 0, []
+            return Run(0, [], [])
         totals = np.zeros((len(kinds), 2, rows + 1), np.int64)
         np.cumsum(spans[:rows, :, kernels.COUNT :].transpose(1, 2, 0), axis=2, out=totals[:, :, 1:])
-        return rows, [_lists(data, kind, spans[:rows, at], totals[at]) for at, kind in enumerate(kinds.tolist())]
+        lists = [_lists(data, kind, spans[:rows, at], totals[at]) for at, kind in enumerate(kinds.tolist())]
+        for at in optional.nonzero()[0].tolist():
+            lists[at] = lists[at]._replace(absent=spans[:rows, at, kernels.START] == 0)
+        if not others[:rows].any():
+            return Run(rows, lists, [])
+        hashes, firsts = np.unique(others[:rows], return_index=True)
+        return Run(rows, lists, sorted(firsts[hashes > 0].tolist()))
 
 
-def _lists(data: np.ndarray, kind: int, spans: np.ndarray, totals: np.ndarray) -> Lists:
+def _lists(data: np.ndarray, kind: int, spans: np.ndarray, totals: np.ndarray) -> ValueLists:
     count, size = totals[:, -1].tolist()
     if kind == INTS:
         values = empty((count,), np.int64)
         kernels.decode_ints(data, spans, values)
-        return Lists(kind, values, totals[0])
+        return ValueLists(kind, values, totals[0])
     content, edges = empty((size,), np.uint8), np.zeros(count + 1 if kind == BYTES else 0, np.int64)
     kernels.copy_bytes(data, spans, kind, content, edges)
-    return Lists(kind, Bytes(content, edges) if kind == BYTES else content.view(np.float32), totals[0])
+    return ValueLists(kind, Bytes(content, edges) if kind == BYTES else content.view(np.float32), totals[0])

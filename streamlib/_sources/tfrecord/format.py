@@ -1,26 +1,49 @@
-"""How TFRecord files of `Example` messages become rows."""
+"""How TFRecord files of `Example` and `SequenceExample` messages become rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import groupby
+from itertools import islice
 from typing import Any
 
-from streamlib._base import row_order
+import numpy as np
+
+from streamlib._base import checks, row_order
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data.columns import Bytes, Column
 from streamlib._io.filesystem import stamp
-from streamlib._io.records import Chunk, Format
+from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.urls import is_url
+from streamlib._sources.fills import dtype_for, stated
 from streamlib._sources.schema import Field
 
 from . import frames
-from .example import KIND_NAMES, NO_KIND, Feature, Malformed, decode
-from .features import DTYPES, Lists, to_column
+from .example import (
+    BYTES,
+    FIELD_2,
+    FLOATS,
+    INTS,
+    KIND_NAMES,
+    NO_KIND,
+    Feature,
+    Malformed,
+    decode,
+    entries,
+    steps,
+)
+from .features import ANY, DTYPES, Run, Value, ValueLists, filler, first_rounded, to_column
 
 # Files smaller than this in all are decoded in plain Python, in less time than numba takes to load.
 KERNEL_BYTES = 2 << 20
 
+# Where the first record does not show a column's type, this many are looked at, up to whichever comes first.
+SAMPLE_ROWS = 1000
+SAMPLE_BYTES = 8 << 20
+
+MOST_LEFT_OUT = 10  # features that one process warns of, as sparse data may have a new name in each record
+
 _HEAD_BYTES = 1 << 12
+_NOTHING = Feature(NO_KIND, [])
 
 
 class TFRecordFormat(Format):
@@ -31,19 +54,33 @@ class TFRecordFormat(Format):
     may_be_empty = True
 
     def __init__(
-        self, files: Sequence[str], declared: Sequence[Field], wanted: Sequence[str] | None, compression: str | None
+        self,
+        files: Sequence[str],
+        declared: Sequence[Field],
+        wanted: Sequence[str] | None,
+        compression: str | None,
+        fill_nulls: Mapping[str, Any],
     ) -> None:
         self._files = files
         self._declared = _choose(declared, wanted) if declared else None
         self._wanted = wanted
         self._compression = compression
         self._use_kernels = sum(map(_size, files)) >= KERNEL_BYTES
+        self._warns = not declared and wanted is None  # of what is left out
+        self._left_out: set[str] = set()
+        self._fills = dict(fill_nulls)
+        if fill_nulls:
+            checks.column_indices("fill_nulls", list(fill_nulls), self.columns())
+            self._fills = {
+                each.name: filler(each, fill_nulls[each.name]) for each in self._fields if each.name in fill_nulls
+            }
 
     def columns(self) -> tuple[str, ...]:
         return tuple(field.name for field in self._fields) or tuple(self._wanted or ())
 
     def settings(self) -> dict[str, Any]:
-        return {"fields": [(name, dtype.name, shape, rank) for name, dtype, shape, rank in self._fields]}
+        fields = [(name, dtype.name, shape, rank) for name, dtype, shape, rank in self._fields]
+        return {"fields": fields, "fills": [(name, stated(fill)) for name, fill in self._fills.items()] or None}
 
     def prepare(self) -> None:
         if self._use_kernels:
@@ -56,40 +93,73 @@ class TFRecordFormat(Format):
         scan = _fast().scan if self._use_kernels else frames.scan
         return frames.chunks(path, self._compression, mark or 0, row_order.CHUNK_BYTES, scan)
 
-    def parse(self, records: Bytes) -> Iterator[list[Column]]:
+    def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
         done = 0
         try:
-            for rows, lists in self._runs(records):
-                yield from self._convert(lists)
-                done += rows
+            for run in self._runs(records):
+                if self._warns:
+                    for row in islice(run.with_others, MOST_LEFT_OUT):
+                        yield from self._notices(records, done + row)
+                yield from self._convert(run.lists, done)
+                done += run.rows
         except BadRow as bad:
             raise BadRow(done + bad.index, str(bad)) from None
 
-    def _runs(self, records: Bytes) -> Iterator[tuple[int, list[Lists]]]:
-        """Each run of records whose lists agree in kind: its length, and one `Lists` a column."""
+    def _runs(self, records: Bytes) -> Iterator[Run]:
         if not self._use_kernels:
             yield from self._plain_runs(records)
             return
-        done = 0
+        optional = np.array([field.name in self._fills for field in self._fields], np.uint8)
+        done, doubted = 0, 1
         while done < len(records):
-            rows, lists = self._decoder.decode(records, done)
-            yield from [(rows, lists)] if rows else self._plain_runs(records[done : done + 1])
-            done += rows or 1
+            run = self._decoder.decode(records, done, optional)
+            yield from [run] if run.rows else self._plain_runs(records[done : done + doubted])
+            done += run.rows or doubted
+            doubted = 1 if run.rows else 2 * doubted  # where every record is unusual, the runs must still be long
 
-    def _plain_runs(self, records: Bytes) -> Iterator[tuple[int, list[Lists]]]:
-        rows, fault = [], None
-        try:
-            for record in records.pieces():
-                rows.append(_select(_example(record), self._fields))
-        except BadRow as bad:
-            fault = bad
-        for _, group in groupby(rows, lambda row: [feature.kind for feature in row]):
-            run = list(group)
-            yield len(run), [Lists.of(features) for features in zip(*run, strict=True)]
-        if fault:
-            raise fault
+    def _plain_runs(self, records: Bytes) -> Iterator[Run]:
+        rows: list[list[Value]] = []
+        sorts: list[tuple[int, bool]] = []
+        others: dict[frozenset[tuple[str, str]], int] = {}
+        columns = set(self.columns())
 
-    def _convert(self, lists: list[Lists]) -> Iterator[list[Column]]:
+        def run() -> Iterator[Run]:
+            if rows:
+                yield Run(len(rows), list(map(ValueLists.of, zip(*rows, strict=True))), list(others.values()))
+            rows.clear()
+            others.clear()
+
+        for data in records.pieces():
+            try:
+                record = _Example(data)
+                row = [record.value(field.name, field.name in self._fills) for field in self._fields]
+            except BadRow:
+                yield from run()
+                raise
+            own = list(map(_sort, row))
+            if not rows or not (sorts := sorts if own == sorts else _common(sorts, own)):
+                yield from run()
+                sorts = own
+            if self._warns and (names := frozenset(record.left_out(columns))):
+                others.setdefault(names, len(rows))
+            rows.append(row)
+        yield from run()
+
+    def _notices(self, records: Bytes, row: int) -> Iterator[Notice]:
+        for noun, name in _Example(records[row : row + 1].pieces()[0]).left_out(set(self.columns())):
+            if len(self._left_out) < MOST_LEFT_OUT:
+                self._left_out.add(name)
+            if name in self._left_out:
+                reason = (
+                    "a feature has the same name. To read it, write the files with another"
+                    if name in self.columns()
+                    else "the columns are the first record's features. To read it, name it in columns_list, with "
+                    f"fill_nulls={{{name!r}: None}} if some records lack it"
+                )
+                message = f"the {noun} {name!r} is left out, as {reason}. Any columns_list ends this warning."
+                yield Notice(f"left out {name}", message, row)
+
+    def _convert(self, lists: list[ValueLists], first: int) -> Iterator[list[Column] | Notice]:
         """Each column finds its own faults, so cut the run at one and try again until the first is known."""
         fault = None
         while fault is None or fault.index:
@@ -98,19 +168,26 @@ class TFRecordFormat(Format):
             except BadRow as bad:
                 fault, lists = bad, [values.head(bad.index) for values in lists]
             else:
+                yield from self._roundings(lists, first) if self._declared else ()
                 yield columns
                 break
         if fault:
             raise fault
 
-    def _column(self, field: Field, lists: Lists) -> Column:
-        if self._declared is None and DTYPES[lists.kind] != field.dtype:
-            raise BadRow(
-                0,
-                f"feature {field.name!r} is {KIND_NAMES[lists.kind]}, but the first record made it a column of "
-                f"{field.dtype}. Pass a schema with one type for both, or leave it out of columns_list.",
-            )
-        return to_column(field, lists)
+    def _roundings(self, lists: list[ValueLists], first: int) -> Iterator[Notice]:
+        for field, values in zip(self._fields, lists, strict=True):
+            if rounded := first_rounded(field, values):
+                row, value = rounded
+                message = (
+                    f"feature {field.name!r} holds {value}, which {field.dtype} rounds to "
+                    f"{int(field.dtype.type(value))}. Declare it as int64 in the schema, or up to 2**53 as float64."
+                )
+                yield Notice(f"rounded {field.name}", message, first + row)
+
+    def _column(self, field: Field, lists: ValueLists) -> Column:
+        if self._declared is None and field.dtype != ANY:
+            _check_like_first(field, lists)
+        return to_column(field, lists, self._fills.get(field.name))
 
     @cached_property
     def _decoder(self) -> Any:
@@ -124,13 +201,101 @@ class TFRecordFormat(Format):
     def _fields(self) -> list[Field]:
         if self._declared is not None:
             return self._declared
+        sample = self._records()
+        for path, data in islice(sample, 1):
+            try:
+                return self._infer(_Example(data), (data for _, data in sample))
+            except BadRow as bad:
+                raise frames.fault(path, 0, str(bad)) from None
+        return []
+
+    def _records(self) -> Iterator[tuple[str, bytes]]:
         for path in self._files:
             for chunk in frames.chunks(path, self._compression, 0, _HEAD_BYTES):
-                try:
-                    return _infer(_example(chunk.records[:1].pieces()[0]), self._wanted)
-                except BadRow as bad:
-                    raise frames.fault(path, 0, str(bad)) from None
-        return []
+                yield from ((path, data) for data in chunk.records.pieces())
+
+    def _infer(self, first: "_Example", later: Iterator[bytes]) -> list[Field]:
+        """A bad record after the first is passed over here, and reported in its turn."""
+        names = self._wanted or sorted({*first.features, *self._fills})
+        if not names:
+            hint = f" Name its sequences in columns_list: {found}." if (found := first.sequence_names()) else ""
+            raise BadRow(0, f"the record has no features to take the columns from.{hint}")
+        sorts = {name: _sort(first.value(name, name in self._fills)) for name in names}
+        seen, size = {*first.features, *first.sequence_names()}, 0
+        try:
+            for _ in range(SAMPLE_ROWS - 1):
+                untyped = [name for name, (kind, _) in sorts.items() if kind == NO_KIND]
+                if not untyped or size >= SAMPLE_BYTES or (data := next(later, None)) is None:
+                    break
+                size += len(data)
+                with suppress(BadRow):
+                    record = _Example(data)
+                    seen |= {*record.features, *record.sequence_names()}
+                    sorts |= {name: max(sorts[name], _sort(record.value(name, True))) for name in untyped}
+        except PipelineError as error:
+            if isinstance(error.__cause__, OSError) and error.__cause__.errno:
+                raise  # a failure that may pass must not decide the types
+        return [self._field(name, *sorts[name]) for name in names if self._wanted or name in seen]
+
+    def _field(self, name: str, kind: int, has_steps: bool) -> Field:
+        """Without a kind of list in the sample, the fill says which is meant."""
+        if kind == NO_KIND and (dtype := dtype_for(self._fills.get(name))) is not None:
+            kind = {"O": BYTES, "f": FLOATS, "i": INTS, "u": INTS, "b": INTS}.get(dtype.kind, NO_KIND)
+        return Field(name, DTYPES.get(kind, ANY), None, 1 + has_steps)
+
+
+class _Example:
+    """One record. Its sequences are decoded only if a column needs one, as an `Example` may have anything there."""
+
+    def __init__(self, record: bytes) -> None:
+        self._payload = record[frames.HEADER : -frames.FOOTER]
+        if frames.checksum(self._payload) != int.from_bytes(record[-frames.FOOTER :], "little"):
+            raise BadRow(0, "the checksum of the record's payload does not match. The file is damaged.")
+        with _read_as("Example"):
+            self.features = decode(self._payload)
+
+    def sequence_names(self) -> list[str]:
+        try:
+            return [name for name, _ in entries(self._payload, FIELD_2)]
+        except Malformed:
+            return []
+
+    def left_out(self, columns: set[str]) -> list[tuple[str, str]]:
+        """What it holds that these columns do not read: ("feature" or "sequence", name)."""
+        sequences = set(self.sequence_names()) - (columns - self.features.keys())
+        features = self.features.keys() - columns
+        return sorted([*(("feature", name) for name in features), *(("sequence", name) for name in sequences)])
+
+    def value(self, name: str, optional: bool) -> Value:
+        """Of a feature and a sequence with one name, the feature."""
+        if (feature := self.features.get(name, _NOTHING)).kind != NO_KIND:
+            return feature
+        if name not in self.features:
+            with _read_as("SequenceExample"):
+                if (parts := dict(entries(self._payload, FIELD_2)).get(name)) is not None:
+                    return _of_one_kind(name, steps(parts))
+        if optional:
+            return _NOTHING
+        way_out = f"Give it a value with fill_nulls={{{name!r}: ...}}, or"
+        if name in self.features:
+            raise BadRow(
+                0, f"feature {name!r} holds no list, not even an empty one. {way_out} leave it out of columns_list."
+            )
+        raise BadRow(
+            0,
+            f"failed to find column name {name!r} among the record's features "
+            f"{sorted([*self.features, *self.sequence_names()])}. {way_out} name in columns_list only the features "
+            "that every record has.",
+        )
+
+
+def _check_like_first(field: Field, lists: ValueLists) -> None:
+    way_out = "Pass a schema with one type for both, or leave it out of columns_list."
+    if DTYPES.get(lists.kind, field.dtype) != field.dtype and (row := lists.first_with_list()) is not None:
+        reason = f"is {KIND_NAMES[lists.kind]}, but the first record made it a column of {field.dtype}"
+        raise BadRow(row, f"feature {field.name!r} {reason}. {way_out}")
+    if lists.has_steps != (field.rank > 1) and (row := lists.first_present()) is not None:
+        raise BadRow(row, f"{field.name!r} is a sequence in some records and a feature in others. {way_out}")
 
 
 def _size(path: str) -> int:
@@ -144,36 +309,33 @@ def _fast() -> Any:
     return fast
 
 
-def _example(record: bytes) -> dict[str, Feature]:
-    payload = record[frames.HEADER : -frames.FOOTER]
-    if frames.checksum(payload) != int.from_bytes(record[-frames.FOOTER :], "little"):
-        raise BadRow(0, "the checksum of the record's payload does not match. The file is damaged.")
+@contextmanager
+def _read_as(message: str) -> Iterator[None]:
     try:
-        return decode(payload)
+        yield
     except Malformed as error:
-        raise BadRow(0, f"the record cannot be read as a tf.train.Example: {error}.") from None
+        raise BadRow(0, f"the record cannot be read as a tf.train.{message}: {error}.") from None
 
 
-def _select(example: dict[str, Feature], fields: Sequence[Field]) -> list[Feature]:
-    return [_feature(example, field.name) for field in fields]
+def _of_one_kind(name: str, sequence: list[Feature]) -> list[Feature]:
+    if len(kinds := sorted({step.kind for step in sequence} - {NO_KIND})) > 1:
+        found = " and ".join(KIND_NAMES[kind] for kind in kinds)
+        raise BadRow(0, f"the steps of sequence {name!r} are {found}. Leave it out of columns_list.")
+    return sequence
 
 
-def _feature(example: dict[str, Feature], name: str) -> Feature:
-    if name not in example:
-        raise BadRow(
-            0,
-            f"failed to find column name {name!r} among the record's features {sorted(example)}. "
-            "Name in columns_list only the features that every record has.",
-        )
-    if example[name].kind == NO_KIND:
-        raise BadRow(0, f"feature {name!r} holds no list, not even an empty one. Leave it out of columns_list.")
-    return example[name]
+def _sort(value: Value) -> tuple[int, bool]:
+    """Its kind of list, and whether it is a sequence."""
+    if isinstance(value, Feature):
+        return value.kind, False
+    return max([step.kind for step in value], default=NO_KIND), True
 
 
-def _infer(example: dict[str, Feature], wanted: Sequence[str] | None) -> list[Field]:
-    if not example:
-        raise BadRow(0, "the record has no features to take the columns from.")
-    return [Field(name, DTYPES[_feature(example, name).kind]) for name in wanted or sorted(example)]
+def _common(sorts: list[tuple[int, bool]], others: list[tuple[int, bool]]) -> list[tuple[int, bool]]:
+    """The sorts of a run that holds both, or none if they need runs of their own."""
+    pairs = list(map(sorted, zip(sorts, others, strict=True)))
+    fit = all(low in (high, (NO_KIND, False), (NO_KIND, high[1])) for low, high in pairs)
+    return [high for _, high in pairs] if fit else []
 
 
 def _choose(fields: Sequence[Field], wanted: Sequence[str] | None) -> list[Field]:

@@ -244,6 +244,17 @@ def name_hash(data: np.ndarray, start: int, stop: int) -> int:
 
 
 @_helper
+def _names_hash(data: np.ndarray, at: int, stop: int) -> int:
+    """Of a map whose entries begin with their names. It is positive, unless the map is empty."""
+    total = 0
+    while at < stop:
+        _, entry, at = _field(data, at, stop)
+        tag, start, end = _field(data, entry, at)
+        total += 1 + (name_hash(data, start, end) if tag == FIELD_1 else 0)
+    return total
+
+
+@_helper
 def _column(data: np.ndarray, start: int, stop: int, names: np.ndarray, edges: np.ndarray, table: np.ndarray) -> int:
     """The column with the name that lies between `start` and `stop`, or -1."""
     slot = name_hash(data, start, stop)
@@ -280,28 +291,40 @@ def _is_utf8(data: np.ndarray, at: int, stop: int) -> bool:
     return True
 
 
-@kernel(f"int64({_DATA}, {_INDICES}, {_DATA}, {_INDICES}, {_INDICES}, int64, int64[::1], int64[:, :, ::1])")
+@kernel(
+    f"int64({_DATA}, {_INDICES}, {_DATA}, {_INDICES}, {_INDICES}, {_DATA}, int64, "
+    "int64[::1], int64[:, :, ::1], int64[::1])"
+)
 def locate(
     data: np.ndarray,
     edges: np.ndarray,
     names: np.ndarray,
     name_edges: np.ndarray,
     table: np.ndarray,
+    optional: np.ndarray,
     most_values: int,
     kinds: np.ndarray,
     spans: np.ndarray,
+    others: np.ndarray,
 ) -> int:
-    """Fill in `kinds`, from the first record, and `spans`. Returns how many records passed."""
+    """Fill in `kinds`, `spans` and `others`. Returns how many records passed.
+
+    A column's kind is that of the first record that has it. An `optional` one that a record lacks has a span of zeros.
+    `others` is a hash of the names of a record's other features and of its sequences, or 0 if it has none.
+    """
     for row in range(len(edges) - 1):
         at, stop = edges[row] + HEADER, edges[row + 1] - FOOTER
         if at < HEADER or at > stop or stop + FOOTER > len(data) or not _checksum_follows(data, at, stop):
             return row
         for column in range(len(kinds)):
             spans[row, column, START] = DOUBT
+        other = sequences = 0
         while at < stop:
             tag, inner, at = _field(data, at, stop)
             if tag == DOUBT:
                 return row
+            if tag == FIELD_2:
+                sequences += _names_hash(data, inner, at)
             while tag == FIELD_1 and inner < at:
                 entry_tag, entry, inner = _field(data, inner, at)
                 if entry_tag == DOUBT:
@@ -316,15 +339,23 @@ def locate(
                 if column < 0:
                     if not _is_utf8(data, name, name_stop):
                         return row
+                    other += 1 + name_hash(data, name, name_stop)
                     continue
-                if kind == NO_KIND or (row and kind != kinds[column]):
+                if kind == NO_KIND:
+                    spans[row, column, START] = DOUBT
+                    continue
+                if kinds[column] != NO_KIND and kind != kinds[column]:
                     return row
                 kinds[column] = kind
                 span = spans[row, column]
                 span[START], span[STOP], span[COUNT], span[SIZE] = start, end, count, size
         for column in range(len(kinds)):
-            if spans[row, column, START] == DOUBT:
-                return row
+            span = spans[row, column]
+            if span[START] == DOUBT:
+                if sequences or not optional[column]:  # it may be one of those
+                    return row
+                span[START] = span[STOP] = span[COUNT] = span[SIZE] = 0
+        others[row] = other + sequences
     return len(edges) - 1
 
 
