@@ -64,7 +64,8 @@ def in_group() -> Rank | None:
 
 def world_size() -> int:
     with suppress(ValueError):
-        return (in_group() or _launched()).size
+        if not (rank := in_group() or _launched()).doubt:
+            return rank.size
     return _number("WORLD_SIZE") or 1
 
 

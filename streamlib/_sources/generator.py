@@ -50,7 +50,7 @@ class GeneratorDataset(Dataset):
         schema: A `Schema` or its file, in place of the names and types. Its shapes are not checked.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: With the default of 1, the source may keep state. None spreads an indexable source over
-            the CPUs.
+            the CPUs. Such a source must answer by the index alone to be exact after a resume, or a worker's death.
         shuffle: Whether each pass has a new order. For a source that cannot be indexed, True is `shuffle(10000)`.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
