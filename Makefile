@@ -8,15 +8,15 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python tools/demo.py
 
-PYTEST := -m pytest -q --ignore tests/with_torch --ignore tests/with_ray
+PYTEST := -m pytest -q --ignore tests/with_torch --ignore tests/with_ray --ignore tests/with_clouds
 
 test: .venv/installed-dev
 	$(BIN)/python $(PYTEST) -m "not slow"
 
-# torch and Ray get an environment of their own, so that the other tests show that nothing else needs them.
+# torch, Ray and the clouds' clients have their own environment, so that the other tests show that nothing needs them.
 test-slow: .venv/installed-dev .venv-all/installed
 	$(BIN)/python $(PYTEST) -m slow
-	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch tests/with_ray
+	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch tests/with_ray tests/with_clouds
 
 test-all: test test-slow
 
@@ -58,7 +58,7 @@ bench: $(PEERS:%=.venv-bench/%/installed)
 
 .venv-all/installed: setup.cfg
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install -q -e '.[dev,ray,torch]' torch==2.13.0
+	$(@D)/bin/python -m pip install -q -e '.[dev,dev-clouds,ray,torch]' torch==2.13.0
 	touch $@
 
 $(BIN)/uv: | .venv/installed

@@ -12,6 +12,7 @@ import numpy as np
 from streamlib._base import checks, compat
 from streamlib._base.settings import ErrorSamplesMode
 from streamlib._base.settings import current as _current
+from streamlib._io.urls import is_url
 
 __all__ = [
     "ErrorSamplesMode",
@@ -21,6 +22,7 @@ __all__ = [
     "get_backend",
     "get_callback_timeout",
     "get_debug_mode",
+    "get_download_cache",
     "get_dynamic_shape",
     "get_enable_autotune",
     "get_enable_shared_mem",
@@ -42,6 +44,7 @@ __all__ = [
     "set_backend",
     "set_callback_timeout",
     "set_debug_mode",
+    "set_download_cache",
     "set_dynamic_shape",
     "set_enable_autotune",
     "set_enable_shared_mem",
@@ -132,6 +135,37 @@ def set_debug_mode(debug_mode_flag: bool, debug_hook_list: None = None) -> None:
 def get_debug_mode() -> bool:
     """Return whether everything runs on the calling thread."""
     return _current.debug
+
+
+def set_download_cache(folder: str | os.PathLike[str] | None, max_bytes: int | None = None) -> None:
+    """Keep what is read from URLs on a local disk, so that later epochs and runs need not download it again.
+
+    A machine's ranks and workers may share the folder. If the data is larger than `max_bytes`, the part that fits stays
+    and the rest is downloaded each time. A file that has changed on its server is downloaded anew.
+
+    Args:
+        folder: Where to keep it. It is made if need be. None, the default, turns the cache off and deletes nothing.
+        max_bytes: The most that the cache may hold, from 2 MiB up. It is needed with a folder, and unused without.
+
+    Example:
+        >>> ds.config.set_download_cache("downloads", 50 * 2**30)
+        >>> ds.config.get_download_cache()[1] // 2**30
+        50
+        >>> ds.config.set_download_cache(None)
+    """
+    if folder is None:
+        _current.download_cache = None
+        return
+    if not isinstance(folder, str | os.PathLike) or is_url(folder):
+        raise TypeError("folder must be the path of a local folder, or None to turn the download cache off.")
+    max_bytes = checks.integer("max_bytes", max_bytes, 2 << 20, 2**63 - 1)
+    os.makedirs(folder, exist_ok=True)
+    _current.download_cache = os.path.abspath(folder), max_bytes
+
+
+def get_download_cache() -> tuple[str, int] | None:
+    """Return the download cache's folder and `max_bytes`, or None if it is off."""
+    return _current.download_cache
 
 
 def set_backend(backend: str) -> None:

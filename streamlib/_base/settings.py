@@ -38,6 +38,7 @@ class Settings:
     start_method: str = "fork" if sys.platform == "linux" else "spawn"
     stall_seconds: int = 300
     error_samples: ErrorSamplesMode = ErrorSamplesMode.RETURN
+    download_cache: tuple[str, int] | None = None  # its folder, and its most bytes
 
     def workers_or_default(self) -> int:
         return self.workers or min(cpu_share(), MOST_DEFAULT_WORKERS)

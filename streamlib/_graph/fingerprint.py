@@ -65,7 +65,8 @@ class Walk:
         if not (state := value.recipe if isinstance(value, Op) else getattr(value, "_recipe", None)):
             return value
         recipe = state()
-        return [str(recipe), recipe.data, *recipe.files, *recipe.contents]
+        files = [getattr(path, "identity", path) for path in recipe.files]  # a URL's text lacks its query
+        return [str(recipe), recipe.data, *files, *recipe.contents]
 
     def members(self, value: Any) -> Iterator[Any]:
         return _members(value)

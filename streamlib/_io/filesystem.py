@@ -37,8 +37,11 @@ def find_files(dataset_files: Any, *, text: bool = False) -> list[str]:
         raise TypeError(f"dataset_files must be a path or a list of paths, got {wrong[0]!r}.")
     if not entries:
         raise ValueError("dataset_files is empty: name at least one file.")
-    names = [name for entry in map(os.fsdecode, entries) for name in _spelled_out(entry)]
-    remote = _find_remote(list(filter(is_url, names)))
+    spelled = [(entry, _spelled_out(entry)) for entry in map(os.fsdecode, entries)]
+    remote = _find_remote([name for _, names in spelled for name in names if is_url(name)])
+    braced = [entry for entry, names in spelled if is_url(entry) and entry not in remote and not remote[names[0]]]
+    remote |= {entry: found for entry, found in _find_remote(braced).items() if found}
+    names = [name for entry, names in spelled for name in ([entry] if entry in remote else names)]
     matches = [remote[name] if name in remote else _find_local(name) for name in names]
     matches = [without_markers(name, found, text=text) for name, found in zip(names, matches, strict=True)]
     if unmatched := [name for name, found in zip(names, matches, strict=True) if not found]:

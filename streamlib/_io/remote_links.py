@@ -1,9 +1,13 @@
-"""How to list, look up and fetch a remote file, for each kind of server. `remote` decides when to try again."""
+"""How to list, look up and fetch a remote file: in general, and over HTTP. `remote` decides when to try again."""
 
 import errno
 import os
 import re
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+from http.client import responses
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -20,7 +24,8 @@ with needs_extra("remote", "Reading from a URL"):
 
 SILENCE = 30.0  # the seconds for which an HTTP server may stay silent
 LASTING = (PermissionError, ValueError, TypeError, aiohttp.ClientSSLError)  # another try would fail alike
-_MOST_HELD = 8 << 20  # of one answer, in memory
+LONGEST_WAIT = 900  # the seconds that a server may ask for
+_TOO_LONG = "the server sent more bytes than the range that it named. Download the file first"
 
 # A forked child needs an event loop and file systems of its own. It must also never finalise its parent's: that would
 # take their sockets off the epoll instance that the two share. So they stay here, by process, server and options.
@@ -39,6 +44,49 @@ def final(reason: str, number: int = errno.EIO) -> RemoteError:
     return RemoteError(number, reason)
 
 
+class Busy(ConnectionError):
+    """The server cannot answer now."""
+
+    seconds = 0.0  # after which it wants to be asked again
+
+
+def refusal(status: int, headers: Mapping[str, str]) -> OSError:
+    """What to raise for an answer with this status."""
+    reason = f"the server answered {status} {responses.get(status, '')}".rstrip()
+    if status in (404, 410):
+        return final("there is no such file on the server", errno.ENOENT)
+    if status in (401, 403):
+        return final(f"{reason}. Check the credentials, and whether a signed URL has expired")
+    if status == 416:
+        return final(reason, errno.ERANGE)
+    if status not in (408, 429) and status < 500:
+        return final(reason if status >= 300 else f"{reason}, but not with the bytes that were asked for")
+    busy, after = Busy(reason), headers.get("retry-after", "").strip()
+    if date := parsedate_tz(after):
+        busy.seconds = mktime_tz(date) - time.time()
+    elif after.isdecimal():
+        busy.seconds = int(after)
+    elif status == 429 and (reset := re.search(r"\bt=(\d+)", headers.get("ratelimit", ""))):  # as the Hub says it
+        busy.seconds = int(reset[1])
+    return busy if busy.seconds <= LONGEST_WAIT else final(f"{reason}, and asks to wait {busy.seconds:,.0f} s")
+
+
+def understood(error: Exception) -> Exception:
+    """The `refusal` that a client's exception stands for, or else that exception."""
+    if isinstance(error, FileNotFoundError):
+        return refusal(404, {})
+    if str(error).startswith("Forbidden"):  # gcsfs
+        return refusal(403, {})
+    answer = getattr(error, "response", getattr(error.__cause__, "response", None))
+    if isinstance(answer, dict):  # botocore, whose 400 may be a timeout
+        facts, known = answer.get("ResponseMetadata", {}), (416, 429, 503)
+        return refusal(status, facts["HTTPHeaders"]) if (status := facts.get("HTTPStatusCode")) in known else error
+    status = getattr(answer, "status_code", None) or getattr(error, "status", None) or vars(error).get("code")
+    if isinstance(status, int) and status > 400:  # huggingface_hub, aiohttp, gcsfs
+        return refusal(status, getattr(error if answer is None else answer, "headers", None) or {})
+    return error
+
+
 class Link(ABC):
     """The way to one file. A method that raises anything but `RemoteError` may be called again."""
 
@@ -53,13 +101,30 @@ class Link(ABC):
             _systems[self._key] = self._connect()
         return _systems[self._key]
 
+    @property
+    def at_once(self) -> bool:
+        """Whether several threads may fetch through its file system."""
+        return bool(file_system(self.url).async_impl)
+
+    def refresh(self) -> None:
+        """Forget what has been listed on its server."""
+        if self._key in _systems:
+            self.system.invalidate_cache()
+
+    def _disconnect(self) -> None:
+        _systems.pop(self._key, None)
+
     @abstractmethod
     def _connect(self) -> Any:
         """The fsspec file system."""
 
     @abstractmethod
-    def glob(self) -> list[str]:
-        """The URLs that match this one, in the order of the files' names."""
+    def glob(self) -> list[Url]:
+        """The URLs that match this one, in the order of the files' names. They have versions if the listing tells."""
+
+    def listed_from(self, prefix: str) -> dict[str, Version]:
+        """One page of its folder's files whose names have this prefix, from about this file on, if it can list so."""
+        return {}
 
     @abstractmethod
     def version(self) -> Version: ...
@@ -72,7 +137,7 @@ class Link(ABC):
         pass
 
     def _check(self, found: Version) -> None:
-        size, tag, _ = self.url.version
+        size, tag = self.url.version[:2]
         if found.tag != tag or (found.size != size and None not in (found.size, size)):
             raise final("it has changed on the server since the dataset was made. Make the dataset again")
 
@@ -82,56 +147,23 @@ def file_system(url: Url) -> Any:
     return fsspec.get_filesystem_class(url.partition("://")[0].lower())
 
 
-def link_to(url: Url) -> Link:
-    file_system(url)
-    return Http(url) if url.lower().startswith(("http://", "https://")) else ObjectStore(url)
+def _address(url: str) -> yarl.URL:
+    """Only what no URL may hold is quoted, so that a signature stays as it is."""
+    return yarl.URL(quote(url, "%/:?#[]@!$&'()*+,;=", errors="surrogateescape"), encoded=True)
 
 
-class ObjectStore(Link):
-    """Any file system but HTTP."""
+class _Request(aiohttp.ClientRequest):
+    """A redirect is not requoted, and may yet hold a space."""
 
-    _TAGS = ("ETag", "etag", "blob_id", "mtime", "LastModified", "last_modified", "modify")
-
-    def _connect(self) -> Any:
-        return fsspec.core.url_to_fs(self.url.whole, skip_instance_cache=True)[0]
-
-    @property
-    def _path(self) -> str:
-        return self.system._strip_protocol(self.url.whole)  # noqa: SLF001
-
-    def glob(self) -> list[str]:
-        self.system.invalidate_cache()
-        pattern = self._path.lstrip("/")  # whether the host is a part of it depends on the file system
-        root = self.url.whole.removesuffix(pattern) if self.url.whole.endswith(pattern) else None
-        paths = sorted(self.system.glob(self._path))
-        return [self.system.unstrip_protocol(path) if root is None else root + path.lstrip("/") for path in paths]
-
-    def version(self) -> Version:
-        self.system.invalidate_cache(self._path)
-        info = self.system.info(self._path)
-        if info["type"] == "directory":
-            raise FileNotFoundError
-        if info.get("size") is None:
-            raise final("its file system gives no size, so a dropped connection would look like its end")
-        return Version(info["size"], next((str(info[key]) for key in self._TAGS if info.get(key)), ""))
-
-    def fetch(self, start: int, stop: int) -> bytes:
-        try:
-            data = self.system.cat_file(self._path, start=start, end=min(stop, start + _MOST_HELD))
-        except Exception:
-            if self._key in _systems and not self.system.async_impl:  # FTP and the like never connect again
-                del _systems[self._key]
-            raise
-        self._check(self.version())
-        if not data:
-            raise ConnectionError(f"no data came for offset {start}")
-        return data
+    def __init__(self, method: str, url: yarl.URL, **options: Any) -> None:
+        super().__init__(method, _address(str(url)), **options)
 
 
 async def _client(**options: Any) -> Any:
     """A shuffle may hold more files open than the 100 connections that aiohttp would allow."""
     connector = options.pop("connector", None) or aiohttp.TCPConnector(limit=0)
-    return aiohttp.ClientSession(connector=connector, **options)
+    as_given: dict[str, Any] = {"requote_redirect_url": False, "request_class": _Request}
+    return aiohttp.ClientSession(connector=connector, **as_given | options)
 
 
 class Http(Link):
@@ -148,8 +180,8 @@ class Http(Link):
             "http", **{"timeout": timeout, "get_client": _client} | chosen, skip_instance_cache=True
         )
 
-    def glob(self) -> list[str]:
-        return sorted(self.system.glob(self.url.whole), key=unquote)
+    def glob(self) -> list[Url]:
+        return list(map(Url, sorted(self.system.glob(self.url.whole), key=unquote)))
 
     def version(self) -> Version:
         """By GET, since a URL that is signed for GET refuses HEAD."""
@@ -168,8 +200,7 @@ class Http(Link):
         options = self.system.kwargs | {"auto_decompress": False, "read_bufsize": CHUNK_BYTES}
         asked = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
         options["headers"] = {**options.get("headers", {}), **asked}
-        address = yarl.URL(quote(self.url.whole, "%/:?#[]@!$&'()*+,;="), encoded=True)  # a signature stays as it is
-        response = await (await self.system.set_session()).get(address, **options)
+        response = await (await self.system.set_session()).get(_address(self.url.whole), **options)
         try:
             version = self._begin(response, start)
         except Exception:
@@ -185,6 +216,8 @@ class Http(Link):
         part = re.fullmatch(r"bytes (\d+)-(\d+)/(?:(\d+)|\*)", headers.get("Content-Range", ""))
         if status == 206 and part and int(part[1]) <= start <= int(part[2]):
             self._offset, self._stop = int(part[1]), int(part[2]) + 1
+            if (response.content_length or 0) > self._stop - self._offset:
+                raise final(_TOO_LONG)
             return Version(int(part[3]) if part[3] else None, tag)
         if status == 416:  # nothing lies there
             self._offset = self._stop = start
@@ -197,14 +230,7 @@ class Http(Link):
                     "the file. Download it first"
                 )
             return Version(self._stop, tag, ranges=False)
-        reason = f"the server answered {status} {response.reason}"
-        if status in (404, 410):
-            raise FileNotFoundError
-        if status in (408, 429) or status >= 500:
-            raise ConnectionError(reason)
-        if status in (401, 403):
-            raise final(f"{reason}. Check the credentials, and whether a signed URL has expired")
-        raise final(reason if status >= 300 else f"{reason}, but not with the bytes that were asked for")
+        raise refusal(status, headers)
 
     async def _fetch(self, start: int, stop: int) -> bytes:
         """aiohttp discards what it holds when a connection drops, so the request and the reading are one coroutine."""
@@ -219,6 +245,9 @@ class Http(Link):
                     if self._stop or self._offset < (self.url.version.size or 0):
                         raise ConnectionError("the answer ended early")
                     break
+                if self._stop and self._offset + len(piece) > self._stop:
+                    pieces.clear()
+                    raise final(_TOO_LONG)
                 if self._offset + len(piece) > start:
                     pieces.append(piece[max(start - self._offset, 0) :])
                 self._offset += len(piece)

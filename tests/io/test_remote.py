@@ -10,8 +10,6 @@ import re
 import tarfile
 import threading
 import traceback
-import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import fsspec
@@ -21,6 +19,7 @@ import pytest
 import support
 from fsspec.implementations.memory import MemoryFileSystem
 from resuming import EPOCHS, check_resume
+from servers import serving
 from support import debug_mode, exact, output_of
 from textfiles import COMPRESSORS, rows, rows_and_fault
 
@@ -33,76 +32,11 @@ TEXT = "".join(f"{line}\n" for (line,) in LINES).encode()
 TFRECORD = (Path(__file__).parents[2] / "testdata" / "examples.tfrecord").read_bytes()
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *arguments):
-        pass
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
-    def do_GET(self):
-        server, name = self.server, self.path[1:].partition("?")[0]
-        server.requests.append((self.path, self.headers))
-        data = server.files.get(name) if name else "".join(f'<a href="{n}">' for n in server.files).encode()
-        status = server.statuses.pop(0) if server.statuses else 404 if data is None else 200
-        if status != 200:
-            return self.answer(status, {"Content-Length": 0})
-        start, stop, headers = 0, len(data), {"ETag": f'"{zlib.crc32(data)}"'}
-        if server.ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
-            start, stop = int(asked[1]), min(int(asked[2]) + 1, stop)
-            if start >= stop:
-                return self.answer(416, {"Content-Range": f"bytes */{len(data)}", "Content-Length": 0})
-            status, headers["Content-Range"] = 206, f"bytes {start}-{stop - 1}/{len(data)}"
-        framing = {"length": {"Content-Length": stop - start}, "chunks": {"Transfer-Encoding": "chunked"}, "close": {}}
-        self.answer(status, headers | framing[server.framing])
-        body = data[start : max(start, min(stop, server.cut(start)))]
-        whole = len(body) == stop - start
-        if server.framing == "chunks":
-            body = b"%x\r\n%b\r\n" % (len(body), body) * bool(body) + b"0\r\n\r\n" * whole
-        self.wfile.write(body)
-        if not whole:
-            server.after_cut()
-        self.close_connection = not whole or server.framing == "close"
-
-    def answer(self, status, headers):
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-
-
-class Server(ThreadingHTTPServer):
-    ranges, framing = True, "length"
-    request_queue_size = 64
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.requests, self.statuses = {}, [], []
-        self.cut = lambda start: 1 << 60  # the offset at which an answer breaks off
-        self.after_cut = lambda: None
-        self.url = f"http://127.0.0.1:{self.server_port}"
-
-    def put(self, name, data):
-        self.files[name] = data
-        return f"{self.url}/{name}"
-
-    def starts(self):
-        return [int(re.search(r"\d+", headers["Range"])[0]) for _, headers in self.requests]
-
-
 @pytest.fixture
 def server(monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
     monkeypatch.setattr(remote, "PAUSES", (0, 0))
-    with Server() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with serving(monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 def text(url, **options):

@@ -9,6 +9,7 @@ from streamlib._base.errors import PipelineError, PipelineWarning
 from streamlib._graph import contents, migration
 from streamlib._graph.node import Node
 from streamlib._io.filesystem import stamp
+from streamlib._io.urls import Url
 from streamlib.workers import way_out
 
 from .files import Named, Nameless, Scratch, sweep
@@ -45,13 +46,16 @@ class CacheStore:
         files = [[(path, stamp(path)) for path in recipe.files] for recipe in recipes]
         steps = [(str(recipe), recipe.data, op.shard) for op, recipe in zip(ops, recipes, strict=True)]
         parts = [self.seed, mode.name, paired, self.upstream.columns, self._contents, steps, files]
+        urls = [path for recipe in recipes for path in recipe.files if isinstance(path, Url)]
+        parts += [(url.identity, url.version.unpacked) for url in urls]
         key = hashlib.sha256(ascii(parts).encode()).hexdigest()[:KEY_DIGITS]
         if not self.folder:
             if whole := self._scratch[paired].whole(key):
                 return whole, reader_of(whole)
             return self._scratch[paired].fresh(key, writer) if writer else None, None
         file = Named(self.folder, key)
-        file.adopt(migration.cache_key(self.upstream, self.old_fingerprint, self.seed, mode.name, paired, files))
+        if all(url.known_without_query for url in urls):  # as version 1 left the query out of its keys
+            file.adopt(migration.cache_key(self.upstream, self.old_fingerprint, self.seed, mode.name, paired, files))
         if (reader := reader_of(file)) is not None and writer:
             sweep(Path(self.folder))
         return file, reader

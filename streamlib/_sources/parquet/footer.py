@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -26,6 +26,9 @@ MOST_WITHOUT_RANGES = 16 << 20  # bytes
 
 _BUFFER_BYTES = 1 << 18  # for each column. Without a buffer, Arrow reads a row group's columns whole
 
+# Of a remote file, so many bytes are fetched ahead. Parts are small where many files are read side by side.
+_MOST_HELD, _SMALL_PART_BYTES, _SMALL_PARTS_HELD = 32 << 20, 2 << 20, 4
+
 _UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
 Convert = Callable[[Any], tuple[list[Column], Faults]]  # takes a record batch
@@ -45,12 +48,12 @@ class Footer(NamedTuple):
                 f"The limit for that is {MOST_WITHOUT_RANGES >> 20} MiB: download the file first."
             )
         try:
-            with _reader(path, None) as reader:
+            with _reader(path, None, _footer_of) as reader:
                 metadata, found = reader.metadata, leaves(reader.schema_arrow)
         except _UNREADABLE as error:
             raise PipelineError(f"Failed to read file {path!r} as Parquet: {error}") from error
         rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-        if sum(rows) != metadata.num_rows or min(rows, default=0) < 0:
+        if metadata.num_rows not in (sum(rows), 0) or min(rows, default=0) < 0:  # some writers leave the total 0
             raise PipelineError(f"Failed to read file {path!r} as Parquet: its counts of rows disagree. It is damaged.")
         return cls(path, metadata, found, [0, *accumulate(rows)])
 
@@ -93,7 +96,8 @@ class Footer(NamedTuple):
                     yield columns, faults
             except _UNREADABLE as error:
                 damage = error
-                if most > 1:  # Arrow drops the batch in which it meets damage, so come closer in smaller ones
+                # Arrow drops the batch in which it meets damage, so come closer in smaller ones.
+                if most > 1 and not (isinstance(self.path, Url) and getattr(error, "errno", None)):
                     stop, most = min(stop, start + most), max(most // 64, 1)
                     continue
             if damage is None:
@@ -111,7 +115,15 @@ class Footer(NamedTuple):
         def wanted() -> int:
             return min(rows, start - row) if row < start else min(rows, most, stop - row)
 
-        with _reader(self.path, self.metadata) as reader:
+        def chunks(url: Url) -> Any:
+            from streamlib._io.remote_ranges import RangeFile
+
+            found = [_range(self.metadata.row_group(at).column(each)) for at in groups for each in _by_number(chosen)]
+            return RangeFile(
+                url, found, _SMALL_PARTS_HELD * part_bytes if part_bytes < _SMALL_PART_BYTES else _MOST_HELD
+            )
+
+        with _reader(self.path, self.metadata, chunks) as reader:
             # Each row group has dictionaries of its own, which Arrow cannot join inside a list or a struct.
             apart = any(pa.types.is_dictionary(kind) for leaf in chosen for kind in inner_types(leaf.stored))
             batches = chain.from_iterable(
@@ -143,9 +155,33 @@ def _native(path: str) -> Any:
     return pa.OSFile(os.fsencode(path), memory_pool=arrow.pool())
 
 
+def _range(chunk: Any) -> tuple[int, int]:
+    """The bytes of one column of a row group."""
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _footer_of(url: Url) -> Any:
+    """As a file of its own. The URL keeps it if there is room, so that no worker has to fetch it again."""
+    from streamlib._io.remote_ranges import fetch
+
+    size = url.length or 0
+    tail = url.tail or bytes(fetch(url, max(size - min(max(size >> 10, 8 << 10), 64 << 10), 0), size))
+    if tail.endswith(b"PAR1") and (length := int.from_bytes(tail[-8:-4], "little") + 8) <= size:
+        tail = tail[-length:] if length <= len(tail) else bytes(fetch(url, size - length, size - len(tail))) + tail
+        url.tail = tail if length <= url.room else b""
+    return pa.BufferReader(tail)
+
+
 @contextmanager
-def _reader(path: str, metadata: Any) -> Iterator[Any]:
-    with open_file(path) as opened, _native(path) if not isinstance(path, Url) else opened as file:
+def _reader(path: str, metadata: Any, ranges_of: Callable[[Url], Any]) -> Iterator[Any]:
+    """`ranges_of` opens the part that is needed of a remote file."""
+    with ExitStack() as stack:
+        if isinstance(path, Url) and path.length and seeks_quickly(path):
+            file = stack.enter_context(ranges_of(path))
+        else:
+            opened = stack.enter_context(open_file(path))
+            file = opened if isinstance(path, Url) else stack.enter_context(_native(path))
         reader = pq.ParquetReader(arrow.pool())
         reader.open(
             file,
