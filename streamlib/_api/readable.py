@@ -119,7 +119,7 @@ class Readable(Unhinted):
             from streamlib._frameworks.torch.loader import TorchLoader, as_tensors
 
         deliver = as_tensors(self._node, device)
-        return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.after_loader))
+        return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.next_for_loader()))
 
     def _runner(self, node: Node, deliver: Delivery[Row], num_epochs: int, epoch: int | None) -> Runner[Row]:
         if num_epochs == 0:

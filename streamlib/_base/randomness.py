@@ -16,9 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.random  # now, rather than once in every worker
 
+from .nesting import OuterTask, outer_task
+
 SeedWords = tuple[int, ...]
 _States = list[tuple[Callable[[Any], Any], Any]]  # each with the function that loads it
 
+FRAMEWORKS = ("torch", "paddle")  # whose CPU generators are seeded, once they are imported
 GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 
 _STEP, _MIX1, _MIX2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
@@ -168,27 +171,41 @@ class UserDraws:
     User code runs inside `with`. A task may be left and entered again, with other steps running in between.
     """
 
-    def __init__(self, key: int, holds: Sequence[Held], *, keys: Sequence[int] = (), restore: bool = True) -> None:
-        """`keys` are those of all the steps in its stage."""
+    def __init__(
+        self,
+        key: int,
+        holds: Sequence[Held],
+        pass_number: int,
+        has_history: bool = False,
+        *,
+        keys: Sequence[int] = (),
+        restore: bool = True,
+    ) -> None:
+        """`keys` are those of all the steps in its stage. `OuterTask` explains `pass_number` and `has_history`."""
         self._key, self._keys = key, keys or [key]
         self._holds = holds
         self._restore = restore  # whether the generators are someone else's too
-        self._task: int | None = None
+        self._new_task = partial(OuterTask, key, pass_number=pass_number, has_history=has_history)
+        self._task: OuterTask | None = None
         self._own: _States = []
         self._outer: _States = []
 
     def __enter__(self) -> None:
+        self._around = outer_task.get()
         if self._restore:
             self._outer = self._save()
 
     def __exit__(self, *_: Any) -> None:
+        outer_task.set(self._around)
         _load(self._outer)
 
     def begin(self, task: int) -> None:
-        if task == self._task:
+        if self._task and task == self._task.task:
+            outer_task.set(self._task)
             _load(self._own)
             return
-        self._task = task
+        self._task = self._new_task(task)
+        outer_task.set(self._task)
         low, high = self._key & 0xFFFFFFFF, self._key >> 32
         # Both libraries seed the same generator from words, so the last word differs.
         random.seed(self._key | task << 64 | 1 << 128)
@@ -221,19 +238,20 @@ class PassDraws(UserDraws):
     has the generator's own stream, and each later one a stream that is mixed from it.
     """
 
-    def __init__(self, key: int, holds: Sequence[Held], path: tuple[int, ...]) -> None:
-        super().__init__(key, holds)
-        self._path = path
+    def __init__(self, key: int, holds: Sequence[Held], pass_number: int, has_history: bool) -> None:
+        super().__init__(key, holds, pass_number, has_history)
+        self._number = pass_number
 
     def _seed(self, generator: Held, task: int) -> None:
-        if any(self._path):
-            generator.seed(key_for((generator.state_key(),), self._path))
+        if self._number:
+            generator.seed(key_for((generator.state_key(),), (self._number,)))
 
 
 def _frameworks() -> list[Any]:
     """The CPU generators of those that are imported."""
     torch = getattr(sys.modules.get("torch"), "default_generator", None)
-    return [] if torch is None else [torch]
+    paddle = getattr(sys.modules.get("paddle.base.core"), "default_cpu_generator", None)
+    return [each for each in (torch, paddle and paddle()) if each is not None]
 
 
 def _load(states: _States) -> None:

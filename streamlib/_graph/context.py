@@ -17,6 +17,8 @@ from streamlib._data.columns import Column
 
 from .tasks import Tasks
 
+ENDLESS_ROUNDS = 1 << 20
+
 
 class Pass(NamedTuple):
     """One pass over a stream: an epoch, and within it a round of each `repeat` downstream."""
@@ -26,6 +28,14 @@ class Pass(NamedTuple):
 
     def inner(self, turn: int, count: int) -> Pass:
         return Pass((*self.path, turn), (*self.ends, count))
+
+    @property
+    def number(self) -> int:
+        """Counts the passes from 0. A `repeat` without an end is given a range of numbers for each epoch."""
+        number = self.path[0]
+        for turn, end in zip(self.path[1:], self.ends[1:], strict=True):
+            number = number * (end if end > 0 else ENDLESS_ROUNDS) + turn
+        return number
 
     def following(self) -> Pass | None:
         """The pass that is expected next, for workers to start on early."""

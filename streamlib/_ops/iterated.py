@@ -94,7 +94,9 @@ class Iterated(Source):
         self._history.passes += not context.peeking
         # What has `set_epoch`, as a Hugging Face stream does, makes its own order for each epoch.
         holds = [] if self.has_history else generators_in([self._source], but_for=has_set_epoch)[0]
-        draws = PassDraws(context.key, holds, context.path)
+        # Where it outlives its iterators, so does the count of the epochs of a dataset that it reads.
+        outlives = self.has_history and (self.where is Where.CALLING_THREAD or self.earlier_passes)
+        draws = PassDraws(context.key, holds, 0 if outlives else context.turn.number, self.has_history)
         if self._once:
             return self._once.blocks(self._read, draws, self._limit, keep=context.peeking or len(context.turn.path) > 1)
         return self._read(draws, 0)

@@ -35,7 +35,7 @@ class VaryingBatch(Group):
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         number, position, seek = cursor.seek or (0, 0, None)
         held: list[Block] = []
-        missing, draws = 0, UserDraws(context.key, generators_in([self._size])[0])
+        missing, draws = 0, UserDraws(context.key, generators_in([self._size])[0], context.turn.number)
 
         def stacked() -> Iterator[Block]:
             block = join(held)

@@ -20,6 +20,7 @@ from streamlib._plan.plan import ChainPlan, FlowPlan, Plan, ProducerPlan, RaySta
 from streamlib._plan.planner import plan
 from streamlib.workers import Options, WorkerError, way_out
 
+from .changes import Changes
 from .notices import Notices
 from .producer import Producer
 from .ray_stage import RayStage
@@ -56,6 +57,7 @@ class Execution:
         ops = self._root.plan.all_ops()
         self._keeps_state = any(op.code is Code.STATEFUL for op in ops)
         self._replays = _replays(ops)
+        self._changes = Changes([] if peeking else ops, settings.debug)
         self._fresh = True
         self._reading: list[Generator[Block, None, None]] = []
         self.close = weakref.finalize(self, _close, self._root, self._reading)
@@ -76,6 +78,10 @@ class Execution:
         end = -1 if last_epoch is None else last_epoch + 1
         if last_epoch is None and self._keeps_state and epoch == self._first_epoch:
             end = epoch + 1  # code with effects is not run for a second epoch that nobody may want
+        if self._changes.reach_workers:
+            end = epoch + 1
+        if missed := self._changes.missed():
+            self._notices(["set_epoch", missed])
         earlier = range(self._first_epoch, epoch) if self._fresh and self._replays else range(0)
         if self._fresh and self._keeps_state and epoch > self._first_epoch:
             self._warn_of_replay(epoch)

@@ -10,6 +10,7 @@ import cloudpickle
 
 from streamlib._base import settings
 from streamlib._base.errors import PipelineError
+from streamlib._base.randomness import FRAMEWORKS
 from streamlib._data.block import Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Op
@@ -36,7 +37,8 @@ class Pooled(Stream):
     def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
         name = chain_label(ops)
         if options.start_method != "fork":
-            service = _Unforked(service, settings.current, "torch" in sys.modules and any(op.user_code for op in ops))
+            frameworks = [name for name in FRAMEWORKS if name in sys.modules and any(op.user_code for op in ops)]
+            service = _Unforked(service, settings.current, frameworks)
         try:
             self._pool = Pool(name, service, workers, options, keeps_state=any(op.has_history for op in ops), **room)
         except Exception:
@@ -61,16 +63,16 @@ class Pooled(Stream):
 
 
 class _Unforked(NamedTuple):
-    """A service, and what its worker would have inherited through a fork. torch is seeded only once it is imported."""
+    """A service, and what its worker would have inherited through a fork. A framework is seeded only once imported."""
 
     service: Any
     config: settings.Settings
-    with_torch: bool
+    frameworks: list[str]
 
     def start(self) -> None:
         settings.adopt(self.config)
-        if self.with_torch:
-            import_module("torch")
+        for name in self.frameworks:
+            import_module(name)
         self.service.start()
 
     def close(self) -> None:

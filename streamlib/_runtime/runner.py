@@ -23,7 +23,7 @@ from streamlib._ops.shard import regrouped
 from streamlib._plan import rewrite
 
 from . import counting, state
-from .epochs import Epochs, Position
+from .epochs import Epochs, Position, new_entropy
 from .execution import Execution, resumed
 from .notices import Notices
 from .state import Pipeline, Progress
@@ -47,6 +47,7 @@ class Runner(Generic[Row]):
         self, node: Node, deliver: Delivery[Row], epochs: Epochs, epoch: int, num_epochs: int = -1, bare: bool = False
     ) -> None:
         """`bare` is for a `for` loop over the dataset itself, which uses up its epoch."""
+        epochs = epochs.for_runner()
         self._deliver, self._epochs, self._num_epochs = deliver, epochs, num_epochs
         self._counted = epochs.counted
         self._settings = replace(settings.current)
@@ -62,7 +63,7 @@ class Runner(Generic[Row]):
         self._chosen = False  # whether the user has said where that loop starts
         self._loaded: Progress | None = None  # that start, if it is a saved one
         self._saved: dict[str, Any] = {}  # and the state that it is from
-        self._go_to(Progress.start(self._settings.seed, epoch)._replace(passes=self._passes_made()))
+        self._go_to(Progress(self._settings.seed, new_entropy(), self._passes_made(), epoch, epoch))
         # Over shards only whole epochs count, so that what one rank looks at cannot put it out of step.
         self._counts = bare or self._sharded
         if self._counts:

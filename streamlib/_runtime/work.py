@@ -10,7 +10,7 @@ from typing import Any, cast
 from streamlib._base.errors import BadRow
 from streamlib._base.randomness import Held, UserDraws, key_for
 from streamlib._data.block import Block, join
-from streamlib._graph.context import StepContext
+from streamlib._graph.context import Pass, StepContext
 from streamlib._graph.contract import Code, Group, Step
 from streamlib._graph.reach import generators_in
 from streamlib._plan.plan import PlannedOp
@@ -47,10 +47,7 @@ class Work:
         if not planned.op.is_step:
             return cast(Group, planned.op).groups(blocks, planned.names)
         grain = next((later.op.batch_size for later in self.steps[index:] if later.op.batch_size), 1)
-        draws = None
-        if planned.op.user_code:
-            keys = [key_for(each.seed_words, path) for each in self.steps]
-            draws = UserDraws(keys[index], self._held[index], keys=keys, restore=not pooled)
+        draws = self._draws(index, path, pooled) if planned.op.user_code else None
         context = StepContext(
             planned.op.label,
             planned.seed_words,
@@ -63,6 +60,11 @@ class Work:
             self._overdue,
         )
         return self._through(planned, blocks, context, pooled)
+
+    def _draws(self, index: int, path: tuple[int, ...], pooled: bool) -> UserDraws:
+        op, keys = self.steps[index].op, [key_for(each.seed_words, path) for each in self.steps]
+        number = path[0] if op.has_history else Pass(path, (-1,) * len(path)).number
+        return UserDraws(keys[index], self._held[index], number, op.has_history, keys=keys, restore=not pooled)
 
     def _through(
         self, planned: PlannedOp, blocks: Iterator[Block], context: StepContext, pooled: bool

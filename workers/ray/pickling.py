@@ -27,11 +27,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self._by_value = {"__main__", *by_value}
         self.classes: list[type] = []
-        self.names_torch = False
+        self.frameworks: set[str] = set()  # that the code names
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
-            self.names_torch |= any(name.startswith("torch") for name in value.co_names)
+            self.frameworks |= {
+                each for each in ("torch", "paddle") for name in value.co_names if name.startswith(each)
+            }
         elif type(value) is functools.cached_property:  # it holds a lock, before Python 3.12
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         elif isinstance(value, type | FunctionType | _CACHED) and self._is_own(value):
@@ -69,7 +71,7 @@ def pickle_code(value: Any, *, by_value: bool = True) -> bytes:
         pickler.dump(value)
         pickler.dump([outer for each in pickler.classes if isinstance(outer := _outermost(each), type)])
         names = [(each, each.__qualname__) for each in pickler.classes]  # cloudpickle drops them
-        pickler.dump((names, pickler.names_torch and "torch" in sys.modules))
+        pickler.dump((names, sorted(pickler.frameworks & sys.modules.keys())))
     return file.getvalue()
 
 
@@ -102,12 +104,12 @@ class UnpickledCode:
         unpickler = pickle.Unpickler(io.BytesIO(data))
         self.value = unpickler.load()
         self._classes: list[type] = unpickler.load()
-        names, needs_torch = unpickler.load()
+        names, frameworks = unpickler.load()
         for each, name in names:
             each.__qualname__ = name
-        if needs_torch:  # a step that imported it only as it ran would draw from it unseeded
+        for framework in frameworks:  # a step that imported it only as it ran would draw from it unseeded
             with suppress(ImportError):
-                importlib.import_module("torch")
+                importlib.import_module(framework)
         self._modules: dict[str, ModuleType] = {}
         for each in self._classes:
             for name in {each.__module__.partition(".")[0], each.__module__} - self._modules.keys():
