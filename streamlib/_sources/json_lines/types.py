@@ -11,8 +11,21 @@ import numpy as np
 from streamlib._base.dtypes import from_numpy, to_numpy
 from streamlib._base.errors import BadRow
 from streamlib._data import numerals
-from streamlib._data.columns import Cells, Column, Nullable, Pickled, RaggedColumn, Text, cells, offsets_of
+from streamlib._data.columns import (
+    Cells,
+    Column,
+    Lists,
+    Nullable,
+    Pickled,
+    RaggedColumn,
+    Records,
+    Text,
+    cells,
+    offsets_of,
+)
+from streamlib._data.freezing import column_of
 from streamlib._data.stack import PADDED_TEXT_BYTES
+from streamlib._data.trees import ATOMS, fields_of
 from streamlib._io.records import Notice
 from streamlib._sources.rounding import may_round, rounded
 from streamlib.workers import dumps
@@ -25,6 +38,7 @@ _DTYPES: dict[type, np.dtype] = {
     float: np.dtype(np.float64),
     str: np.dtype(str),
 }
+_TREE_DEPTH = 4
 _NOT_NULL = bool | int | float | str | list | dict
 _ACCEPTED: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": int | float, "U": str, "O": _NOT_NULL}
 
@@ -84,13 +98,31 @@ def _type_of(value: Any) -> Type | None:
 def to_column(name: str, kind: Type, values: list[Any]) -> Column:
     """The values are of the accepted Python type. Raises `BadRow` for the first number that the dtype cannot hold."""
     if kind == OBJECT:
-        return Pickled.of(list(map(dumps, values)))
+        return _objects(values)
     if kind.dtype.kind == "U":
         return Cells(list(map(_strings, values))) if kind.listed else Text.of_strings(values)
     numbers = _numbers(list(chain.from_iterable(values)) if kind.listed else values, kind.dtype)
     if numbers is None:
         raise _misfit(name, kind, values)
     return RaggedColumn(numbers, offsets_of(list(map(len, values)))) if kind.listed else numbers
+
+
+def _objects(values: list[Any], depth: int = 0) -> Column:
+    """Objects with the same keys get a column for each, which batches many times faster. Other lists pickle faster."""
+    kinds = set(map(type, values))
+    if (
+        kinds == {dict}
+        and depth < _TREE_DEPTH
+        and len(set(map(tuple, values))) == 1
+        and (first := fields_of(values[0]))
+    ):
+        fields = zip(*map(dict.values, values), strict=True)
+        return Records(first[0], [_objects(list(field), depth + 1) for field in fields])
+    if depth and kinds <= ATOMS:
+        return column_of(values, exact=True)
+    if depth and kinds == {list} and set(map(type, items := list(chain.from_iterable(values)))) in ({int}, {float}):
+        return Lists.of(column_of(items, exact=True), list(map(len, values)))
+    return Pickled.of(list(map(dumps, values)))
 
 
 def with_nulls(name: str, kind: Type, values: list[Any]) -> Column:
