@@ -27,10 +27,10 @@ _MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_(vacuum
 T = TypeVar("T")
 
 
-def find_files(dataset_files: Any, *, text: bool = False) -> list[str]:
+def find_files(dataset_files: Any, *, reads_empty: bool = False) -> list[str]:
     """A list keeps its order, each pattern is sorted, and the name of a file that exists is never a pattern.
 
-    `text` says that the reader would take a marker file for data: see `without_markers`.
+    `reads_empty` says that the reader takes an empty file for one without rows: see `without_markers`.
     """
     entries = dataset_files if isinstance(dataset_files, list | tuple) else [dataset_files]
     if wrong := [entry for entry in entries if not isinstance(entry, str | os.PathLike)]:
@@ -43,7 +43,9 @@ def find_files(dataset_files: Any, *, text: bool = False) -> list[str]:
     remote |= {entry: found for entry, found in _find_remote(braced).items() if found}
     names = [name for entry, names in spelled for name in ([entry] if entry in remote else names)]
     matches = [remote[name] if name in remote else _find_local(name) for name in names]
-    matches = [without_markers(name, found, text=text) for name, found in zip(names, matches, strict=True)]
+    matches = [
+        without_markers(name, found, reads_empty=reads_empty) for name, found in zip(names, matches, strict=True)
+    ]
     if unmatched := [name for name, found in zip(names, matches, strict=True) if not found]:
         shown = [Url(name) if is_url(name) else name for name in unmatched[:10]]
         more = f" and {len(unmatched) - len(shown):,} more" * (len(unmatched) > len(shown))
@@ -55,16 +57,16 @@ def find_files(dataset_files: Any, *, text: bool = False) -> list[str]:
     return files
 
 
-def without_markers(pattern: str, found: list[str], *, text: bool = False) -> list[str]:
+def without_markers(pattern: str, found: list[str], *, reads_empty: bool = False) -> list[str]:
     """A pattern's files, local or remote, less those such as `_SUCCESS` that only a leading `*` has matched.
 
-    For a reader of `text`, an empty marker stays: it gives no row, and the row order for a seed and saved states depend
-    on the number of files. One that is not empty might be data, so it is passed over with a warning.
+    With `reads_empty`, an empty marker stays: it gives no row, and the row order for a seed and saved states depend on
+    the number of files. One that is not empty might then be data, so it is passed over with a warning.
     """
     if not os.path.basename(pattern).startswith("*"):
         return found
     markers = [path for path in found if _MARKER.fullmatch(os.path.basename(path))]
-    if text and (markers := [path for path in markers if stamp(path)[0]]):
+    if reads_empty and (markers := [path for path in markers if stamp(path)[0]]):
         warnings.warn(
             f"File {markers[0]!r} is passed over, as its name is that of a marker. If it holds rows, name it in full "
             "in dataset_files. If not, use a pattern that leaves it out, such as 'part-*'.",

@@ -70,7 +70,7 @@ class CLUEDataset(FileDataset):
         *,
         encoding: str = "utf-8",
     ) -> None:
-        files = find_files(dataset_files, text=True)
+        files = find_files(dataset_files, reads_empty=True)
         format = CLUEFormat(task, usage, encoding)
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
         format.prepare()

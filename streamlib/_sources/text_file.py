@@ -55,7 +55,7 @@ class TextFileDataset(FileDataset):
         encoding: str = "utf-8",
         keep_empty_lines: bool = False,
     ) -> None:
-        files = find_files(dataset_files, text=True)
+        files = find_files(dataset_files, reads_empty=True)
         format = TextFormat(encoding, keep_empty_lines)
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
         load_codecs(files)

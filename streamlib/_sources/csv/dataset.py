@@ -86,7 +86,7 @@ class CSVDataset(FileDataset):
         null_values: list[str] | None = None,
         keep_empty_lines: bool = False,
     ) -> None:
-        files = find_files(dataset_files, text=True)
+        files = find_files(dataset_files, reads_empty=True)
         dialect = Dialect(field_delim, quote_char)
         format = CSVFormat(
             files,

@@ -21,7 +21,7 @@ from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
 
 from .records import Decode, decode_rows, shown, split_json
-from .types import OBJECT, Type, rounded_in, stated, suggested, to_column, with_nulls
+from .types import OBJECT, Type, may_have_rounded, rounded_in, stated, suggested, to_column, with_nulls
 
 # The sample that settles the columns: the first rows, up to whichever of these comes first.
 SAMPLE_ROWS = 1000
@@ -75,7 +75,7 @@ class JSONLinesDataset(FileDataset):
         fill_nulls: Mapping[str, Any] | None = None,
         encoding: str = "utf-8",
     ) -> None:
-        files = find_files(dataset_files, text=True)
+        files = find_files(dataset_files, reads_empty=True)
         format = JSONLinesFormat(files, columns_list, column_types, fill_nulls, encoding)
         super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None)
 
@@ -136,15 +136,14 @@ class JSONLinesFormat(Format):
             way_out = f"To read it, name it in columns_list with the others, and pass fill_nulls={{{name!r}: None}}."
             yield Notice(f"late key: {name}", f"key {name!r} is left out, as the first rows lack it. {way_out}", row)
         while rows:  # each column finds its own first fault
-            columns = []
             try:
-                for key in self._keys:
-                    values = _values(rows, key)
-                    columns.append((with_nulls if key.fill is Fill.NONE else to_column)(key.name, key.type, values))
-                    yield from rounded_in(key.name, key.type, values, columns[-1])
+                columns = [_column(rows, key) for key in self._keys]
             except BadRow as misfit:
                 rows, bad = rows[: misfit.index], misfit
             else:
+                for key, column in zip(self._keys, columns, strict=True):
+                    if may_have_rounded(key.type, column):
+                        yield from rounded_in(key.name, key.type, _values(rows, key))
                 yield columns
                 break
         if bad:
@@ -348,6 +347,10 @@ def _decoder(kind: Any) -> Decode:
             return msgspec.convert(value, kind)
 
     return decode
+
+
+def _column(rows: list[Any], key: Key) -> Column:
+    return (with_nulls if key.fill is Fill.NONE else to_column)(key.name, key.type, _values(rows, key))
 
 
 def _values(rows: list[Any], key: Key) -> list[Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ def decode_rows(
     rows: list[Any] = []
     while len(rows) < len(pieces):
         try:
-            rows.extend(map(decode, pieces[len(rows) :]))
+            rows.extend(map(decode, islice(pieces, len(rows), None)))
         except msgspec.DecodeError as error:
             record, misfit = pieces[len(rows)], isinstance(error, msgspec.ValidationError)
             if misfit and (other := retry(len(rows), record)):

@@ -146,13 +146,15 @@ def _with_gaps(value: list[Any], others: np.ndarray) -> Any:
     return [None if item is None else next(items) for item in value]
 
 
-def rounded_in(name: str, kind: Type, values: list[Any], column: Column) -> Iterator[Notice]:
-    """For the column that was made of these values."""
-    if kind.dtype.kind != "f" or kind.dtype == np.float64:
-        return
-    held = column.values if isinstance(column, RaggedColumn) else column
-    if isinstance(held, np.ndarray) and not may_round(held, kind.dtype).any():
-        return
+def may_have_rounded(kind: Type, column: Column) -> bool:
+    if kind.dtype.kind != "f" or kind.dtype.itemsize == 8:
+        return False
+    held = column.parts[0] if isinstance(column, Nullable) else column
+    held = held.values if isinstance(held, RaggedColumn) else held
+    return not isinstance(held, np.ndarray) or bool(may_round(held, kind.dtype).any())
+
+
+def rounded_in(name: str, kind: Type, values: list[Any]) -> Iterator[Notice]:
     lists = [[x for x in (value or [] if kind.listed else [value]) if x is not None] for value in values]
     exact, ends = np.array(list(chain.from_iterable(lists)), float), np.cumsum(list(map(len, lists)))
     way_out = f"Pass column_types={{{name!r}: {kind._replace(dtype=_DTYPES[float])}}}."
