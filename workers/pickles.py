@@ -3,12 +3,15 @@
 import io
 import pickle
 import sys
+from pkgutil import resolve_name
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 APART_BYTES = 1 << 10  # a smaller buffer stays inside its pickle, where it costs less
+
+_GLOBAL_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("torch", "default_generator"))
 
 
 def dumps_apart(value: Any) -> tuple[bytes, list[np.ndarray]]:
@@ -17,6 +20,20 @@ def dumps_apart(value: Any) -> tuple[bytes, list[np.ndarray]]:
         return _dump(_ApartPickler, value)
     except (pickle.PicklingError, AttributeError):
         return _dump(_ApartCloudPickler, value)
+
+
+def dumps_code(value: Any) -> bytes:
+    """For a worker that is not forked."""
+    _CodePickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def reduce_global_generator(value: Any) -> Any:
+    """By name, so that a function from `from random import random` draws from the worker's own, and not from a copy."""
+    for module, name in _GLOBAL_GENERATORS:
+        if value is getattr(sys.modules.get(module), name, None):
+            return resolve_name, (f"{module}:{name}",)
+    return None
 
 
 def _dump(kind: type[pickle.Pickler], value: Any) -> tuple[bytes, list[np.ndarray]]:
@@ -57,6 +74,11 @@ def _is_plain(tensor: Any, torch: Any) -> bool:
 def tensor_from_bytes(data: np.ndarray, dtype: Any, shape: tuple[int, ...], requires_grad: bool) -> Any:
     """Caches hold this function's name."""
     return sys.modules["torch"].from_numpy(data).view(dtype).view(shape).requires_grad_(requires_grad)
+
+
+class _CodePickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return reduce_global_generator(value) or super().reducer_override(value)
 
 
 class _ApartPickler(pickle.Pickler):

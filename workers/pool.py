@@ -9,12 +9,12 @@ import signal
 from contextlib import suppress
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from . import serve
 from .descriptors import way_out
 from .ordered import Options, OrderedPool, Worker, WorkerError
+from .pickles import dumps_code
 from .process import Process
 from .ring import Closed, readable
 from .serve import JOB, Service
@@ -52,7 +52,7 @@ class Pool(OrderedPool[_ProcessWorker]):
         super().__init__(name, options, room)
         self._keeps_state = keeps_state
         self._service = service
-        self._pickled = None if options.start_method == "fork" else np.frombuffer(cloudpickle.dumps(service), np.uint8)
+        self._pickled = None if options.start_method == "fork" else np.frombuffer(dumps_code(service), np.uint8)
         try:
             for _ in range(size):
                 self._start(worker := _ProcessWorker())

@@ -95,7 +95,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
     for slot in slots_of(type(value)):
         with suppress(AttributeError):  # not assigned yet
             found[slot.__name__] = slot.__get__(value)
-    with suppress(AttributeError, TypeError):
+    with suppress(Exception):  # it has none, or is a proxy whose `__dict__` is a property
         found.update(object.__getattribute__(value, "__dict__"))
     return found
 

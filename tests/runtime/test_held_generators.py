@@ -156,7 +156,8 @@ def test_spawn_gives_the_same_rows():
     def build():
         rng = np.random.default_rng()
         noise = SimpleNamespace(first=random.Random(), second=np.random.RandomState())
-        return numbers(100).map(lambda x: rng.random() + noise.first.random() + noise.second.rand())
+        draws = rng.random, random.random, np.random.rand
+        return numbers(100).map(lambda x: sum(draw() for draw in draws) + noise.first.random() + noise.second.rand())
 
     forked = values(build())
     ds.config.set_multiprocessing_start_method("spawn")

@@ -65,6 +65,28 @@ def module(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
+def test_held_generators_draw_as_they_do_locally(module):
+    text = """
+        from random import Random, random
+        import numpy as np
+
+        SHARED = Random(0)
+
+        class Noise:
+            def __init__(self):
+                self.rng = np.random.default_rng()
+
+            def __call__(self, x):
+                return self.rng.random() + SHARED.random() + random()
+    """
+    ds.config.set_seed(1)
+    dataset = numbers(300).map(module("my_noise", text).Noise())
+    found = values(dataset)
+    with locally():
+        assert values(dataset) == found
+    assert len(set(found)) == 300
+
+
 def test_a_pool_works_on_every_node():
     wanted, seen = {each["NodeID"] for each in ray.nodes() if each["Alive"]}, set()
     with iterate(numbers(5000).map(node)) as iterator:

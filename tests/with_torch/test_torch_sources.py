@@ -152,3 +152,18 @@ def test_workers_that_are_not_forked_have_the_settings_and_seed_a_torch_that_is_
     """
     forked, *others = output_of(tmp_path, program).splitlines()
     assert forked.startswith("[[3.0, ") and others == [forked, forked]
+
+
+def test_a_generator_that_a_function_holds_is_seeded_for_each_task():
+    ds.config.set_seed(1)
+    generator = torch.Generator().manual_seed(0)
+    before = generator.get_state()
+
+    def draws(workers):
+        noise = lambda x: torch.rand((), generator=generator, dtype=torch.float64)  # noqa: E731
+        return values(ds.NumpySlicesDataset(np.arange(200)).map(noise, num_parallel_workers=workers))
+
+    found = draws(2)
+    assert draws(3) == found and len(set(found)) == 200
+    ds.config.set_debug_mode(True)
+    assert draws(2) == found and torch.equal(generator.get_state(), before)

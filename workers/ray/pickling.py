@@ -15,6 +15,8 @@ from typing import Any
 
 from ray import cloudpickle
 
+from ..pickles import reduce_global_generator
+
 PACKAGE = __name__.partition(".")[0]
 
 _CACHED = type(functools.cache(abs))
@@ -43,7 +45,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _cached, (value.__wrapped__, value.cache_parameters())
             elif value.__code__ is _DISPATCHER:  # it holds weak references
                 return _dispatcher, (dict(vars(value)["registry"]),)
-        return super().reducer_override(value)
+        return reduce_global_generator(value) or super().reducer_override(value)
 
     def _is_own(self, value: Any) -> bool:
         return str(value.__module__).partition(".")[0] in self._by_value
