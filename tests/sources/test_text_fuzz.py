@@ -208,3 +208,22 @@ def test_every_mark_starts_the_same_chunks_again(tmp_path, shrink, name, encodin
     assert len(whole) > 5
     for index, (_, _, mark) in enumerate(whole):
         assert chunks(json.loads(json.dumps(mark))) == whole[index:]
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("nulls", [None, ["NA", "-9", "nan", "true"]])
+def test_words_and_kept_lines_are_read_alike_by_arrow_and_python(tmp_path, monkeypatch, keep, nulls):
+    words = ["1", "", " ", "-9", " -9", '"-9"', '""', "0"] * 6 + ["NA", " NA\xa0", "True", " false", "true", "nan"]
+    for seed in range(150):
+        chance = random.Random(seed)
+        defaults = [chance.choice([7, 0.5, True]), *chance.choices([7, 0.5, True, ""], k=chance.randrange(3))]
+        widths = chance.choices([len(defaults), 0, 1], [12, 3, 1], k=6)
+        ends = chance.choices(["\n", "\r\n", "\r"], k=6)
+        lines = [",".join(chance.choices(words, k=width)) + end for width, end in zip(widths, ends, strict=True)]
+        path, names = write(tmp_path, "".join(lines)), list("abc"[: len(defaults)])
+        format = CSVFormat([str(path)], Dialect(",", '"'), defaults, names, "utf-8", 0, ".", nulls, keep)
+        results = []
+        for many in (0, 1000):
+            monkeypatch.setattr(csv_rows, "_MANY", many)
+            results.append(repr(read(format, path)))
+        assert results[0] == results[1], lines
