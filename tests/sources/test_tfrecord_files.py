@@ -4,11 +4,13 @@
 
 import gzip
 import random
+import shutil
 import subprocess
 import sys
 import tracemalloc
 import zlib
 from itertools import accumulate
+from pathlib import Path
 
 import pytest
 from tfrecords import decoder, entry, example, framed, header, read, sized, write  # noqa: F401
@@ -178,3 +180,13 @@ for name in "0123":
     lines = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
     for phrase, line in zip(cases, lines, strict=True):
         assert f"offset {len(CONTENT)}: " in line and phrase in line
+
+
+def test_an_empty_marker_keeps_the_order_that_it_had_as_a_file_without_rows(tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "testdata" / "examples.tfrecord", tmp_path / "part-0")
+    (tmp_path / "_SUCCESS").touch()
+    with TFRecordDataset([tmp_path / "_SUCCESS", tmp_path / "part-0"]).create_tuple_iterator() as named:
+        next(named)
+        with TFRecordDataset(tmp_path / "*").create_tuple_iterator() as matched:
+            matched.load_state_dict(named.state_dict())
+            assert repr(next(matched)) == repr(next(named))

@@ -58,7 +58,7 @@ class TFRecordDataset(FileDataset):
         *,
         fill_nulls: Mapping[str, Any] | None = None,
     ) -> None:
-        files = find_files(dataset_files)
+        files = find_files(dataset_files, reads_empty=True)
         fields = []
         if schema is not None:
             schema = as_schema(schema)
