@@ -132,16 +132,19 @@ def held(steps: Iterable[Iterable[tuple[Any, Any]]]) -> list[list[Held]]:
         for way, each in generators:
             source = each.bit_generator if isinstance(each, np.random.Generator) else each
             if handle := _handle(source):
-                name, first = firsts.setdefault(handle.state_key(), (_digest(way), step))
+                try:
+                    name, first = firsts.setdefault(handle.state_key(), (_digest(way), step))
+                except Exception:  # it keeps no state, or none that it gives out, as `random.SystemRandom`
+                    continue
                 shared = first_steps.setdefault(id(source), step) != step
                 found[-1].append(handle._replace(name=name, step=step if shared else first))
     return found
 
 
 def _handle(source: Any) -> Held | None:
-    """None for one that has no state, or is seeded as a global one."""
+    """None for one that is seeded as a global one, or is on a GPU."""
     shared = (random.seed.__self__, np.random.rand.__self__, np.random.get_bit_generator(), *_frameworks())  # type: ignore[attr-defined]
-    if isinstance(source, random.SystemRandom) or any(source is each for each in shared):
+    if any(source is each for each in shared):
         return None
     if isinstance(source, random.Random):
         return Held(source.getstate, source.setstate, source.seed)

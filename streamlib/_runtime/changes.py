@@ -46,6 +46,6 @@ def _is_shared(value: Any) -> bool:
     kind, torch = type(value), sys.modules.get("torch")
     if kind is mmap.mmap:
         return not value.closed and not memoryview(value).readonly
-    if torch and issubclass(kind, torch.Tensor):
+    if torch and kind in (torch.Tensor, torch.nn.Parameter):  # a subclass may refuse to say, as a lazy layer's does
         return bool(value.layout == torch.strided and value.is_shared())
     return any(str(base.__module__).partition(".")[0] in _SHARING for base in kind.__mro__)
