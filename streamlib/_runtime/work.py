@@ -10,6 +10,7 @@ from typing import Any, cast
 from streamlib._base.errors import BadRow
 from streamlib._base.randomness import Held, UserDraws, key_for
 from streamlib._data.block import Block, join
+from streamlib._graph.audit import Audit
 from streamlib._graph.context import Pass, StepContext
 from streamlib._graph.contract import Code, Group, Step
 from streamlib._graph.reach import generators_in
@@ -78,10 +79,13 @@ class Work:
                 if pooled and not step.only_columns:
                     first, last = block.key(0), block.key(len(block) - 1)
                     note(f"{step.label}, " + (f"row {first}" if first == last else f"rows {first} to {last}"))
+                audit = Audit(step, planned.names)
                 try:
-                    yield from step.apply(block, context)
+                    yield from map(audit.part, step.apply(block, context))
+                    audit.end(len(block))
                     break
                 except BadRow as bad:
+                    audit.end(bad.index)
                     row = block[bad.index : bad.index + 1]
                     location = planned.locate(int(row.origin[0])) if planned.locate else ""
                     hole = context.hole(row, step.failure(row.key(0), location, str(bad)), bad.__cause__)

@@ -85,6 +85,9 @@ class _NoDraws(Draws):
     def __getattr__(self, name: str) -> Any:
         raise TypeError(f"{type(self._owner).__name__} uses `draws`, so its class must state `_random = True`.")
 
+    def __bool__(self) -> bool:
+        raise TypeError(f"{type(self._owner).__name__} tests its `params`, so it must have `_draw_params`.")
+
 
 def draws_for(transform: Transform, draws: Draws) -> Draws:
     """Only random transforms use up draws, so like chains draw alike."""

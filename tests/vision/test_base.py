@@ -52,6 +52,15 @@ def test_several_columns_get_one_draw():
     assert array.max() == np.asarray(picture).max()
 
 
+def test_a_choice_that_was_never_drawn_is_refused():
+    class Undrawn(ImageTransform):
+        def _array(self, chosen, image):
+            return 255 - image if chosen else image.copy()
+
+    with pytest.raises(TypeError, match="Undrawn tests its `params`, so it must have `_draw_params`"):
+        Undrawn()(IMAGES[0])
+
+
 @pytest.mark.parametrize("kind", [UnmarkedRow, UnmarkedStack])
 def test_a_draw_without_the_mark_is_refused(kind):
     message = f"{kind.__name__} uses `draws`, so its class must state `_random = True`"
