@@ -58,7 +58,8 @@ class GeneratorDataset(Dataset):
         python_multiprocessing: False reads the source on the calling thread, where its side effects show.
         max_rowsize: Has no effect, as shared memory grows to fit a row.
         batch_sampler: An iterable of lists of indices, in place of `sampler`. Each list makes one batch.
-        collate_fn: With `batch_sampler`, a function from the list of a batch's items to the row for them.
+        collate_fn: With `batch_sampler`, a function from the list of a batch's items to the row for them. That is
+            read like any other row, so its tensors become arrays.
 
     Example:
         >>> def squares():

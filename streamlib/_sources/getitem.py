@@ -76,8 +76,7 @@ class GetBatch(GetItem):
     def _batch(self, indices: np.ndarray) -> Any:
         check, items = self._check or (lambda row: row), map(self._source.__getitem__, indices.tolist())
         if self._collate:
-            row = check(self._collate(list(items)))
-            return (row,) if len(self.names) == 1 and isinstance(row, self._form.several) and len(row) != 1 else row
+            return check(self._collate(list(items)))
         collector = Collector(self._form, len(indices), len(indices))
         collector.fill(check, zip(items))
         return Stacker().row(collector.columns(), self.names)

@@ -89,6 +89,15 @@ def test_a_sources_collate_gets_its_items_and_gives_the_row():
     assert [(x.tolist(), y.tolist()) for x, y in dataset] == [([3, 3], [1, 2]), ([3, 3], [3])]
 
 
+def test_a_batch_of_one_item_keeps_its_axis():
+    def collated(function):
+        return ds.GeneratorDataset([np.ones(2)] * 3, "x", batch_sampler=[[0, 1], [2]], collate_fn=function)
+
+    assert [x.shape for (x,) in collated(lambda items: (items,))] == [(2, 2), (1, 2)]
+    with pytest.raises(ds.PipelineError, match=r"expected 1, got 2\. A list holds one value for each column"):
+        list(collated(list))
+
+
 def test_a_batch_sampler_resumes_or_says_that_it_differs():
     def started(batches):
         return ds.GeneratorDataset(ITEMS, ["x", "y"], batch_sampler=batches).create_tuple_iterator(num_epochs=1)
