@@ -142,7 +142,9 @@ def _alike(values: list[Any], pad: Padding | None) -> list[Any]:
     if arrays:
         nothing = np.empty((0, *arrays[0].shape[1:]), floats[0] if widens else arrays[0].dtype)
     else:
-        nothing = np.empty((0,) * len((pad and pad.shape) or [0]))
+        fill = pad and pad.value
+        dtype = str if isinstance(fill, str) else object if isinstance(fill, bytes) else float
+        nothing = np.empty((0,) * len((pad and pad.shape) or [0]), dtype)
 
     def alike(value: Any) -> Any:
         if not isinstance(value, np.ndarray):

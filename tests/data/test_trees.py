@@ -332,3 +332,10 @@ def test_a_map_that_returns_a_dict_fills_several_columns():
 def test_arrays_inside_a_tree_answer_as_tensors():
     ((row,),) = of([Pair([np.ones(1), np.ones(2)], Sample(np.ones(1), 3))])
     assert row.left[1].asnumpy().shape == (2,) and row.right.first.asnumpy().shape == (1,)
+
+
+@pytest.mark.parametrize(("name", "fill"), [("cat", "-"), (b"cat", b"-")])
+def test_a_batch_of_only_empty_lists_is_padded_with_text(name, fill):
+    source = ds.GeneratorDataset([{"names": names} for names in ([], [], [name], [])], "x", shuffle=False)
+    batches = [x["names"].tolist() for (x,) in source.padded_batch(2, pad_info={"x.names": ([2], fill)})]
+    assert batches == [[[fill, fill], [fill, fill]], [[name, fill], [fill, fill]]]
