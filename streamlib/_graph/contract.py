@@ -131,6 +131,7 @@ class Op(ABC):
     workers: int | None = None  # as the user asked
     batch_size: int | None = None  # of a group, if that is fixed
     reads = False  # a step that turns a source's indices or records into rows
+    waits = False  # a step that spends much of its time waiting for a server, so it gains from more workers than CPUs
     only_columns = False  # a step that only rearranges columns, so it is not worth a process and cannot fail
     bare = False  # a step whose one column is handed out by itself, and not in a row
     dense_rows = 0  # a step that expands into plain arrays: about how many rows its smaller blocks have

@@ -131,7 +131,7 @@ def _persist(url: Url, attempt: Callable[[], T]) -> T:
             raise failure
         said = str(failure) if isinstance(failure, Busy) else f"{type(failure).__name__}: {failure}"
         reason = url.conceal(said.rstrip(":. "))
-        if isinstance(failure, LASTING) or "Credentials" in type(failure).__name__:
+        if isinstance(failure, LASTING) or "Credentials" in type(failure).__name__:  # botocore has found none
             raise final(reason)
         if pause is not None:
             time.sleep(max(pause, failure.seconds) if isinstance(failure, Busy) else pause)

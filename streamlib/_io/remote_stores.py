@@ -4,6 +4,7 @@ import errno
 import inspect
 import re
 from typing import Any
+from urllib.parse import quote
 
 from streamlib.workers import needs_extra
 
@@ -144,11 +145,15 @@ class Hub(ObjectStore):
 
     _lists_versions = True
     at_once = True
+    _folder = "", ""  # the last one's path and address, as the client searches the listing for each file's
 
     def _version(self, info: dict[str, Any]) -> Version:
         """Its names are the address of its bytes, and then the tags that an answer may have."""
         tags = info.get("blob_id"), (info.get("lfs") or {}).get("sha256"), info.get("xet_hash")
-        return super()._version(info)._replace(names=(self.system.url(info["name"]), *filter(None, tags)))
+        folder, _, name = info["name"].rpartition("/")
+        if folder != self._folder[0]:
+            self._folder = folder, self.system.url(info["name"]).rpartition("/")[0]
+        return super()._version(info)._replace(names=(f"{self._folder[1]}/{quote(name)}", *filter(None, tags)))
 
     def _get(self, start: int, stop: int) -> tuple[bytes, bool]:
         from huggingface_hub import constants, utils

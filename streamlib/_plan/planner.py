@@ -12,6 +12,8 @@ from .plan import ChainPlan, FlowPlan, Plan, PlannedOp, ProducerPlan, RayStagePl
 
 MOST_BRANCHES = 16  # a concat or zip of more runs them all in one producer, rather than in hundreds of processes
 
+WAITING_WORKERS = 8  # at least, by default, for a step that waits for a server
+
 
 def plan(node: Node, settings: Settings, entropy: int) -> Plan:
     node = rewrite.pruned(rewrite.seeded(node, settings.seed, entropy))
@@ -117,6 +119,8 @@ def _workers(ops: list[Op], asked: int, settings: Settings) -> int:
         return 0
     if Where.ONE_PROCESS in homes:
         return 1
+    waits = any(op.waits for op in ops)
     if asked == 1:
-        return settings.workers_or_default() if Where.ANYWHERE in homes else 1
-    return asked if any(op.user_code for op in ops) else min(asked, cpu_count())
+        default = settings.workers or max(settings.workers_or_default(), WAITING_WORKERS * waits)
+        return default if Where.ANYWHERE in homes else 1
+    return asked if waits or any(op.user_code for op in ops) else min(asked, cpu_count())

@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 import time
 from email.utils import formatdate
 
@@ -129,6 +130,13 @@ def test_remote_parquet_row_groups_too_large_to_hold_are_fetched_once(server):
     dataset = ds.ParquetDataset(server.put("a", content), shuffle=ds.Shuffle.BLOCKS)
     assert np.array_equal(np.sort(values(dataset.batch(400_000))[0]), np.sort(table["0"]))
     assert sum(server.sent) <= 1.01 * len(content) and max(server.sent) <= 2 << 20
+
+
+def test_remote_parquet_waits_for_several_row_groups_at_once(server):
+    dataset = ds.ParquetDataset(server.put("a", parquet(1, 8 << 17, row_group_size=1 << 17)[1]), shuffle=False)
+    four = threading.Barrier(4, timeout=60)
+    server.cut = lambda start: (four.wait(), 1 << 60)[1]  # each answer waits for three other requests
+    assert len(values(dataset.batch(1 << 17))) == 8 and not four.broken
 
 
 def test_a_403_in_a_parquet_file_fails_at_once(server):

@@ -20,6 +20,7 @@ from streamlib._graph.contract import Code, Op, Rows, Size, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, digest
 from streamlib._io.filesystem import find_files, map_files, stamp
+from streamlib._io.urls import is_url
 from streamlib._io.watch import Watch, watches
 from streamlib._ops.take import Take
 from streamlib._sources import fills
@@ -181,6 +182,7 @@ class ReadRowGroups(Step):
         self.workers = workers
         self._catalog = catalog
         self._interleaves = interleaves
+        self.waits = not interleaves and any(map(is_url, catalog.files))  # a shuffling worker holds a whole window
         widths = [leaf.row_bytes for leaf in catalog.leaves]
         is_dense = all(widths) and all(value is not None for value in fill_nulls.values())
         self.dense_rows = PART_BYTES // 2 // sum(widths) if is_dense else 0
