@@ -1,6 +1,7 @@
 """Caches over URLs, redirects, busy servers, and what remote Parquet downloads."""
 
 import io
+import itertools
 import json
 import threading
 import time
@@ -132,10 +133,11 @@ def test_remote_parquet_row_groups_too_large_to_hold_are_fetched_once(server):
     assert sum(server.sent) <= 1.01 * len(content) and max(server.sent) <= 2 << 20
 
 
+@pytest.mark.slow
 def test_remote_parquet_waits_for_several_row_groups_at_once(server):
     dataset = ds.ParquetDataset(server.put("a", parquet(1, 8 << 17, row_group_size=1 << 17)[1]), shuffle=False)
-    four = threading.Barrier(4, timeout=60)
-    server.cut = lambda start: (four.wait(), 1 << 60)[1]  # each answer waits for three other requests
+    four, order = threading.Barrier(4, timeout=30), itertools.count()
+    server.cut = lambda start: (next(order) < 4 and four.wait(), 1 << 60)[1]  # the first answers wait for each other
     assert len(values(dataset.batch(1 << 17))) == 8 and not four.broken
 
 

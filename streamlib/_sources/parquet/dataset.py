@@ -50,7 +50,7 @@ class ParquetDataset(Dataset):
         columns_list: The columns to read, in this order. The default is all. A struct's name stands for all its fields.
             A name that a file lacks is taken from a folder above it, such as `year=2024`.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
-        num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
+        num_parallel_workers: The number of worker processes. None chooses it from the CPUs, or more for URLs.
         shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
