@@ -112,20 +112,35 @@ def changed(path: str, how: str) -> PipelineError:
 
 
 class FirstReads:
-    """For files that are read whole, and are too many to look at beforehand: a checksum of each one's first reading.
+    """For images, which are too many to look at beforehand: a checksum of each one's first reading in a run.
 
     Forked workers share the checksums. Any other has its own.
     """
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, began: float) -> None:
+        self._began = began
         self._checksums = memoryview(mmap.mmap(-1, 4 * max(count, 1))).cast("I")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FirstReads, (len(self._checksums),)
+        return FirstReads, (len(self._checksums), self._began)
 
     def check(self, number: int, path: str, content: bytes) -> None:
         middle = len(content) // 2
         checksum = hash((len(content), content[middle : middle + 256], content[-256:])) & 0xFFFFFFFF | 1
         if self._checksums[number] not in (0, checksum):
             raise changed(path, "other content")
+        if not self._checksums[number] and _is_cut(content) and self._began < os.path.getmtime(path) <= time.time():
+            raise changed(path, "lost its end")
         self._checksums[number] = checksum
+
+
+def _is_cut(image: bytes) -> bool:
+    """Whether it is empty, or a PNG or JPEG without its end mark."""
+    if image.startswith(b"\x89PNG"):
+        return image.rfind(b"IEND") < 0
+    if not image.startswith(b"\xff\xd8") or image.endswith(b"\xff\xd9"):
+        return not image
+    at = 2
+    while image[at : at + 1] == b"\xff" and image[at + 1 : at + 2] != b"\xda":  # past any thumbnail, to the pixels
+        at += 2 + int.from_bytes(image[at + 2 : at + 4])
+    return image.find(b"\xff\xd9", at) < 0

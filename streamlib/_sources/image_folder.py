@@ -1,6 +1,7 @@
 """ImageFolderDataset: a folder for each class."""
 
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -199,7 +200,7 @@ class ImageFiles(Read):
         return Recipe("image_folder", {"recursive": self._recursive}, [self._root, self._decrypt], self._data)
 
     def prepared(self, paired: bool) -> Op:
-        return self.replace(_first_reads=FirstReads(len(self)))
+        return self.replace(_first_reads=FirstReads(len(self), time.time()))
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, (images,) in context.each_row(self._read, zip(block.origin.tolist()), RowForm(1, (), ""), block):

@@ -5,11 +5,13 @@ import io
 import os
 import shutil
 import tarfile
+import time
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 from support import debug_mode
 
 import streamlib as ds
@@ -169,6 +171,20 @@ def test_an_image_truncated_between_epochs(tmp_path):
     assert len(epoch(iterator)) == 1
     os.truncate(path, 4000)
     refuses(iterator, path)
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_an_image_truncated_before_its_first_reading(tmp_path, kind):
+    (tmp_path / "cats").mkdir()
+    Image.effect_noise((64, 64), 50).save(path := tmp_path / f"cats/a.{kind}")
+    path.write_bytes(path.read_bytes() + b"a trailer")
+    touched, cut = (running(ds.ImageFolderDataset(str(tmp_path))) for _ in range(2))
+    os.utime(path, (time.time(),) * 2)
+    assert len(epoch(touched)) == 1
+    os.truncate(path, 1000)
+    os.utime(path, (time.time(),) * 2)  # the kernel's own clock may still show the time before the iterator
+    refuses(cut, path)
+    assert len(epoch(running(ds.ImageFolderDataset(str(tmp_path))))) == 1
 
 
 @pytest.mark.parametrize("command", ["cat", "cat -"])
