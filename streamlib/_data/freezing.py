@@ -29,7 +29,7 @@ from .tensor import Tensor
 from .trees import ATOMS, Structure, fields_of
 
 LARGE_BYTES = 8 << 10  # an array from this size is copied straight to its row of the column
-DEEPEST = 32  # levels of a tree. A deeper value, or one that holds itself, counts as one object
+DEEPEST = 32  # levels of a tree. A deeper value counts as one object
 
 NUMBERS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 NUMBERS |= {np.dtype(code).type: code for code in "?bBhHiIlLqQefdFD"}
@@ -144,8 +144,9 @@ class Freezer:
             if NUMBERS.keys() >= set(map(type, value)):
                 self.size += 8 * len(value)
                 return _List(value)
-            return _List([self._tree(item, depth - 1, False, keeps_tensors) for item in value])
-        if record := fields_of(value):
+            if not isinstance(value[0], str | list | tuple | dict):  # many small things are quicker to pickle
+                return _List([self._tree(item, depth - 1, False, keeps_tensors) for item in value])
+        elif record := fields_of(value):
             structure, fields = record
             keeps_tensors |= structure.kind == "dataclass"  # as its methods may rely on them
             return FrozenRecord(structure, [self._tree(field, depth - 1, once, keeps_tensors) for field in fields])

@@ -216,7 +216,7 @@ def test_a_row_that_is_drawn_twice_is_two_copies():
 
 def test_a_value_that_holds_itself_or_is_very_deep_travels_whole():
     loop, deep = {"n": 1}, 5
-    loop["children"] = [loop, loop]
+    loop["children"] = (loop, loop)
     for _ in range(100):
         deep = {"k": deep}
     got, other = read(of([loop, deep]))

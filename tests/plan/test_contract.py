@@ -8,6 +8,8 @@ import streamlib as ds
 from streamlib._base.errors import BadRow
 from streamlib._graph.contract import Code, Rows, Step, Where
 from streamlib._graph.recipe import Recipe
+from streamlib._sources.files.dataset import FileDataset
+from streamlib._sources.text_file import TextFormat
 
 STATED = {
     "label": "new",
@@ -55,3 +57,19 @@ def test_the_rows_before_a_bad_one_cannot_be_skipped_with_it():
     ds.config.set_error_samples_mode(ds.config.ErrorSamplesMode.SKIP)
     with pytest.raises(TypeError, match="all the rows before it"):
         run(STATED | {"apply": apply})
+
+
+@pytest.mark.parametrize("gives_marks", [True, False])
+def test_a_format_that_cannot_start_at_a_mark_is_refused(gives_marks, tmp_path):
+    class Careless(TextFormat):
+        def split(self, path, mark=None):
+            return (chunk if gives_marks else chunk._replace(mark=None) for chunk in super().split(path))
+
+    (tmp_path / "a.txt").write_text(("x" * 99_999 + "\n") * 30)
+    ds.config.set_debug_mode(True)
+    iterator = FileDataset([str(tmp_path / "a.txt")], Careless(), shuffle=False).batch(1).create_tuple_iterator()
+    with pytest.raises(TypeError, match=r"Careless\.split must give each chunk a mark, and start at"):
+        for _ in range(25):
+            next(iterator)
+        iterator.load_state_dict(iterator.state_dict())
+        next(iterator)

@@ -180,7 +180,11 @@ class Scan(Listing):
             raise PipelineError(f"Failed to read file {self._files[file]!r}: {error}") from error
 
     def _split(self, file: int, mark: Any) -> Iterator[Chunk]:
-        return self._watch(file).checked(self._format.split(self._files[file], mark))
+        for number, chunk in enumerate(self._watch(file).checked(self._format.split(self._files[file], mark))):
+            if chunk.mark is None or (not number and mark is not None and chunk.mark != mark):
+                name = type(self._format).__name__
+                raise TypeError(f"{name}.split must give each chunk a mark, and start at the mark that it is given.")
+            yield chunk
 
     def _watch(self, file: int) -> Watch:
         return self._watches[file] if self._watches else Watch(self._files[file])
