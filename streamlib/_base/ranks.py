@@ -71,18 +71,22 @@ def world_size() -> int:
 
 def _launched() -> Rank:
     variables = os.environ
-    if "WORLD_SIZE" in variables and "NODE_RANK" in variables and "RANK" not in variables:  # Lightning's launcher
-        if _number("NODE_RANK") == 0 and "LOCAL_RANK" in variables:
-            return _read("WORLD_SIZE", "LOCAL_RANK")
-        return Rank(1, 0, "WORLD_SIZE and NODE_RANK are set, but RANK is not, and there is no process group")
+    unranked = _number("WORLD_SIZE") if "RANK" not in variables else None  # then another launcher must agree with it
+    if unranked and _number("NODE_RANK") == 0 and "LOCAL_RANK" in variables:  # Lightning's launcher
+        return _read("WORLD_SIZE", "LOCAL_RANK")
     for launcher in _LAUNCHERS:
         if launcher.size in variables and launcher.rank in variables:
             rank = _read(launcher.size, launcher.rank)
             if launcher is _SRUN and rank.size > 1 and "SLURM_PTY_PORT" in variables:
                 return Rank(1, 0, f"srun has started {rank.size} tasks with --pty, which is usually for one shell")
+            if unranked and unranked > rank.size:
+                return Rank(1, 0, f"WORLD_SIZE is {unranked}, but RANK is not set, and {launcher.size} is {rank.size}")
             return rank
         if launcher is _MSRUN and launcher.size in variables and variables.get("MS_ROLE") == "MS_WORKER":
             return Rank(1, 0, "msrun had not set RANK_ID, which takes --node_rank or mindspore.communication.init()")
+    if unranked and "NODE_RANK" in variables:
+        doubt = "WORLD_SIZE and NODE_RANK are set, but RANK is not, and there is no process group"
+        return Rank(1, 0, doubt if unranked > 1 else "")
     return _read("WORLD_SIZE", "RANK") if "WORLD_SIZE" in variables or "RANK" in variables else Rank(1, 0)
 
 

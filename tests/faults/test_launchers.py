@@ -25,6 +25,7 @@ LAUNCHERS = {
     "Paddle": {"PADDLE_TRAINERS_NUM": 4, "PADDLE_TRAINER_ID": 1, "PADDLE_LOCAL_SIZE": 4},
     "srun": SRUN,
     "srun with only WORLD_SIZE exported": SRUN | {"WORLD_SIZE": 4},
+    "srun with NODE_RANK exported too": SRUN | {"WORLD_SIZE": 4, "NODE_RANK": 1},
     "Open MPI": OPEN_MPI,
     "MPICH": {"PMI_SIZE": 4, "PMI_RANK": 1, "MPI_LOCALNRANKS": 4},
     "torchrun in srun": ONE_TASK | TORCHRUN,
@@ -55,7 +56,9 @@ def test_shard_and_the_cpu_share_follow_the_launcher(launch, launcher):
     assert (values(numbers(8).shard()), default_workers()) == ([1, 5], 8)
 
 
-@pytest.mark.parametrize("variables", [SBATCH, ONE_TASK, {"MS_WORKER_NUM": 4, "MS_ROLE": "MS_SCHED"}])
+@pytest.mark.parametrize(
+    "variables", [SBATCH, ONE_TASK, {"MS_WORKER_NUM": 4, "MS_ROLE": "MS_SCHED"}, {"WORLD_SIZE": 1, "NODE_RANK": 0}]
+)
 def test_sbatch_alone_is_no_launcher(launch, variables):
     launch(variables, bound=12)
     warnings.simplefilter("error")
@@ -66,6 +69,8 @@ def test_sbatch_alone_is_no_launcher(launch, variables):
     ("variables", "phrase"),
     [
         (SRUN | {"SLURM_PTY_PORT": 1, "SLURM_PROCID": 0}, "--pty"),
+        (ONE_TASK | {"WORLD_SIZE": 8}, "WORLD_SIZE is 8"),
+        (SRUN | {"WORLD_SIZE": 8}, "SLURM_STEP_NUM_TASKS is 4"),
         (LAUNCHERS["Lightning"] | {"NODE_RANK": 1}, "RANK is not"),
         ({"MS_WORKER_NUM": 4, "MS_ROLE": "MS_WORKER"}, "RANK_ID"),
     ],
