@@ -121,7 +121,10 @@ def test_a_bad_sequence_is_an_error_after_the_rows_before_it(tmp_path, decoder, 
     [
         (None, [0.5], [0], [0.0]),
         (None, [1], [7, 8], [7, 8]),
-        (None, [1], 7, []),
+        (None, [1], 7, [7]),
+        (None, [1, 2], 7, []),
+        (("uint8",), [1], 7, [7]),
+        (("string",), [b"a"], "?", ["?"]),
         (None, [b"a"], b"no", [110, 111]),
         (("int8", []), [1], -1, -1),
         (("int8", [2]), [1, 2], -1, [-1, -1]),
@@ -181,9 +184,7 @@ def test_what_is_left_out_is_named_once_with_its_place(tmp_path, decoder):
     assert said(path, None, ["x"]) == said(path, schema_of("int64")) == []
     assert said(path, fill_nulls={"late": None, "frames": None}) == []
     assert said(write(tmp_path / "b.tf", good + sized(2), good + sized(2, b"\xff"))) == []
-    assert (
-        len(said(write(tmp_path / "c.tf", *(example(x=[1], **{f"n{n}": [1]} if n else {}) for n in range(99))))) == 10
-    )
+    assert len(said(write(tmp_path / "c.tf", *(example(x=[1], **{f"n{n}": [1]} if n else {}) for n in range(99))))) == 5
     assert "a feature has the same name" in said(write(tmp_path / "e.tf", example({"x": [[2]]}, x=[1])))[0]
     assert "Name its sequences in columns_list: ['x']" in read(write(tmp_path / "d.tf", example({"x": []})))[1]
 

@@ -39,7 +39,8 @@ class TFRecordDataset(FileDataset):
             recognised file by file.
         fill_nulls: `{column: value}`, for a feature that is absent or holds no list, which is otherwise a bad row. None
             keeps the null, and a list or `bytes` stands for the whole value. One value fills the shape that the schema
-            fixes, and makes a list of any length empty.
+            fixes. Without a shape it makes a list of one, if the first 1,000 records have only such. Any other list
+            becomes empty.
     """
 
     def __init__(

@@ -146,6 +146,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 def _varint(data: memoryview | bytearray, at: int, longest: int) -> tuple[int, int]:
     """The number that starts at `at`, and where it ends."""
+    if at < len(data) and (byte := data[at]) < 128:  # as nearly every tag and size is
+        return byte, at + 1
     value = shift = 0
     for byte in data[at : at + longest]:
         value |= (byte & 127) << shift

@@ -14,6 +14,7 @@ from streamlib._data.columns import Bytes, Column
 from streamlib._io.filesystem import stamp
 from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.urls import is_url
+from streamlib._sources.files.warner import MOST_OF_A_KIND
 from streamlib._sources.fills import dtype_for, stated
 from streamlib._sources.schema import Field
 
@@ -40,8 +41,6 @@ KERNEL_BYTES = 2 << 20
 SAMPLE_ROWS = 1000
 SAMPLE_BYTES = 8 << 20
 
-MOST_LEFT_OUT = 10  # features that one process warns of, as sparse data may have a new name in each record
-
 _HEAD_BYTES = 1 << 12
 _NOTHING = Feature(NO_KIND, [])
 
@@ -67,13 +66,20 @@ class TFRecordFormat(Format):
         self._compression = compression
         self._use_kernels = sum(map(_size, files)) >= KERNEL_BYTES
         self._warns = not declared and wanted is None  # of what is left out
-        self._left_out: set[str] = set()
         self._fills = dict(fill_nulls)
         if fill_nulls:
             checks.column_indices("fill_nulls", list(fill_nulls), self.columns())
             self._fills = {
-                each.name: filler(each, fill_nulls[each.name]) for each in self._fields if each.name in fill_nulls
+                each.name: self._filler(each, fill_nulls[each.name]) for each in self._fields if each.name in fill_nulls
             }
+
+    def _filler(self, field: Field, value: Any) -> Any:
+        """An `Example` stores a scalar as a list of one. So where the sample has only such, one value makes one too."""
+        fill = filler(field, value)
+        if field.shape is not None or field.rank != 1 or not isinstance(fill, np.ndarray):
+            return fill
+        single = all(record.lacks_or_has_one(field) for record in _sample(data for _, data in self._records()))
+        return filler(field, [value]) if single else fill
 
     def columns(self) -> tuple[str, ...]:
         return tuple(field.name for field in self._fields) or tuple(self._wanted or ())
@@ -98,7 +104,7 @@ class TFRecordFormat(Format):
         try:
             for run in self._runs(records):
                 if self._warns:
-                    for row in islice(run.with_others, MOST_LEFT_OUT):
+                    for row in islice(run.with_others, MOST_OF_A_KIND):
                         yield from self._notices(records, done + row)
                 yield from self._convert(run.lists, done)
                 done += run.rows
@@ -147,17 +153,14 @@ class TFRecordFormat(Format):
 
     def _notices(self, records: Bytes, row: int) -> Iterator[Notice]:
         for noun, name in _Example(records[row : row + 1].pieces()[0]).left_out(set(self.columns())):
-            if len(self._left_out) < MOST_LEFT_OUT:
-                self._left_out.add(name)
-            if name in self._left_out:
-                reason = (
-                    "a feature has the same name. To read it, write the files with another"
-                    if name in self.columns()
-                    else "the columns are the first record's features. To read it, name it in columns_list, with "
-                    f"fill_nulls={{{name!r}: None}} if some records lack it"
-                )
-                message = f"the {noun} {name!r} is left out, as {reason}. Any columns_list ends this warning."
-                yield Notice(f"left out {name}", message, row)
+            reason = (
+                "a feature has the same name. To read it, write the files with another"
+                if name in self.columns()
+                else "the columns are the first record's features. To read it, name it in columns_list, with "
+                f"fill_nulls={{{name!r}: None}} if some records lack it"
+            )
+            message = f"the {noun} {name!r} is left out, as {reason}. Any columns_list ends this warning."
+            yield Notice(f"left out: {name}", message, row)
 
     def _convert(self, lists: list[ValueLists], first: int) -> Iterator[list[Column] | Notice]:
         """Each column finds its own faults, so cut the run at one and try again until the first is known."""
@@ -182,7 +185,7 @@ class TFRecordFormat(Format):
                     f"feature {field.name!r} holds {value}, which {field.dtype} rounds to "
                     f"{int(field.dtype.type(value))}. Declare it as int64 in the schema, or up to 2**53 as float64."
                 )
-                yield Notice(f"rounded {field.name}", message, first + row)
+                yield Notice(f"rounded: {field.name}", message, first + row)
 
     def _column(self, field: Field, lists: ValueLists) -> Column:
         if self._declared is None and field.dtype != ANY:
@@ -215,26 +218,16 @@ class TFRecordFormat(Format):
                 yield from ((path, data) for data in chunk.records.pieces())
 
     def _infer(self, first: "_Example", later: Iterator[bytes]) -> list[Field]:
-        """A bad record after the first is passed over here, and reported in its turn."""
         names = self._wanted or sorted({*first.features, *self._fills})
         if not names:
             hint = f" Name its sequences in columns_list: {found}." if (found := first.sequence_names()) else ""
             raise BadRow(0, f"the record has no features to take the columns from.{hint}")
         sorts = {name: _sort(first.value(name, name in self._fills)) for name in names}
-        seen, size = {*first.features, *first.sequence_names()}, 0
-        try:
-            for _ in range(SAMPLE_ROWS - 1):
-                untyped = [name for name, (kind, _) in sorts.items() if kind == NO_KIND]
-                if not untyped or size >= SAMPLE_BYTES or (data := next(later, None)) is None:
-                    break
-                size += len(data)
-                with suppress(BadRow):
-                    record = _Example(data)
-                    seen |= {*record.features, *record.sequence_names()}
-                    sorts |= {name: max(sorts[name], _sort(record.value(name, True))) for name in untyped}
-        except PipelineError as error:
-            if isinstance(error.__cause__, OSError) and error.__cause__.errno:
-                raise  # a failure that may pass must not decide the types
+        seen, sample = {*first.features, *first.sequence_names()}, _sample(later, SAMPLE_ROWS - 1)
+        while (untyped := [name for name in names if sorts[name][0] == NO_KIND]) and (record := next(sample, None)):
+            with suppress(BadRow):
+                seen |= {*record.features, *record.sequence_names()}
+                sorts |= {name: max(sorts[name], _sort(record.value(name, True))) for name in untyped}
         return [self._field(name, *sorts[name]) for name in names if self._wanted or name in seen]
 
     def _field(self, name: str, kind: int, has_steps: bool) -> Field:
@@ -266,6 +259,14 @@ class _Example:
         features = self.features.keys() - columns
         return sorted([*(("feature", name) for name in features), *(("sequence", name) for name in sequences)])
 
+    def lacks_or_has_one(self, field: Field) -> bool:
+        """Whether it has no list for this column, or one of exactly one value."""
+        if (feature := self.features.get(field.name)) is None:
+            return field.name not in self.sequence_names()
+        if feature.kind == BYTES:
+            return field.dtype.kind == "U" and len(feature.pieces) == 1
+        return feature.kind == NO_KIND or sum(map(len, feature.pieces)) == DTYPES[feature.kind].itemsize
+
     def value(self, name: str, optional: bool) -> Value:
         """Of a feature and a sequence with one name, the feature."""
         if (feature := self.features.get(name, _NOTHING)).kind != NO_KIND:
@@ -287,6 +288,20 @@ class _Example:
             f"{sorted([*self.features, *self.sequence_names()])}. {way_out} name in columns_list only the features "
             "that every record has.",
         )
+
+
+def _sample(records: Iterator[bytes], rows: int = SAMPLE_ROWS) -> Iterator[_Example]:
+    """The first of these. A bad one is passed over here, and reported in its turn."""
+    size = 0
+    try:
+        for data in islice(records, rows):
+            with suppress(BadRow):
+                yield _Example(data)
+            if (size := size + len(data)) >= SAMPLE_BYTES:
+                break
+    except PipelineError as error:
+        if isinstance(error.__cause__, OSError) and error.__cause__.errno:
+            raise  # a failure that may pass must not decide the types
 
 
 def _check_like_first(field: Field, lists: ValueLists) -> None:
