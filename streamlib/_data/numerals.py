@@ -7,6 +7,7 @@ Arrow would read differently, and the caller then goes through `read_number`.
 import math
 import re
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _float(token: str) -> float:
         raise OutOfRange from None
 
 
-def to_array(values: list[float] | np.ndarray, dtype: np.dtype) -> np.ndarray:
+def to_array(values: list[Any] | np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Values that are in range, as an array of `dtype`. Those too small for it become zero."""
     with np.errstate(under="ignore"):
         return np.asarray(values, dtype)
@@ -100,7 +101,10 @@ def misleads_arrow(data: bytes) -> bool:
 
 def too_large(values: np.ndarray, dtype: np.dtype) -> list[int]:
     """Where Arrow has read a float that is infinite or too large. It checks only the range of integers."""
-    return np.flatnonzero(np.abs(values) > limits(dtype)[1]).tolist() if dtype.kind == "f" else []
+    least, most = limits(dtype)
+    if dtype.kind != "f" or (least <= values.min(initial=0) and values.max(initial=0) <= most):
+        return []
+    return np.flatnonzero(np.abs(values) > most).tolist()
 
 
 def read_column(text: RaggedColumn, dtype: np.dtype, point: str = ".") -> tuple[np.ndarray, np.ndarray] | None:

@@ -138,6 +138,8 @@ class _Shifts:
         """The chunk of this text, with the first and the last of each, as one may lie above a header."""
         breaks = breaks[breaks < len(text)]
         has_lf = (feeds := text[breaks] == LF).any()
+        if chunk and not self._empty and len(chunk.records) == len(breaks) and feeds.all():
+            return chunk  # as is usual, each line is a row
         if not self._keep_empty:  # such a line has no byte but its breaks
             ends = np.flatnonzero(feeds if has_lf else ~feeds)
             empty = ends[np.diff(breaks[ends], prepend=-1) == np.diff(ends, prepend=-1)]

@@ -16,10 +16,10 @@ class WholeFill(NamedTuple):
     value: Any
 
 
-def by_column(fill_nulls: Any) -> dict[str, Any]:
-    if not isinstance(fill_nulls, Mapping | None):
-        raise TypeError(f"fill_nulls must be a dict such as {{'label': -1}}, got {fill_nulls!r}.")
-    return dict(fill_nulls or {})
+def by_column(value: Any, argument: str = "fill_nulls") -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f"{argument} must be a dict with column names as its keys, got {value!r}.")
+    return dict(value or {})
 
 
 def is_sequence(value: Any) -> bool:

@@ -147,8 +147,8 @@ def _images(root: str, classes: list[str], endings: tuple[str, ...], recursive: 
         warnings.warn(message, PipelineWarning, stacklevel=3)
     if other:
         message = (
-            f"Images of some types are skipped, such as {other!r}. Convert them to JPEG or PNG, or name all the types "
-            f"to read, as in extensions=['.jpg', {os.path.splitext(other)[1].lower()!r}]."
+            f"Images of some types are skipped, such as {other!r}. Convert them to JPEG or PNG. Or name all the "
+            f"types, as in extensions=['.jpg', {os.path.splitext(other)[1].lower()!r}], and decode them in a map."
         )
         warnings.warn(message, PipelineWarning, stacklevel=3)
     return images

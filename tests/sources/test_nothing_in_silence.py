@@ -79,7 +79,11 @@ def test_a_record_of_missing_numbers_is_told_or_kept(tmp_path, times, empty):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_empty_lines_of_one_column(tmp_path, times, end):
     path = write(tmp_path, ("|a|" + "1||2|" * times).replace("|", end))
-    assert told(table, path, [-1]) == ([[1], [2]] * times, [])
+    found, (message,) = told(table, path, [-1])
+    assert (found, "may be a missing number" in message) == ([[1], [2]] * times, True)
+    assert told(table, path)[1] == []
+    for clean in ("|a|1|2|||", "a,b|1,x||2,y|"):
+        assert told(table, write(tmp_path, clean.replace("|", end), "clean.csv"), [-1])[1] == []
     assert rows(table(path, [-1], keep_empty_lines=True)) == [[1], [-1], [2]] * times
     assert rows(table(path, keep_empty_lines=True)) == [["1"], [""], ["2"]] * times
     (message,) = told(zipped, table(path, [-1]))[1]
@@ -154,6 +158,12 @@ def test_each_late_key_is_told_once(tmp_path, workers):
     assert rows(objects(tmp_path, records, "w", fill_nulls={"w": None}))[999:1001] == [[None], [2]]
 
 
+def test_the_way_out_reads_a_late_key_with_a_dot(tmp_path):
+    records = [{"n": 0}] * 1000 + [{"n": 1, "a.b": 2}, {"n": 1, "a": {"b": 3}}]
+    assert "fill_nulls={'a.b': None}" in told(objects, tmp_path, records)[1][0]
+    assert rows(objects(tmp_path, records, "a.b", fill_nulls={"a.b": None}))[999:] == [[None], [2], [3]]
+
+
 def test_endless_late_keys_are_neither_a_flood_nor_hide_a_bad_row(tmp_path):
     records = [{"n": 0}] * 1000 + [{"n": 1, f"k{number}": 0} for number in range(100)]
     found, messages = told(objects, tmp_path, records, num_parallel_workers=1)
@@ -216,6 +226,17 @@ def test_each_late_member_is_told_once(tmp_path):
 )
 def test_a_missing_member_is_filled(tmp_path, name, fill, expected):
     assert rows(shard(tmp_path, ["0.bin", "1.bin"], name, fill_nulls={name: fill})) == [[expected]] * 2
+
+
+def test_the_fill_for_an_array_takes_its_type(tmp_path):
+    np.save(array := io.BytesIO(), np.array([1, 2], np.int16))
+    members = {"0.cls": b"0", "1.npy": array.getvalue()}
+    for fill, expected in [([0, 0], [0, 0]), (np.zeros(2), [0, 0]), ([], []), (0, [])]:
+        filled = first(shard(tmp_path, members, "npy", fill_nulls={"npy": fill}))["npy"]
+        assert (filled.tolist(), filled.dtype) == (expected, np.int16)
+    for fill in ([0.5], "a", [70_000]):
+        with pytest.raises(ValueError, match=r"does not fit.*int16"):
+            shard(tmp_path, members, "npy", fill_nulls={"npy": fill})
 
 
 def test_fills_stand_beside_values_and_for_a_null(tmp_path):

@@ -26,13 +26,17 @@ _EMPTY_ROW = (
     "a record of only empty fields is skipped, as a spreadsheet's empty row. To make it a row of the defaults, pass "
     "keep_empty_lines=True."
 )
+_EMPTY_LINE = (
+    "an empty line is skipped, though in a table of one column it may be a missing number. To make it a row of the "
+    "default, pass keep_empty_lines=True."
+)
 
 
 class CSVDataset(FileDataset):
     r"""The records of CSV files, with a scalar column for each field.
 
     Empty lines are skipped. So is a record of only empty fields, with a warning, if some column is of numbers. There is
-    also a warning where float32 rounds a whole number, such as a timestamp.
+    also a warning for an empty line in a single column of numbers, and where float32 rounds a whole number.
 
     Args:
         dataset_files: A path, a glob pattern, a URL, or a list of those.
@@ -166,7 +170,7 @@ class CSVFormat(Format):
                     records = chunk.records[start:] if start else chunk.records
                     rows = Chunk(records, chunk.locations[start:], [*chunk.mark, header_line])
                     dropped = empty.find(rows) if empty else []
-                    notices = [each for each in chunk.notices if each.at > header_line] + self._told(rows, dropped)
+                    notices = self._shifts(chunk, header_line) + self._told(rows, dropped)
                     if (kept := without(rows, dropped)) or notices:
                         yield (kept or Chunk(records[:0], rows.locations[:0], rows.mark))._replace(notices=notices)
         except OpenQuote as open_quote:
@@ -178,9 +182,16 @@ class CSVFormat(Format):
 
     def _chunks(self, path: str, mark: list[int] | None) -> Iterator[Chunk]:
         quotes, keep = self.dialect.quotes, self.keep_empty
-        return split_lines(
-            path, self.encoding, mark, skip=self.skip, quotes=quotes, keep_empty=keep, paired=self.paired
-        )
+        notes = self.paired or (len(self.defaults) == 1 and self.defaults[0] is not None)
+        return split_lines(path, self.encoding, mark, skip=self.skip, quotes=quotes, keep_empty=keep, paired=notes)
+
+    def _shifts(self, chunk: Chunk, header_line: int) -> list[Notice]:
+        """Outside a zip, an empty line matters only in a single column, where polars and DuckDB write a null as one."""
+        found = [each for each in chunk.notices if each.at > header_line]
+        if self.paired:
+            return found
+        empty = [each for each in found if each == empty_line(each.at) and self._header.width == 1]
+        return [each._replace(message=_EMPTY_LINE) for each in empty]
 
     def _told(self, chunk: Chunk, dropped: list[int]) -> list[Notice]:
         """Of the first empty record that is dropped. One of only spaces counts as an empty line."""

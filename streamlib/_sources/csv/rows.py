@@ -33,7 +33,7 @@ _PART_BYTES, _PART_ROWS = 768 << 10, 1024
 
 _INT64, _UINT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 
-_WIDER = "Pass numpy.float64(0) or numpy.int64(0) for it in column_defaults."
+_WIDER = "Pass numpy.int64(0) for it in column_defaults, or numpy.float64(0) if it has a decimal point."
 
 
 class RowReader:
@@ -92,10 +92,9 @@ class RowReader:
         """Floats are read as float64, and rounded here."""
         for dtype, indices in self.groups.items():
             if dtype != numerals.arrow_dtype(dtype):
-                exact = np.array([columns[index] for index in indices])
-                narrow = numerals.to_array(exact, dtype)
-                for at in np.flatnonzero(may_round(exact, dtype).any(1)).tolist():
-                    yield from rounded(self.names[indices[at]], exact[at], narrow[at], _WIDER)
+                narrow = numerals.to_array([columns[index] for index in indices], dtype)
+                for at in np.flatnonzero(may_round(narrow, dtype).any(1)).tolist():
+                    yield from rounded(self.names[indices[at]], columns[indices[at]], narrow[at], _WIDER)
                 for index, column in zip(indices, narrow, strict=True):
                     columns[index] = column
         yield columns

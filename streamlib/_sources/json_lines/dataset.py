@@ -19,6 +19,7 @@ from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.text_stream import check_encoding, fault
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
+from streamlib._sources.fills import by_column
 
 from .records import Decode, decode_rows, shown, split_json
 from .types import OBJECT, Type, may_have_rounded, rounded_in, stated, suggested, to_column, with_nulls
@@ -89,6 +90,7 @@ class Key(NamedTuple):
     path: tuple[str, ...]  # the keys that lead to it
     type: Type
     fill: Any  # None for no fill, and `Fill.NONE` for the user's None
+    or_flat: bool = False  # the sample cannot tell whether the dots are part of the key, so both are looked for
 
     @property
     def fills_gaps(self) -> bool:
@@ -105,8 +107,8 @@ class JSONLinesFormat(Format):
     def __init__(self, files: list[str], wanted: Any, types: Any, fills: Any, encoding: str) -> None:
         self._files = files
         self._wanted = None if wanted is None else checks.names("columns_list", wanted)
-        self._types = {name: stated(name, entry) for name, entry in _by_column("column_types", types).items()}
-        self._fills = {name: _plain(name, value) for name, value in _by_column("fill_nulls", fills).items()}
+        self._types = {name: stated(name, entry) for name, entry in by_column(types, "column_types").items()}
+        self._fills = {name: _plain(name, value) for name, value in by_column(fills).items()}
         self.encoding = check_encoding(encoding)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -156,7 +158,7 @@ class JSONLinesFormat(Format):
     @cached_property
     def _decoder_for(self) -> Callable[[tuple[str, ...] | None], Decode]:
         """Given the keys to pass over, or None for all others. Refusing the rest costs nothing, unlike looking."""
-        keys = self._keys
+        keys = self._keys + [key._replace(path=(key.name,)) for key in self._keys if key.or_flat]
         return lru_cache(32)(lambda others: _decoder(_struct(keys, 0, others)))
 
     def _pass_over(self, late: dict[str, int], row: int, record: bytes) -> Decode | None:
@@ -221,7 +223,8 @@ class JSONLinesFormat(Format):
             kind = self._types.get(name) or suggested(
                 values if fill is Fill.NONE else [*values, [fill] if in_list else fill]
             )
-            keys.append(_checked(Key(name, path, kind, fill)))
+            or_flat = len(path) > 1 and path[0] not in seen and fill is not None
+            keys.append(_checked(Key(name, path, kind, fill, or_flat)))
         return keys
 
     def _sample(self) -> list[dict[str, Any]]:
@@ -247,12 +250,6 @@ class JSONLinesFormat(Format):
             for chunk in self.split(path):
                 for row, line in enumerate(chunk.locations.tolist()):
                     yield path, line, chunk.records[row : row + 1]
-
-
-def _by_column(name: str, value: Any) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping | None):
-        raise TypeError(f"{name} must be a dict with column names as its keys, got {value!r}.")
-    return value or {}
 
 
 def _plain(name: str, fill: Any) -> Any:
@@ -353,9 +350,16 @@ def _column(rows: list[Any], key: Key) -> Column:
     return (with_nulls if key.fill is Fill.NONE else to_column)(key.name, key.type, _values(rows, key))
 
 
-def _values(rows: list[Any], key: Key) -> list[Any]:
-    for name in key.path:
+def _fields(rows: list[Any], path: tuple[str, ...]) -> list[Any]:
+    for name in path:
         rows = list(map(getattr, rows, repeat(_attribute(name)), repeat(None)))
+    return rows
+
+
+def _values(records: list[Any], key: Key) -> list[Any]:
+    rows = _fields(records, key.path)
+    if key.or_flat:
+        rows = [flat if row is None else row for row, flat in zip(rows, _fields(records, (key.name,)), strict=True)]
     if key.fill is Fill.NONE:
         return rows
     if key.fills_gaps:

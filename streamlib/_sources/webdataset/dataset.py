@@ -5,7 +5,9 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from streamlib._io.filesystem import find_files
 from streamlib._io.records import Chunk, Format, Notice
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
+from streamlib._sources.fills import by_column, fitted
 from streamlib._sources.json_lines.records import MAX_DEPTH, TOO_DEEP, first_too_deep, shown
 from streamlib.workers import dumps
 
@@ -28,6 +31,7 @@ from . import samples, tar
 
 KEY = "__key__"
 
+_SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 8 << 20  # of the first shard, in which an array shows the type for its fill
 _MOST_VIEWS = 16  # more numbered members than this, with nothing beside them, look like samples
 _DOTS = "A key ends at the first dot of a member's name, so rename the members if their keys hold dots."
 
@@ -121,6 +125,15 @@ def _as_npy(value: Any) -> bytes:
     return file.getvalue()
 
 
+def _like(model: np.ndarray, fill: Any) -> Any:
+    """The fill in the type of the column's arrays. One value makes a list empty, as in the other formats."""
+    if model.dtype.kind not in "biuf":
+        return fill
+    if (array := fitted(fill, model.dtype)) is None or (model.ndim > 1 and not array.ndim):
+        raise ValueError
+    return np.empty(0, model.dtype) if model.ndim and not array.ndim else array
+
+
 def _as_bytes(value: Any) -> bytes:
     if isinstance(value, bytes | bytearray) or (getattr(value, "dtype", None) == np.uint8 and value.ndim == 1):
         return bytes(value)
@@ -157,9 +170,7 @@ class WebDatasetFormat(Format):
         self._files = files
         self._wanted = None if wanted is None else checks.names("columns_list", wanted)
         self._raw = () if raw is None or raw in ([], ()) else checks.names("raw_columns", raw)
-        if not isinstance(fills, Mapping | None):
-            raise TypeError(f"fill_nulls must be a dict with column names as its keys, got {fills!r}.")
-        self._fills = self._as_members(fills) if fills else {}
+        self._fills = self._as_members(fills) if (fills := by_column(fills)) else {}
 
     def settings(self) -> dict[str, Any]:
         fills = [[name, data if data is None else digest(data)] for name, data in sorted(self._fills.items())]
@@ -215,16 +226,29 @@ class WebDatasetFormat(Format):
         found: dict[str, bytes | None] = dict.fromkeys(fills)
         for name, value in fills.items():
             rule = _RULES.get(fields[name].rule, _RAW)
+            model = self._first_array(fields[name]) if fields[name].rule == "npy" and value is not None else None
             try:
                 if value is not None:
-                    rule.read(data := rule.write(value))
+                    rule.read(data := rule.write(value if model is None else _like(model, value)))
                     found[name] = data
             except (TypeError, ValueError):
                 raise ValueError(
                     f"fill_nulls[{name!r}] is {shown(value)}, which does not fit a column that is read as "
                     f"{fields[name].rule or 'bytes'}."
+                    + ("" if model is None else f" Its first array is {model.dtype}, of shape {model.shape}.")
                 ) from None
         return found
+
+    def _first_array(self, field: MemberColumn) -> np.ndarray | None:
+        """A bad sample is passed over here, and reported in its turn."""
+        with suppress(PipelineError):
+            for chunk in islice(samples.chunks(self._files[0], 0, 1), _SAMPLE_ROWS):
+                record = chunk.records.pieces()[0]
+                with suppress(ValueError):
+                    return np.asarray(_value(record, _members(record)[1], field, {}))
+                if chunk.mark > _SAMPLE_BYTES:
+                    break
+        return None
 
     @cached_property
     def _fields(self) -> list[MemberColumn]:
