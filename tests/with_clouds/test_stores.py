@@ -93,6 +93,8 @@ class Clouds(Handler):
         data = self.server.files.get(name)
         if data is not None and query.get("generation", generation(data)) != generation(data):
             data = None
+        if name in self.server.gzipped and self.server.unpacks:
+            return self.send_file(gzip.decompress(data))
         self.send_file(data, {"Content-Encoding": "gzip"} if name in self.server.gzipped else {})
 
     def reply(self, text, status=200):
@@ -144,11 +146,12 @@ def text(url):
     return ds.TextFileDataset(url, shuffle=False)
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_gcs_object_with_content_encoding_gzip_gives_all_rows(cloud, ranges):
-    cloud.files["a.txt"], cloud.gzipped, cloud.ranges = gzip.compress(TEXT), {"a.txt"}, ranges
-    dataset = text("gs://bucket/a.txt")
-    assert values(dataset) == TEXT.decode().splitlines()
+@pytest.mark.parametrize(("unpacks", "ranges"), [(True, True), (True, False), (False, True)])
+def test_a_gcs_object_with_content_encoding_gzip_gives_all_rows(cloud, unpacks, ranges):
+    cloud.unpacks = unpacks
+    lines = [sha256(b"%d" % number)[:16] for number in range(200_000)]  # too many for one request
+    cloud.files["a.txt"], cloud.gzipped, cloud.ranges = gzip.compress("\n".join(lines).encode(), 1), {"a.txt"}, ranges
+    assert np.ravel(values(text("gs://bucket/a.txt").batch(1000))).tolist() == lines
     assert len(ds.TextFileDataset("gs://bucket/*.txt", num_shards=2, shard_id=1)) == 200_000 // 2
 
 
