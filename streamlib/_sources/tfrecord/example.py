@@ -27,6 +27,7 @@ VARINT, FIXED64, SIZED, GROUP, END_GROUP, FIXED32 = range(6)
 FIELD_1, FIELD_2, FIELD_3 = (8 * number + SIZED for number in (1, 2, 3))
 ONE_INT, ONE_FLOAT = 8 + VARINT, 8 + FIXED32
 
+_USUAL_TAGS = frozenset([FIELD_1, FIELD_2, FIELD_3])
 _CONTINUED = bytes(range(128, 256))  # the bytes that do not end a varint
 
 
@@ -100,7 +101,7 @@ def _integers(packed: bytearray) -> bytes:
     _limit(len(packed.translate(None, _CONTINUED)))
     values, at = bytearray(), 0
     while at < len(packed):
-        value, at = _varint(packed, at, 10)
+        value, at = (packed[at], at + 1) if packed[at] < 128 else _varint(packed, at, 10)
         values += (value & 0xFFFF_FFFF_FFFF_FFFF).to_bytes(8, "little")
     return bytes(values)
 
@@ -116,9 +117,13 @@ def _contents(message: memoryview, *tags: int) -> Iterator[memoryview]:
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     """Each field's tag and bytes. A group is checked and comes as one field without content."""
-    at = 0
+    at, end = 0, len(message)
     groups: list[int] = []
-    while at < len(message):
+    while at < end:
+        tag, size = message[at], message[at + 1] if at + 1 < end else 0
+        if tag in _USUAL_TAGS and size < 128 and at + 2 + size <= end and not groups:  # as nearly every field is
+            yield tag, message[at + 2 : (at := at + 2 + size)]
+            continue
         tag, start = _varint(message, at, 5)
         number, wire = divmod(tag, 8)
         if not 0 < number < 1 << 29 or wire > FIXED32:
@@ -130,8 +135,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             at = start + size
         else:
             at = start + {FIXED64: 8, FIXED32: 4}.get(wire, 0)
-        if at > len(message):
-            raise Malformed(f"a field of {at - start} bytes has only {len(message) - start} left in its message")
+        if at > end:
+            raise Malformed(f"a field of {at - start} bytes has only {end - start} left in its message")
         if wire == GROUP:
             groups.append(number)
             if len(groups) > MAX_NESTING:
@@ -146,8 +151,6 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 def _varint(data: memoryview | bytearray, at: int, longest: int) -> tuple[int, int]:
     """The number that starts at `at`, and where it ends."""
-    if at < len(data) and (byte := data[at]) < 128:  # as nearly every tag and size is
-        return byte, at + 1
     value = shift = 0
     for byte in data[at : at + longest]:
         value |= (byte & 127) << shift
