@@ -204,6 +204,19 @@ def shard(folder, members, *columns, **arguments):
     return sl.WebDataset(folder / "a.tar", list(columns) or None, shuffle=False, **arguments)
 
 
+def test_a_sample_that_is_a_symbolic_link_is_told(tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    write(tmp_path, "linked", "elsewhere")
+    write(folder, "own", "0.txt")
+    (folder / "1.txt").symlink_to(tmp_path / "elsewhere")
+    for dereference, texts in [(False, ["own"]), (True, ["own", "linked"])]:
+        with tarfile.open(tmp_path / "a.tar", "w", dereference=dereference) as archive:
+            archive.add(folder, "d")
+        found, messages = told(sl.WebDataset, tmp_path / "a.tar", ["txt"], shuffle=False)
+        assert found == [[each] for each in texts]
+        assert ["'d/1.txt' is skipped" in each for each in messages] == [True] * (not dereference)
+
+
 def test_each_late_member_is_told_once(tmp_path):
     names = ["0.txt", "1.cls", "1.txt", "2.cls", "2.json", "2.txt"]
     found, (one, other) = told(shard, tmp_path, names)

@@ -9,7 +9,7 @@ from streamlib._base.errors import PipelineError
 from streamlib._data.columns import Bytes
 from streamlib._io.compression import FAILURES, content, unreadable
 from streamlib._io.filesystem import open_file
-from streamlib._io.records import Chunk
+from streamlib._io.records import Chunk, Notice
 
 from . import tar
 
@@ -44,6 +44,7 @@ def chunks(path: str, start: int, size: int) -> Iterator[Chunk]:
     with open_file(path) as file:
         pieces, data = content(file, start), bytearray()
         edges: list[int] = []  # where in `data` each sample begins
+        links: list[Notice] = []  # the first since the last chunk, if there is one
         at, key = 0, None
         try:
             while True:
@@ -63,22 +64,30 @@ def chunks(path: str, start: int, size: int) -> Iterator[Chunk]:
                     key = found
                     edges.append(at)
                     if at - edges[0] >= size:
-                        yield _chunk(data, edges, start)
+                        yield _chunk(data, edges, start, links)
                         del data[:at]
-                        start, end, edges = start + at, end - at, [0]
+                        start, end, edges, links = start + at, end - at, [0], []
+                elif kind == tar.SYMBOLIC_LINK and not links and key_of(tar.FILE, name):
+                    links.append(_skipped_link(name, start + at))
                 at = end
             if edges:
-                yield _chunk(data, [*edges, at], start)
+                yield _chunk(data, [*edges, at], start, links)
         except (_UnreadableSample, tar.DamagedTar, *FAILURES) as error:
             if len(edges) > 1:
-                yield _chunk(data, edges, start)
+                yield _chunk(data, edges, start, links)
             raise fault(path, start + (edges[-1] if edges else 0), _reason(error, start + at)) from None
 
 
-def _chunk(data: bytearray, edges: list[int], start: int) -> Chunk:
+def _chunk(data: bytearray, edges: list[int], start: int, notices: list[Notice]) -> Chunk:
     offsets = np.array(edges, np.int64)
     values = np.frombuffer(data[edges[0] : edges[-1]], np.uint8)
-    return Chunk(Bytes(values, offsets - edges[0]), start + offsets[:-1], start + edges[0])
+    return Chunk(Bytes(values, offsets - edges[0]), start + offsets[:-1], start + edges[0], notices)
+
+
+def _skipped_link(name: bytes, offset: int) -> Notice:
+    shown = name.decode(errors="backslashreplace")
+    message = f"member {shown!r} is skipped, as it is a symbolic link. To read it, pack the shard with --dereference."
+    return Notice("symbolic link", message, offset)
 
 
 def _fill(data: bytearray, pieces: Iterator[bytes], stop: int, sample: int) -> None:

@@ -12,10 +12,10 @@ from zlib import adler32
 
 BLOCK = 512
 
-FILE, HARD_LINK, SPARSE, OTHER, END = range(5)
+FILE, HARD_LINK, SPARSE, OTHER, SYMBOLIC_LINK, END = range(6)
 
 _HEADER = struct.Struct("100s24x12s12x8sc100x6s82xc")
-_KINDS = {b"0": FILE, b"\0": FILE, b"7": FILE, b"1": HARD_LINK, b"S": SPARSE}
+_KINDS = {b"0": FILE, b"\0": FILE, b"7": FILE, b"1": HARD_LINK, b"2": SYMBOLIC_LINK, b"S": SPARSE}
 _WITHOUT_DATA = b"123456"
 _EXTENDED = b"LKxXg"
 _TELLING = re.compile(rb" (?:path=|size=|GNU\.sparse\.)")  # most pax headers hold only times
