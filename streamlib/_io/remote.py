@@ -60,12 +60,12 @@ def find(patterns: list[str]) -> list[list[Url]]:
     return matches
 
 
-def side_by_side(function: Callable[..., T], urls: list[Url], *more: list[Any]) -> Iterator[T]:
+def side_by_side(function: Callable[..., T], urls: list[Url], *more: list[Any], most: int = _AT_ONCE) -> Iterator[T]:
     """`map`, with several requests under way at once. No thread is left while the caller has a result."""
-    for first in range(0, len(urls), _AT_ONCE):
-        some = [each[first : first + _AT_ONCE] for each in (urls, *more)]
+    for first in range(0, len(urls), most):
+        some = [each[first : first + most] for each in (urls, *more)]
         if len(some[0]) > 1 and all(link_to(url).at_once for url in some[0]):
-            with ThreadPoolExecutor(_AT_ONCE) as pool:
+            with ThreadPoolExecutor(most) as pool:
                 results = list(pool.map(function, *some))
             yield from results
         else:

@@ -16,6 +16,7 @@ with needs_extra("remote", "Reading from a URL"):
     from fsspec.utils import merge_offset_ranges
 
 _LARGEST_REQUEST = 8 << 20  # that merging may make
+_REQUESTS_AT_ONCE = 64
 _LEAST_SHARE = 256 << 10
 
 
@@ -76,7 +77,7 @@ class RangeFile(io.RawIOBase):
         # The gaps add a twentieth at most. The download cache fetches whole blocks anyway.
         gap = BLOCK_BYTES if settings.current.download_cache else (sum(stops) - sum(starts)) // 20 // len(spans)
         _, starts, stops = merge_offset_ranges([""] * len(spans), starts, stops, gap, _LARGEST_REQUEST)
-        answers = list(side_by_side(fetch, [self._url] * len(starts), starts, stops))
+        answers = list(side_by_side(fetch, [self._url] * len(starts), starts, stops, most=_REQUESTS_AT_ONCE))
         for each, start, stop in spans:
             at = bisect_right(starts, start) - 1
             more = answers[at][start - starts[at] : stop - starts[at]]
