@@ -2,7 +2,7 @@
 
     python tools/pin_release.py LABEL [KIND...]
 
-Each kind (rows, keys, names, pickles) goes to a new file, tests/released/fixtures/LABEL.KIND.json. No file is ever
+Each kind (rows, recipes, keys, names, pickles) goes to a new file, tests/released/fixtures/LABEL.KIND.json. No file is ever
 overwritten, and nothing is pinned twice. Cache keys are written for one version of Python and of NumPy at a time.
 """
 
@@ -15,6 +15,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from released import inputs, pickles, pins
 from released.cases import CASES, Case
+
+KINDS = ("rows", "recipes", "keys", "names", "pickles")
 
 
 def rows_of(case: Case) -> dict:
@@ -49,12 +51,16 @@ def entries(kind: str, folder: str) -> dict:
             return pickles.written()
     found = {}
     for name, case in CASES.items():
-        if name in pins.pinned(kind) or (kind != "rows" and (case.large or not case.keyed)):
+        if name in pins.pinned(kind) or (kind != "rows" and (case.large or not (case.keyed or kind == "recipes"))):
             continue
         try:
             if kind == "rows":
                 with pins.running(folder):
                     found[name] = rows_of(case)
+            elif kind == "recipes":
+                keys = {pins.PLATFORM: key_of(case, folder, False)} if case.keyed else {}
+                with pins.running(folder):
+                    found[name] = {"state": pins.recipes(case), "keys": keys}
             else:
                 (fresh, columns), (peeked, _) = key_of(case, folder, False), key_of(case, folder, True)
                 found[name] = {"columns": columns, "fresh": fresh, "after output_shapes": peeked}
@@ -64,7 +70,7 @@ def entries(kind: str, folder: str) -> dict:
 
 
 def main(label: str, *kinds: str) -> None:
-    kinds = tuple(pins.PLATFORM if kind == "keys" else kind for kind in kinds or ("rows", "keys", "names", "pickles"))
+    kinds = tuple(pins.PLATFORM if kind == "keys" else kind for kind in kinds or KINDS)
     paths = {kind: pins.FIXTURES / f"{label}.{kind}.json" for kind in kinds}
     for path in paths.values():
         if path.exists():

@@ -93,6 +93,13 @@ def run(case, resume=None, stops=()):
     return rows, states
 
 
+def recipes(case):
+    """What a state of today's version says of the pipeline."""
+    with case.build().create_tuple_iterator() as iterator:
+        state = iterator.state_dict()
+    return digest([state["version"], sorted(state), state["steps"], state["data"]])
+
+
 def before_cache(case, peek):
     dataset = case.build()
     if peek:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from released.cases import CASES
-from released.pins import FIXTURES, PLATFORM, before_cache, pinned, running
+from released.pins import FIXTURES, PLATFORM, before_cache, pinned, recipes, running
 
 MARKERS = [-71, -72, -73]
 PLATFORMS = sorted({path.name.split(".")[-2] for path in FIXTURES.glob("*.keys-*.json")})
@@ -70,6 +70,16 @@ def test_an_inner_cache_is_adopted_and_found_again(workers, small_inputs):
         names = list(Path("inner").glob("*.arrow"))
         assert first_column(CASES["cache named"].build()) == [-marker for marker in MARKERS]
         assert (stamps("inner"), list(Path("inner").glob("*.arrow"))) == (planted, names)
+
+
+@pytest.mark.parametrize("name", pinned("recipes"))
+def test_the_recipes_in_states_and_keys_of_version_2_stay(name, small_inputs):
+    fixture = pinned("recipes")[name]
+    with running(small_inputs):
+        assert recipes(CASES[name]) == fixture["state"]
+        if key := fixture["keys"].get(PLATFORM):
+            plant("outer", *key)
+            assert first_column(before_cache(CASES[name], False)) == MARKERS
 
 
 def test_the_cache_of_another_pipeline_is_left_alone(small_inputs):
