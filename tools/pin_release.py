@@ -2,8 +2,8 @@
 
     python tools/pin_release.py LABEL [KIND...]
 
-Each kind (rows, recipes, keys, names, pickles) goes to a new file, tests/released/fixtures/LABEL.KIND.json. No file is ever
-overwritten, and nothing is pinned twice. Cache keys are written for one version of Python and of NumPy at a time.
+Each kind (rows, recipes, keys, names, pickles) goes to a new file, tests/released/fixtures/LABEL.KIND.json. No file is
+ever overwritten, and nothing is pinned twice. Cache keys are written for one version of Python and of NumPy at a time.
 """
 
 import json
