@@ -8,7 +8,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python tools/demo.py
 
-PYTEST := -m pytest -q --ignore tests/with_torch --ignore tests/with_ray --ignore tests/with_clouds
+PYTEST := -m pytest -q -n 2 --dist loadfile --ignore tests/with_torch --ignore tests/with_ray --ignore tests/with_clouds
 
 test: .venv/installed-dev
 	$(BIN)/python $(PYTEST) -m "not slow"

@@ -19,7 +19,7 @@ def clean_slate():
     vars(settings.current).update(vars(before))
     if children():
         gc.collect()  # a caught exception's traceback may hold an iterator in a cycle
-    assert children() == []
+        assert children() == []
 
 
 @pytest.fixture

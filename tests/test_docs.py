@@ -50,7 +50,7 @@ def run_page(page, folder):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] * (page.parent.name == "formats"))
+        pytest.param(page, marks=[pytest.mark.slow] * (page.parent.name in ("formats", "recipes")))
         for page in PAGES
         if code(page) and page.name not in NEED_EXTRAS
     ],

@@ -202,6 +202,7 @@ _CLASSES = {
     "Indices": "Indices _sampler _source _labels label shard",
     "Iterated": "Iterated label _source _names=_form.keys _form _check _limit",
     "JSONLinesFormat": "JSONLinesFormat _files _wanted _types _fills encoding _keys? _decode?",
+    "Key": "Key name path type fill",
     "Length": "Length measured label _function _inputs _most user_code draws",
     "Locate": "Locate _rows _checksum",
     "Map": "Map label operations inputs=_layout.inputs outputs=_layout.outputs _layout _form=map_form user_code "
@@ -286,7 +287,8 @@ class _ReleasedWalk(Walk):
             return value
         name, *attributes = described.split()
         if isinstance(value, tuple):
-            return _old_class(name, tuple)(value)
+            count = len(attributes) or len(value)  # a later field counts only once it is set
+            return _old_class(name, tuple)((*value[:count], *filter(None, value[count:])))
         old = _old_class(name, ABC if name.endswith(("Format", "_RawLines")) else object)()  # keys hold the metaclass
         for attribute in attributes:
             then, _, now = attribute.rstrip("?").partition("=")

@@ -37,6 +37,7 @@ def test_old_python_transforms():
     assert old.Compose([abs])(-1) == (1,)
 
 
+@pytest.mark.slow
 def test_import_is_light_and_old_paths_reach_spawned_workers(tmp_path):
     program = """
         import streamlib.transforms.py_transforms as old

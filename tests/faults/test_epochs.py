@@ -44,6 +44,7 @@ def nested(how, workers=None, **arguments):
     return dataset.repeat(2) if how == "repeat" else dataset
 
 
+@pytest.mark.slow_except("twice-3", "map-3")
 @pytest.mark.parametrize("seed", [None, 3])
 @pytest.mark.parametrize("how", ["once", "twice", "repeat", "source", "map"])
 def test_an_inner_dataset_takes_its_epoch_from_the_outer_one_so_a_resume_is_exact(how, seed):
@@ -105,6 +106,7 @@ class Indexable(Stream):
         return self.epoch.value
 
 
+@pytest.mark.slow_except("stream and map-4", "file-4")
 @pytest.mark.parametrize("num_epochs", [-1, 4])
 @pytest.mark.parametrize("holder", ["stream", "stream and map", "indexable", "shared value", "file"])
 def test_set_epoch_before_each_loop_is_what_that_loop_sees(tmp_path, holder, num_epochs):

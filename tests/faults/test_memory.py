@@ -33,6 +33,7 @@ def test_kept_batches_and_slices_stay_intact_and_writable_after_the_iterator_is_
     assert len(kept) == count
 
 
+@pytest.mark.slow_except("dict-100000")
 @pytest.mark.parametrize("size", [3, 100_000])
 @pytest.mark.parametrize("where", ["generator", "indexable", "map", "dict"])
 def test_user_code_may_refill_one_array(where, size):

@@ -166,6 +166,7 @@ def test_after_a_caught_ctrl_c_the_same_iterator_and_a_new_loop_both_work():
     assert [row[0].tolist() for row in iterator] == values(dataset) == np.arange(200).reshape(-1, 2).tolist()
 
 
+@pytest.mark.slow
 def test_sigterm_to_every_process_lets_the_trainer_finish_its_steps(tmp_path):
     program = """
     told = []
@@ -358,6 +359,7 @@ def test_a_missing_main_guard_is_named(tmp_path, method):
     assert "PipelineError" in last_line and 'if __name__ == "__main__":' in last_line
 
 
+@pytest.mark.slow_except("zip")
 @pytest.mark.parametrize("kind", ["file", "npz", "zip"])
 def test_workers_do_not_share_the_offset_of_a_file_opened_in_the_constructor(tmp_path, kind):
     data = np.arange(400 * 3000, dtype=np.int32).reshape(400, -1)
@@ -407,6 +409,7 @@ MISDEEDS = {
 }
 
 
+@pytest.mark.slow_except("StopIteration-map-False", "None-generator-True")
 @pytest.mark.parametrize("debug", [False, True])
 @pytest.mark.parametrize("where", ["map", "indexable", "generator"])
 @pytest.mark.parametrize("misdeed", MISDEEDS)

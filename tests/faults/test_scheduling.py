@@ -97,6 +97,7 @@ def test_one_huge_row_does_not_cut_a_shuffles_rows_into_single_blocks(row, tmp_p
     assert sum(blocks) == 3000 and len(blocks) < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [True, False])
 def test_a_full_shuffle_holds_no_rows_on_the_run_that_fills_the_cache(named, tmp_path):
     source = numbers(1500).map(lambda n: np.full(100_000, n % 256, np.uint8))

@@ -45,7 +45,7 @@ OPENERS = {
 
 
 @pytest.mark.parametrize("left", ["written", "rewound", "read to its end"])
-@pytest.mark.parametrize("buffering", [0, 64])
+@pytest.mark.parametrize("buffering", [64, pytest.param(0, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", OPENERS)
 def test_workers_do_not_share_the_offset_of_a_file_open_for_update(tmp_path, kind, buffering, left):
     with OPENERS[kind](tmp_path / "data", buffering) as file:
@@ -61,6 +61,7 @@ def test_workers_do_not_share_the_offset_of_a_file_open_for_update(tmp_path, kin
         assert (file.tell(), file.seek(0, os.SEEK_END)) == (position, 301 * 8)
 
 
+@pytest.mark.slow_except("a-seek to the end", "a+-program")
 @pytest.mark.parametrize("way", ["write", "seek to the end", "descriptor", "program"])
 @pytest.mark.parametrize("mode", ["w", "a", "w+", "a+"])
 def test_workers_and_their_parent_all_add_to_a_log(tmp_path, mode, way):
@@ -122,6 +123,7 @@ def shown_until(screen, text):
 FFMPEG = "ffmpeg -loglevel error -f lavfi -i anullsrc -t 0.1 -f null -"
 
 
+@pytest.mark.slow_except("cat; true")
 @pytest.mark.parametrize("command", ["stty sane", "stty tostop; echo printed", "cat; true", FFMPEG])
 def test_a_map_may_run_a_program_that_touches_the_terminal(tmp_path, command):
     if not shutil.which(command.split()[0].strip(";")):

@@ -67,6 +67,7 @@ def test_the_setting(tmp_path, monkeypatch):
     assert ds.config.get_download_cache() is None
 
 
+@pytest.mark.slow_except("False-chunks-2.5")
 @pytest.mark.parametrize("mebibytes", [2, 2.5])
 @pytest.mark.parametrize(("ranges", "framing"), [(True, "length"), (False, "length"), (False, "chunks")])
 def test_a_second_epoch_and_a_second_run_fetch_nothing(server, folder, mebibytes, ranges, framing):

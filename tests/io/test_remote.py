@@ -71,6 +71,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.slow_except("a.txt.xz", "a.tar.gz")
 @pytest.mark.parametrize("name", SOURCES)
 def test_every_source_reads_on_through_dropped_connections(server, tmp_path, name):
     source, data = SOURCES[name]

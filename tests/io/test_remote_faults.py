@@ -114,6 +114,7 @@ def parquet(columns, rows, **options):
     return table, file.getvalue()
 
 
+@pytest.mark.slow_except("wanted1-2-blocks")
 @pytest.mark.parametrize("shuffle", [False, ds.Shuffle.BLOCKS])
 @pytest.mark.parametrize(("wanted", "runs"), [(None, 1), (["3", "4", "20"], 2)])
 def test_remote_parquet_fetches_its_columns_once_in_merged_ranges(server, tmp_path, wanted, runs, shuffle):

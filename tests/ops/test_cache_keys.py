@@ -122,6 +122,7 @@ def test_an_object_that_cannot_be_seen_into_gets_one_warning(tmp_path):
     assert warning.filename == __file__
 
 
+@pytest.mark.slow
 def test_ordinary_objects_give_no_warning_and_the_same_key_in_each_process(tmp_path, monkeypatch):
     program = """
         import functools, logging, queue, random, sqlite3, threading, tokenizers

@@ -38,6 +38,7 @@ def inline():
         yield
 
 
+@pytest.mark.slow_except("generator-drop", "mapped-keep")
 @pytest.mark.parametrize("tail", TAILS)
 @pytest.mark.parametrize(
     "source",
@@ -180,7 +181,7 @@ def taken(iterator, steps=None):
 
 
 @pytest.mark.parametrize("tail", TAILS)
-@pytest.mark.parametrize("trial", range(12))
+@pytest.mark.parametrize("trial", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 12))])
 def test_the_number_of_ranks_may_change_again_and_again(inline, tail, trial):
     chance = random.Random(trial)
     count = chance.choice([3, 40, 97])

@@ -129,6 +129,7 @@ def test_a_profile_that_fails_leaves_nothing_to_the_next(tmp_path):
     report.write_timeline(tmp_path / "timeline.json")
 
 
+@pytest.mark.slow
 def test_a_ring_whose_writers_lack_input_is_not_full():
     report = ds.profile(ds.GeneratorDataset(slow_rows(), "x").map(quick), seconds=100)
     assert report.rings[0].full_seconds + report.steps[0].seconds <= report.seconds

@@ -232,7 +232,7 @@ STEPS = {
     "mix restart": lambda: ds.mix([numbers(), other().take(6)], [3, 1], on_exhausted="restart").batch(4),
     "mix shard": lambda: ds.mix([numbers(), other()], [2, 1]).shard(2, 1),
     "shard draws": lambda: numbers().shard(4, 3, "drop").map(user.noise).batch(2),
-    "batch ragged": lambda: lists().batch(3, ragged=True).map(len),
+    "batch ragged": lambda: lists().batch(3, ragged=True).project("n"),
     "batch collate_fn": lambda: numbers().batch(3, collate_fn=np.sum, output_columns="sum").map(np.asarray),
     "batch_sampler": lambda: generated(list(range(9)), batch_sampler=[[4, 1], [0], [8, 2, 2], [3], [5, 6]]),
     "cache": lambda: numbers().cache(),

@@ -31,16 +31,18 @@ def check(name, resumes=slice(None)):
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_rows_and_states(name, small_inputs):
+def test_rows_and_a_state_in_mid_epoch(name, small_inputs):
     with running(small_inputs):
-        check(name)
+        check(name, slice(1))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
-def test_rows_and_states_with_workers(name, small_inputs):
+def test_rows_with_workers_and_all_states(name, small_inputs):
     with running(small_inputs, workers=True):
         check(name, slice(1))
+    with running(small_inputs):
+        check(name, slice(1, None))
 
 
 @pytest.mark.slow

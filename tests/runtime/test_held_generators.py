@@ -110,12 +110,14 @@ def alike_everywhere(build):
     return found
 
 
+@pytest.mark.slow_except("Random")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_sources_draws_are_fresh_in_each_worker_and_epoch(kind):
     found = alike_everywhere(lambda n: ds.GeneratorDataset(Noise(KINDS[kind]()), ["x"], num_parallel_workers=n))
     assert len(set(found)) == 400
 
 
+@pytest.mark.slow_except("default", "Compose")
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_it_is_found_however_it_is_held(holder):
     assert len(set(alike_everywhere(lambda n: numbers(200).map(HOLDERS[holder](), num_parallel_workers=n)))) == 400
@@ -130,6 +132,7 @@ def test_it_is_found_in_the_users_own_module(tmp_path, monkeypatch):
     assert len(set(found)) == 400
 
 
+@pytest.mark.slow_except("length")
 @pytest.mark.parametrize("step", ["filter", "collate_fn", "per_batch_map", "batch size", "length"])
 def test_every_step_has_it_reseeded(step):
     def build(workers):

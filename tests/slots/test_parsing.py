@@ -41,6 +41,7 @@ class Given(MultiSlotDataGenerator):
         return lambda: ([(f"s{at}", values) for at, values in enumerate(instance)] for instance in self.instances)
 
 
+@pytest.mark.slow_except("kernels-InMemoryDataset")
 @settings(max_examples=15, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(case=declared_instances())
 def test_instances_come_back_through_text_and_without_it(slots, either_parser, kind, case):

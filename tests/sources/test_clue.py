@@ -29,6 +29,7 @@ def clue(folder, content, **options):
     return CLUEDataset(write(folder, content, "data.json"), shuffle=False, **options)
 
 
+@pytest.mark.slow_except("TNEWS-labelled2-unlabelled2-train", "CSL-labelled5-unlabelled5-test")
 @pytest.mark.parametrize("usage", ["train", "eval", "test"])
 @pytest.mark.parametrize(
     ("task", "labelled", "unlabelled"),

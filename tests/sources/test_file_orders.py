@@ -109,6 +109,7 @@ def assert_mixed(xs, count, batch=200):
         assert len(labels) == 10 and max(labels.values()) <= batch // 4, (first, labels)
 
 
+@pytest.mark.slow_except("tfrecord-False", "parquet-blocks")
 @pytest.mark.parametrize("shuffle", [False, True, BLOCKS])
 @pytest.mark.parametrize("kind", ["csv", "tfrecord", "parquet"])
 def test_each_tail_with_any_number_of_rows(source, small_sizes, kind, shuffle):
@@ -297,6 +298,7 @@ def test_blocks_resume_at_every_step(source, small_sizes, shrink, kind):
     check_resume(iterator, every_step=True)
 
 
+@pytest.mark.slow
 def test_blocks_give_the_same_bytes_everywhere(source):
     make = source("txt", 500, 3)
     ds.config.set_seed(0)

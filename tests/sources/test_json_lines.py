@@ -90,6 +90,7 @@ def test_nan_as_python_writes_it(tmp_path):
 GOOD = {"n": 1, "x": 0.5, "ids": [1], "s": "a", "b": True}
 
 
+@pytest.mark.slow_except("{'n': None}-fill_nulls={'n': ...}", '{"y": [[[[[[[[[[[[[[[[[[[[[[[[-nested deeper')
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

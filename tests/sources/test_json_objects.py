@@ -42,6 +42,7 @@ def batch(collation, column):
         return "bad row", bad.index
 
 
+@pytest.mark.slow_except("collation2")
 @pytest.mark.parametrize("collation", [Collation(), Collation(ragged=True), Collation({"x": Padding()})])
 def test_rows_and_batches_are_those_of_pickled_objects(collation):
     for seed in range(600):

@@ -27,8 +27,8 @@ def zipped(dataset):
     return sl.zip((dataset, sl.NumpySlicesDataset(np.arange(dataset.get_dataset_size()), ["n"], shuffle=False)))
 
 
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("chunk_bytes", [4, 5, 6, 1 << 20])
+@pytest.mark.parametrize("end", ["\r\n", *(pytest.param(end, marks=pytest.mark.slow) for end in "\n\r")])
+@pytest.mark.parametrize("chunk_bytes", [5, *(pytest.param(size, marks=pytest.mark.slow) for size in (4, 6, 1 << 20))])
 @pytest.mark.parametrize(("content", "line"), [("|a|b|", 1), ("a|bc|||||||d", 3), ("a|b|||", None), ("a|bcd", None)])
 def test_an_empty_line_before_a_row_is_told_only_in_a_zip(tmp_path, monkeypatch, end, chunk_bytes, content, line):
     monkeypatch.setattr(row_order, "CHUNK_BYTES", chunk_bytes)
@@ -64,6 +64,7 @@ def test_a_state_is_refused_with_other_lines(tmp_path):
         text(path, keep_empty_lines=True).create_tuple_iterator().load_state_dict(state)
 
 
+@pytest.mark.slow_except(",,,-300")
 @MANY
 @pytest.mark.parametrize("empty", [",", '"",""', " , ", ",,,"])
 def test_a_record_of_missing_numbers_is_told_or_kept(tmp_path, times, empty):
@@ -174,6 +175,7 @@ def test_endless_late_keys_are_neither_a_flood_nor_hide_a_bad_row(tmp_path):
     assert "key 'n' holds 'x'" in message
 
 
+@pytest.mark.slow_except("value7")
 @pytest.mark.parametrize("value", [7, 0.5, True, "é", [1, 2], ["a"], {"a": [1]}, [[1], []]])
 def test_none_keeps_a_null_in_json(tmp_path, value):
     records = [{"x": value}, {"x": None}, {"x": value}, {}, {}, {}]

@@ -89,6 +89,7 @@ def last(files, columns=None, **fills):
     return [python(row[-1]) for row in read(files, columns, **fills)]
 
 
+@pytest.mark.slow_except("20", "59")
 @pytest.mark.parametrize("seed", range(60))
 def test_random_schemas_give_what_pyarrow_reads(write, shrink, seed):
     shrink(PART_ROWS=7)

@@ -82,6 +82,7 @@ def test_compressed_streams_end_to_end(tmp_path, suffix):
     assert rows(TextFileDataset(path, shuffle=False)) == [["one"], ["two"]]
 
 
+@pytest.mark.slow_except(".zst")
 @pytest.mark.parametrize("suffix", COMPRESSORS)
 def test_a_compressed_file_that_is_cut_short_or_is_none(tmp_path, suffix):
     rng = random.Random(0)

@@ -210,6 +210,7 @@ def test_every_mark_starts_the_same_chunks_again(tmp_path, shrink, name, encodin
         assert chunks(json.loads(json.dumps(mark))) == whole[index:]
 
 
+@pytest.mark.slow_except("nulls1-True")
 @pytest.mark.parametrize("keep", [False, True])
 @pytest.mark.parametrize("nulls", [None, ["NA", "-9", "nan", "true"]])
 def test_words_and_kept_lines_are_read_alike_by_arrow_and_python(tmp_path, monkeypatch, keep, nulls):

@@ -36,6 +36,7 @@ def said(*arguments, **options):
     return [str(each.message) for each in caught]
 
 
+@pytest.mark.slow_except("plain-8", "kernels-11")
 @pytest.mark.parametrize("seed", range(12))
 def test_random_records_give_what_was_written(tmp_path, decoder, seed):
     draw = random.Random(seed)
