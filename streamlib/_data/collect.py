@@ -70,7 +70,7 @@ class Collector:
         if self._uniform is None and not self._values and (given := next(arguments, None)) is not None:
             self._begin(function(*given), given)
         if self._uniform is not None:
-            unlike = self._uniform.fill(function, arguments, self._room)
+            unlike = self._uniform.fill(function, arguments)
             self.full = len(self) == self._room < self._capacity
             if unlike:
                 self._size = self._row_bytes * len(self) - self._freezer.size
@@ -83,7 +83,8 @@ class Collector:
         self._fill(lambda *_: row, [given])
         if self._room >= 8:
             with suppress(NotUniform):
-                self._uniform = UniformRows(row, self._form.values(row, given), self._values, self._form.keys)
+                values = self._form.values(row, given)
+                self._uniform = UniformRows(row, values, self._values, self._form.keys, self._room)
 
     def _fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
         width, several, *_ = form = self._form

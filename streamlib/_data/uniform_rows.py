@@ -21,10 +21,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamlib.workers import empty
+
 from .columns import Column, Records
 from .freezing import NUMBERS, FrozenRecord, LargeArray, column_of
 
 MOST_LEAVES = 64
+SLAB_ROW_BYTES = 512  # from this size, it is cheaper to write a small array to a slab than to join its bytes
 
 
 class NotUniform(Exception):
@@ -33,12 +36,14 @@ class NotUniform(Exception):
 
 class _Leaf(NamedTuple):
     first: Any  # frozen
-    kept: list[Any]  # for each row: the number, a small array's bytes, or a large one's row in its slab
+    kept: list[Any]  # for each row: the number, the array's bytes, or its row in the slab
+    slab: np.ndarray | None
 
 
 class UniformRows:
-    def __init__(self, row: Any, values: Any, frozen: list[Any], keys: tuple[str, ...]) -> None:
-        """From the first row, as it was returned, as a value for each column, and as those were frozen."""
+    def __init__(self, row: Any, values: Any, frozen: list[Any], keys: tuple[str, ...], room: int) -> None:
+        """From the first of up to `room` rows: as it was returned, as a value for each column, and frozen."""
+        self._room = room
         self._constants: list[Any] = []
         self._checks: list[str] = []
         self._stores: list[str] = []
@@ -59,9 +64,9 @@ class UniformRows:
     def __len__(self) -> int:
         return len(self._leaves[0].kept)
 
-    def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]], room: int) -> list[Any]:
-        """Add results until there are that many, or one is unlike the others. Returns that one and its arguments."""
-        return self._loop(function, arguments, range(len(self), room), *self._constants)
+    def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """Add results until there is no room, or one is unlike the others. Returns that one and its arguments."""
+        return self._loop(function, arguments, range(len(self), self._room), *self._constants)
 
     def columns(self) -> list[Column]:
         return [_column(tree, False) for tree in self._trees]
@@ -87,12 +92,16 @@ class UniformRows:
             unlike += f" or {name}.shape != {self._constant(value.shape)}"
         elif type(value) not in NUMBERS:
             raise NotUniform
-        if isinstance(frozen, LargeArray):
-            self._stores.append(f"{self._constant(frozen.rows)}[at] = {name}")
+        slab = frozen.rows if isinstance(frozen, LargeArray) else None
+        if type(frozen) is tuple and value.nbytes >= SLAB_ROW_BYTES:
+            slab = empty((self._room, *value.shape), value.dtype)
+            slab[0] = value
+        if slab is not None:
+            self._stores.append(f"{self._constant(slab)}[at] = {name}")
             kept, first = "at", 0
         else:
             kept, first = (f"{name}.tobytes()", frozen[0]) if type(frozen) is tuple else (name, frozen)
-        self._leaves.append(leaf := _Leaf(frozen, [first]))
+        self._leaves.append(leaf := _Leaf(frozen, [first], slab))
         if len(self._leaves) > MOST_LEAVES:
             raise NotUniform
         self._refuse(unlike)
@@ -116,9 +125,9 @@ class UniformRows:
 def _column(tree: Any, exact: bool) -> Column:
     if isinstance(tree, FrozenRecord):
         return Records(tree.structure, [_column(field, True) for field in tree.fields])
-    first, kept = tree
-    if isinstance(first, LargeArray):
-        return first.rows[: len(kept)]
+    first, kept, slab = tree
+    if slab is not None:
+        return slab[: len(kept)]
     if type(first) is tuple:
         return np.ndarray((len(kept), *first[2]), first[1], bytearray().join(kept))
     return column_of(kept, exact)
@@ -127,9 +136,11 @@ def _column(tree: Any, exact: bool) -> Column:
 def _frozen(tree: Any) -> list[Any]:
     if isinstance(tree, FrozenRecord):
         return [FrozenRecord(tree.structure, list(row)) for row in zip(*map(_frozen, tree.fields), strict=True)]
-    first, kept = tree
+    first, kept, slab = tree
     if isinstance(first, LargeArray):
-        return [LargeArray(first.rows, row) for row in kept]
+        return [LargeArray(slab, row) for row in kept]
+    if slab is not None:
+        kept = [slab[row, ...].tobytes() for row in kept]
     return [(data, *first[1:]) for data in kept] if type(first) is tuple else kept
 
 

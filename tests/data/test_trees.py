@@ -205,6 +205,19 @@ def test_a_source_may_refill_its_dict_and_its_arrays():
     ]
 
 
+@pytest.mark.parametrize("size", [8, 128, 5000])
+@pytest.mark.parametrize("odd", [None, 1, 150, 299])
+def test_like_rows_survive_a_refill_and_one_that_is_unlike_them(size, odd):
+    buffer = np.zeros(size + 1)
+
+    def row(n):
+        buffer[:] = np.arange(size + 1) + n
+        return {"ids": buffer[: size + (n == odd)]}
+
+    rows = read(ds.NumpySlicesDataset({"x": np.arange(300)}, shuffle=False).map(row))
+    assert [each["ids"].tolist() for each in rows] == [list(range(n, n + size + (n == odd))) for n in range(300)]
+
+
 def test_a_row_that_is_drawn_twice_is_two_copies():
     rows = [{"a": np.zeros((1, 1)), "b": Opaque(np.zeros(500))}, {"a": np.zeros((2, 2)), "b": Opaque(np.zeros(500))}]
     ds.config.set_debug_mode(True)
