@@ -110,12 +110,13 @@ class Held(NamedTuple):
     save: Callable[[], Any]
     load: Callable[[Any], Any]
     seed: Callable[[int], Any]
+    state: Callable[[], Any] | None = None  # what decides its own draws, if `save` gives more
     name: int = 0  # tells it from the others of its step
     step: int = 0  # whose key it is seeded from
 
     def state_key(self) -> int:
         """64 bits of its present state."""
-        return _digest(self.save())
+        return _digest((self.state or self.save)())
 
 
 def held(steps: Iterable[Iterable[tuple[Any, Any]]]) -> list[list[Held]]:
@@ -150,9 +151,9 @@ def _handle(source: Any) -> Held | None:
         return Held(source.getstate, source.setstate, source.seed)
     if isinstance(source, np.random.RandomState):
         return Held(partial(source.get_state, legacy=False), source.set_state, partial(_seed_legacy, source))
-    if isinstance(source, np.random.BitGenerator):
-        load = partial(setattr, source, "state")
-        return Held(lambda: source.state, load, lambda key: load(type(source)(key).state))
+    if isinstance(source, np.random.BitGenerator):  # as pickled, it includes the seed that `spawn` makes children from
+        save, load = source.__getstate__, source.__setstate__  # type: ignore[attr-defined]
+        return Held(save, load, lambda key: load(type(source)(key).__getstate__()), lambda: source.state)
     return Held(source.get_state, source.set_state, source.manual_seed) if source.device.type == "cpu" else None
 
 

@@ -32,7 +32,16 @@ Members = Iterator[tuple[Any, Any]]  # each with its name, or its index
 
 def generators_in(*steps: Iterable[Any], but_for: Callable[[Any], bool] | None = None) -> list[list[Held]]:
     """The random generators of each step, known by the way to them, which is the same in a pickled copy."""
-    return held(((way, value) for way, value in reachable(roots, but_for) if is_generator(value)) for roots in steps)
+    return held(_drawn_from(list(reachable(roots, but_for))) for roots in steps)
+
+
+def _drawn_from(found: list[tuple[Way, Any]]) -> list[tuple[Way, Any]]:
+    """Not a bare bit generator of code that calls `jumped`: each row's stream lies at a fixed distance from it."""
+    generators = [(way, value) for way, value in found if is_generator(value)]
+    others = [(way, value) for way, value in generators if not issubclass(type(value), np.random.BitGenerator)]
+    functions = (value for _, value in found if type(value) is FunctionType)
+    jumps = len(others) < len(generators) and any("jumped" in names_in(each.__code__) for each in functions)
+    return others if jumps else generators
 
 
 def has_set_epoch(value: Any) -> bool:

@@ -176,6 +176,27 @@ def test_debug_mode_leaves_the_generator_as_it_was(kind):
     assert source[0] == twin[0]
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot replace a bit generator's seed")
+def test_the_children_that_it_spawns_are_fresh_too():
+    rng = np.random.default_rng(0)
+    found = alike_everywhere(lambda n: numbers(200).map(lambda x: rng.spawn(1)[0].random(), num_parallel_workers=n))
+    assert len(set(found)) == 400
+    assert rng.spawn(1)[0].random() == np.random.default_rng(0).spawn(1)[0].random()
+
+
+def test_a_bit_generator_is_reseeded_unless_rows_jump_from_it():
+    base = np.random.PCG64(0)
+
+    def by_index(x):
+        return np.random.Generator(base.jumped(int(x))).random()
+
+    def in_turn(x):
+        return np.random.Generator(base).random()
+
+    assert epochs(numbers(200).map(by_index, num_parallel_workers=2)) == list(map(by_index, range(200))) * 2
+    assert len(set(epochs(numbers(200).map(in_turn, num_parallel_workers=2)))) == 400
+
+
 def test_one_worker_keeps_its_own_stream():
     dataset = ds.GeneratorDataset(Noise(np.random.default_rng(0)), ["x"], shuffle=False)
     assert epochs(dataset) == np.random.default_rng(0).random(400).tolist()
