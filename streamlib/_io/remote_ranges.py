@@ -5,6 +5,8 @@ import os
 from bisect import bisect_right
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamlib._base import settings
 from streamlib.workers import needs_extra
 
@@ -38,6 +40,7 @@ class RangeFile(io.RawIOBase):
         self._url, self._size, self._position = url, url.length or 0, 0
         ranges = [(start, stop) for start, stop in ranges if 0 <= start < stop <= self._size]
         total = sum(stop - start for start, stop in ranges)
+        self.holds_all = total <= most_held
         self._ranges = {
             start: _Range(start, stop, max((stop - start) * most_held // total, _LEAST_SHARE), memoryview(b""))
             for start, stop in ranges
@@ -77,7 +80,9 @@ class RangeFile(io.RawIOBase):
         # The gaps add a twentieth at most. The download cache fetches whole blocks anyway.
         gap = BLOCK_BYTES if settings.current.download_cache else (sum(stops) - sum(starts)) // 20 // len(spans)
         _, starts, stops = merge_offset_ranges([""] * len(spans), starts, stops, gap, _LARGEST_REQUEST)
-        answers = list(side_by_side(fetch, [self._url] * len(starts), starts, stops, most=_REQUESTS_AT_ONCE))
+        # Allocated here, as each thread would take fresh pages for a heap of its own.
+        room = [np.empty(stop - start, np.uint8).data for start, stop in zip(starts, stops, strict=True)]
+        answers = list(side_by_side(_fetch_into, [self._url] * len(starts), starts, room, most=_REQUESTS_AT_ONCE))
         for each, start, stop in spans:
             at = bisect_right(starts, start) - 1
             more = answers[at][start - starts[at] : stop - starts[at]]
@@ -86,6 +91,15 @@ class RangeFile(io.RawIOBase):
 
 def fetch(url: Url, start: int, stop: int) -> memoryview:
     """Just these bytes."""
-    with RemoteFile(url, until=stop) as file:
+    return _fetch_into(url, start, np.empty(stop - start, np.uint8).data)
+
+
+def _fetch_into(url: Url, start: int, data: memoryview) -> memoryview:
+    """Each piece is copied as it comes, so that the next can have its memory."""
+    size = 0
+    with RemoteFile(url, until=start + len(data)) as file:
         file.seek(start)
-        return memoryview(file.read(stop - start))
+        while piece := file.read1(len(data) - size):
+            data[size : size + len(piece)] = piece
+            size += len(piece)
+    return data[:size]

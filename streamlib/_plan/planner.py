@@ -12,7 +12,7 @@ from .plan import ChainPlan, FlowPlan, Plan, PlannedOp, ProducerPlan, RayStagePl
 
 MOST_BRANCHES = 16  # a concat or zip of more runs them all in one producer, rather than in hundreds of processes
 
-WAITING_WORKERS = 8  # at least, by default, for a step that waits for a server
+WAITING_WORKERS = 4  # at least, by default, for a step that waits for a server
 
 
 def plan(node: Node, settings: Settings, entropy: int) -> Plan:

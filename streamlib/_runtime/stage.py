@@ -20,6 +20,7 @@ from .streams import Runtime, Stream
 from .work import Work
 
 RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
+WAITING_RUN_SECONDS = 0.5  # for a step that waits for a server, which asks for a run's data together
 OVERDUE = 4  # a run that takes this many times as long ends early, and its rest is shared out again
 RUN_BYTES = 6 << 20  # of results
 GATHERED_BYTES = 2 << 20  # of input. More saves little, and takes fresh pages in two rings
@@ -40,6 +41,8 @@ class Stage(Pooled):
         super().__init__(plan, inputs)
         self.workers, self.tasks = plan.workers, plan.tasks
         self.work = Work(plan.steps, holes=plan.holes)
+        if any(op.waits for op in plan.ops):
+            self._run_seconds = WAITING_RUN_SECONDS
         self._scale = next((op.batch_size for op in plan.ops if op.batch_size), 1)
         user_code = any(op.user_code for op in plan.ops)
         shared = plan.workers > 1 or plan.uses_ray

@@ -127,6 +127,15 @@ def test_remote_parquet_fetches_its_columns_once_in_merged_ranges(server, tmp_pa
     assert len(server.requests) <= 3 + 4 * runs
 
 
+def test_neighbouring_row_groups_come_in_one_request(server):
+    table, content = parquet(1, 12 * 140_000, row_group_size=140_000, use_dictionary=False)
+    dataset = ds.ParquetDataset(server.put("a", content), shuffle=False)
+    server.requests.clear()
+    ds.config.set_debug_mode(True)
+    assert np.array_equal(values(dataset.batch(len(table)))[0], table["0"])
+    assert len(server.requests) == 2  # seven of them fit a block
+
+
 def test_remote_parquet_row_groups_too_large_to_hold_are_fetched_once(server):
     table, content = parquet(3, 400_000)
     dataset = ds.ParquetDataset(server.put("a", content), shuffle=ds.Shuffle.BLOCKS)

@@ -351,6 +351,24 @@ def test_resume(write, small_sizes, shuffle):
     check_resume(make, every_step=True)
 
 
+@pytest.mark.parametrize("debug", [False, True])
+@pytest.mark.parametrize("shard", [0, 2])
+def test_neighbouring_row_groups_are_read_as_one_and_still_resume(write, debug, shard):
+    group, count = 140_000, 1_400_000  # a row group is just over 1 MiB, so each is a task
+    files = [write({"x": np.arange(count) + n * count}, str(n), row_group_size=group) for n in range(2)]
+    ds.config.set_debug_mode(debug)
+    dataset = ds.ParquetDataset(files, shuffle=False).shard(3, shard).batch(99_999)
+    each = -(-2 * count // 3)
+    expected = np.arange(shard * each, (shard + 1) * each) % (2 * count)  # the last shard goes on from the start
+    with dataset.create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator:
+        before = [next(iterator)[0] for _ in range(6)]
+        state = iterator.state_dict()
+        assert np.array_equal(np.concatenate([*before, *[x for (x,) in iterator]]), expected)
+    with dataset.create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator:
+        iterator.load_state_dict(state)
+        assert np.array_equal(np.concatenate([x for (x,) in iterator]), expected[6 * 99_999 :])
+
+
 def test_a_state_is_refused_with_other_columns_or_fills(write):
     path = write({"x": [1], "y": [2]})
     with debug_mode():

@@ -130,6 +130,19 @@ class Catalog:
             raise self.changed(file)
         return columns
 
+    def neighbours(self, own: np.ndarray) -> Iterator[slice]:
+        """Cut pieces into stretches that follow one another in one file, and together fit a block."""
+        unit, start, stop = own.T
+        file, first, nbytes = self.file[unit], self.first[unit], self.units.nbytes[unit].tolist()
+        follows = (file[1:] == file[:-1]) & ((first + start)[1:] == (first + stop)[:-1])
+        begin, size = 0, nbytes[0]
+        for at in range(1, len(own)):
+            size += nbytes[at]
+            if size > BLOCK_BYTES or not follows[at - 1]:
+                yield slice(begin, at)
+                begin, size = at, nbytes[at]
+        yield slice(begin, len(own))
+
     def changed(self, file: int) -> PipelineError:
         return PipelineError(f"File {self.files[file]!r} has changed since the dataset was created. Create it again.")
 
@@ -210,15 +223,37 @@ class ReadRowGroups(Step):
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         tasks, keys = block.columns
         assert isinstance(tasks, RaggedColumn) and isinstance(keys, np.ndarray)
-        for row, task in enumerate(tasks.cells()):
-            faults: dict[int, str] = {}  # by origin, of the rows that have been read and not yet given
+        faults: dict[int, str] = {}  # by origin, of the rows that have been read and not yet given
+        task_keys = block.all_keys().astype(np.int32)
+        if self._interleaves:
+            parts = self._interleaved(tasks, keys, task_keys, faults)
+        else:
+            parts = self._in_order(np.concatenate(list(tasks.cells())), task_keys, faults)
+        for part in parts:
+            yield from self._with_holes(part, faults, context) if faults else [part]
+            del part
+
+    def _interleaved(
+        self, tasks: RaggedColumn, keys: np.ndarray, task_keys: np.ndarray, faults: dict[int, str]
+    ) -> Iterator[Block]:
+        for task, key, task_key in zip(tasks.cells(), keys.tolist(), task_keys, strict=True):
             streams = [
                 (self._stream(unit, ranges, faults), sum(stop - start for start, stop in ranges))
                 for unit, ranges in pieces.by_unit(task).items()
             ]
-            for part in interleave.interleaved(streams, int(keys[row])) if self._interleaves else streams[0][0]:
-                part.keys = np.broadcast_to(np.int32(block.key(row)), len(part))
-                yield from self._with_holes(part, faults, context) if faults else [part]
+            for part in interleave.interleaved(streams, key):
+                part.keys = np.broadcast_to(task_key, len(part))
+                yield part
+                del part
+
+    def _in_order(self, own: np.ndarray, task_keys: np.ndarray, faults: dict[int, str]) -> Iterator[Block]:
+        """Each task is one piece. Small neighbours are read as one, as each read costs much for every column."""
+        for tasks in self._catalog.neighbours(own):
+            unit, start, _ = own[tasks.start].tolist()
+            stops = start + pieces.sizes(own[tasks]).cumsum()
+            for part in self._stream(unit, [(start, int(stops[-1]))], faults):
+                part.keys = np.repeat(task_keys[tasks], np.diff(stops.clip(part.start, part.stop), prepend=part.start))
+                yield part
                 del part
 
     def _stream(self, unit: int, ranges: list[tuple[int, int]], faults: dict[int, str]) -> Iterator[Block]:

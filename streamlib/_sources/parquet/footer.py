@@ -27,7 +27,7 @@ MOST_WITHOUT_RANGES = 16 << 20  # bytes
 _BUFFER_BYTES = 1 << 18  # for each column. Without a buffer, Arrow reads a row group's columns whole
 
 # Of a remote file, so many bytes are fetched ahead. Parts are small where many files are read side by side.
-_MOST_HELD, _SMALL_PART_BYTES, _SMALL_PARTS_HELD = 32 << 20, 2 << 20, 4
+_MOST_HELD, _SMALL_PART_BYTES, _SMALL_PARTS_HELD = 64 << 20, 2 << 20, 4
 
 _UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
@@ -186,7 +186,7 @@ def _reader(path: str, metadata: Any, ranges_of: Callable[[Url], Any]) -> Iterat
         reader.open(
             file,
             metadata=metadata,
-            buffer_size=_BUFFER_BYTES,
+            buffer_size=0 if getattr(file, "holds_all", False) else _BUFFER_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",  # nanoseconds would overflow, in silence, after the year 2262
