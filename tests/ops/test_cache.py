@@ -468,14 +468,22 @@ def write_cache(path, blocks):
     return pa.ipc.open_file(str(path))
 
 
-def test_the_stored_formats(tmp_path):
+def assert_holds(fixture, blocks):
     def content(blocks):
         return [(block.origin.tolist(), [repr(list(cells(each))) for each in block.columns]) for block in blocks]
 
+    with fixture.open("rb") as file, np.printoptions(threshold=999):
+        assert content(cache_format.CacheReader(file.fileno(), "pinned").blocks(0)) == content(blocks)
+
+
+def test_stored_format_1():
+    assert_holds(FIXTURE, pinned_blocks())
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="the file holds a pickle of NumPy 2's, which NumPy 1 cannot load")
+def test_stored_format_2(tmp_path):
     latest, newest = FIXTURE.with_name("cache-v2.arrow"), pinned_blocks() + pinned_trees()
-    for fixture, blocks in ((FIXTURE, pinned_blocks()), (latest, newest)):
-        with fixture.open("rb") as file, np.printoptions(threshold=999):
-            assert content(cache_format.CacheReader(file.fileno(), "pinned").blocks(0)) == content(blocks)
+    assert_holds(latest, newest)
     old, new = pa.ipc.open_file(str(latest)), write_cache(tmp_path / "new.arrow", newest)
     assert new.read_all().equals(old.read_all(), check_metadata=True)
     assert new.get_batch_with_custom_metadata(3)[1] == old.get_batch_with_custom_metadata(3)[1]

@@ -53,7 +53,7 @@ def first_column(dataset):
 
 @pytest.mark.parametrize("moment", ["fresh", "after output_shapes"])
 @pytest.mark.parametrize("name", NAMES)
-def test_a_released_cache_is_adopted(name, moment, small_inputs):
+def test_a_released_cache_is_adopted(name, moment, small_inputs, as_installed_for_the_release):
     fixture = released_cache(name)
     with running(small_inputs):
         planted = plant("outer", fixture[moment], fixture["columns"])
