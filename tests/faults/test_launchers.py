@@ -80,7 +80,7 @@ def test_a_rank_in_doubt_gets_one_warning(launch, variables, phrase):
     dataset = numbers(3).shard()
     with pytest.warns(ds.PipelineWarning, match=f"all the rows.*{phrase}") as caught:
         assert values(dataset) == values(dataset) == [0, 1, 2]
-    assert len(caught) == 1
+    assert [each.category for each in caught].count(ds.PipelineWarning) == 1
 
 
 def test_a_launchers_bad_numbers_are_refused(launch):

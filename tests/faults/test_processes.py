@@ -448,7 +448,8 @@ def test_a_hang_in_user_code_gets_a_warning_with_the_step_and_the_stack(tmp_path
         return x
 
     messages = []
-    warnings.simplefilter("always")  # pytest puts this back, and `showwarning` too
+    warnings.simplefilter("ignore")  # pytest puts this back, and `showwarning` too
+    warnings.simplefilter("always", ds.PipelineWarning)
     warnings.showwarning = lambda text, *_: (messages.append(str(text)), (tmp_path / "warned").touch())
     ds.config.set_multiprocessing_timeout_interval(1)
     assert values(then(numbers(1).map(wait_for_the_warning))) == [0]

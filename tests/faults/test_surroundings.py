@@ -294,6 +294,7 @@ def test_a_forked_child_leaves_its_parents_cache_and_commands_alone(tmp_path):
     filling = iter(ds.NumpySlicesDataset(np.arange(9999)).map(lambda x: x).cache("folder"))
     running = iter(piped("yes '1 7' | head -n 9000000"))
     next(filling), next(running)
+    __import__("warnings").filterwarnings("ignore", ".*multi-threaded")  # of the fork, from Python 3.12 on
     if os.fork() == 0:
         sys.exit()
     os.wait()

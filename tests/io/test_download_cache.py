@@ -134,7 +134,7 @@ def test_a_full_disk_costs_one_warning_and_no_row(server, folder):
     dataset = text(server.put("a", content := lines(3)))
     with debug_mode(), pytest.warns(ds.PipelineWarning, match="download cache in .*No space left") as caught:
         assert fetched(server, dataset, content) == len(content)
-    assert len(caught) == 1
+    assert [each.category for each in caught].count(ds.PipelineWarning) == 1
 
 
 READER = """
