@@ -99,8 +99,9 @@ OBJECTS = {
 def test_another_object_in_c_or_rust_makes_it_stale(tmp_path, case):
     make, use = OBJECTS[case]
     for k in (1, 2, 1):
-        with debug_mode():
-            assert values(numbers(1).map(lambda x, made=make(k): use(made)).cache(tmp_path)) == [k]  # noqa: B008
+        with debug_mode():  # with one worker, as in a pool a generator's own seed has no effect
+            mapped = numbers(1).map(lambda x, made=make(k): use(made), num_parallel_workers=1)  # noqa: B008
+            assert values(mapped.cache(tmp_path)) == [k]
     assert len(list(tmp_path.iterdir())) == 2
 
 

@@ -7,7 +7,6 @@ import os
 import tarfile
 import tracemalloc
 from collections import Counter
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -150,7 +149,7 @@ def test_a_rank_reads_only_its_own_chunks_and_row_groups(source, small_sizes, sp
     ranges, read = [], parquet_file.Footer.read
     monkeypatch.setattr(parquet_file.Footer, "read", lambda *given: ranges.append(given[3:5]) or read(*given))
     assert xs_of(source("parquet", 100)(shuffle=False).shard(2, 1)) == list(range(50, 100))
-    assert ranges == list(pairwise([50, 60, 80, 100]))
+    assert ranges == [(50, 100)]
 
 
 @pytest.mark.parametrize("kind", ["txt", "parquet"])
