@@ -19,6 +19,8 @@ from copy import copy
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from streamlib._base.randomness import Draw
 from streamlib._base.ranks import Rank, Shard
 from streamlib._data.block import Block, Cursor
@@ -162,6 +164,17 @@ class Op(ABC):
 
     def first(self, count: int) -> Op | None:
         """Of a source that can stop by itself: the one that gives only its first `count` rows."""
+        return None
+
+    def lengths(self, name: str, indices: np.ndarray) -> np.ndarray | None:
+        """Of a step that reads indices: the size of a column's first axis in these rows, found without their values.
+
+        It is None, for any indices and for none, unless every row of that column is an array with a first axis.
+        """
+        return None
+
+    def by_index(self) -> Step | None:
+        """Of a flow that `stands_alone`: the step that reads its row at position i for the index i."""
         return None
 
     def tuned(self, node: Node) -> Node:
