@@ -216,6 +216,7 @@ class OrderedPool(Generic[W]):
             if not (free := self._free() or (self._workers if not index and series is self._series[0] else [])):
                 return False
             if job := next(rest, None):
+                job.deaths = series.jobs[index].deaths.copy()  # the row that caused them may be in it
                 self._hand_out(job, series, index, free)
             else:
                 del series.jobs[index]
@@ -239,7 +240,7 @@ class OrderedPool(Generic[W]):
             if message[0] == END and finished and series and not job.cancelled:
                 job.seconds = message[1]
                 if rest := finished(job):
-                    series.jobs.insert(series.jobs.index(job) + 1, Job(None, rest=rest))
+                    series.jobs.insert(series.jobs.index(job) + 1, Job(None, rest=rest, deaths=job.deaths))
                     series.rests += 1
         if not job.cancelled:
             job.frames.append((message, size))

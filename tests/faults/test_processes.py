@@ -79,9 +79,12 @@ def test_a_short_soak_of_kills_and_stops():
 
 
 @pytest.mark.filterwarnings("ignore::streamlib.PipelineWarning")
-@pytest.mark.parametrize(("workers", "tries"), [(2, 3), (1, 1)])
-def test_a_row_that_always_kills_its_worker_is_an_error(tmp_path, workers, tries):
+@pytest.mark.slow_except("2-3-0", "1-1-0")
+@pytest.mark.parametrize(("workers", "tries", "pause"), [(2, 3, 0), (1, 1, 0), (2, 3, 0.25)])
+def test_a_row_that_always_kills_its_worker_is_an_error(tmp_path, workers, tries, pause):
     def crash(x):
+        if x == 639 and (tmp_path / "tries").exists():
+            time.sleep(pause)  # the second try ends early, so its rest is another job
         if x == 700:
             with open(tmp_path / "tries", "a") as file:
                 file.write("x")
