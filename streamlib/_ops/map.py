@@ -80,6 +80,10 @@ class Map(Step):
         self._random = any_random(operations)
         self.draws = Draw.TRANSFORM if self.user_code or self._random else None
 
+    @property
+    def has_random_transform(self) -> bool:
+        return self._random
+
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._layout.names
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streamlib._api.dataset_cache import DatasetCache, with_cache
 from streamlib._base import checks
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data.block import Block
@@ -39,9 +40,8 @@ class _CifarDataset(IndexedDataset):
         sampler: Any = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
     ) -> None:
-        checks.no_cache(cache)
         parts = self._name_parts[checks.choice("usage", "all" if usage is None else usage, self._name_parts)]
         folder = checks.folder("dataset_dir", dataset_dir)
         names = [name for name in sorted(os.listdir(folder)) if name.lower().endswith(".bin") and name[0] != "."]
@@ -53,6 +53,7 @@ class _CifarDataset(IndexedDataset):
             )
         read = CifarRecords(type(self).__name__, files, self._labels, checks.workers(num_parallel_workers))
         super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
+        self._become(with_cache(self._node, cache))
 
 
 class Cifar10Dataset(_CifarDataset):
@@ -67,7 +68,7 @@ class Cifar10Dataset(_CifarDataset):
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
     """
 
     _labels = ("label",)
@@ -86,7 +87,7 @@ class Cifar100Dataset(_CifarDataset):
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
     """
 
     _labels = ("coarse_label", "fine_label")

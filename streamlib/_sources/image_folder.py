@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._api.dataset_cache import DatasetCache, with_cache
 from streamlib._api.readable import node_of
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError, PipelineWarning
@@ -55,7 +56,7 @@ class ImageFolderDataset(IndexedDataset):
         decode: Give RGB pixels of shape (H, W, 3), in place of the file's bytes as 1-D uint8.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
         decrypt: A function that gets a file's path and returns its bytes.
         recursive: Also read the folders inside each class's folder, at any depth, in name order.
     """
@@ -72,12 +73,11 @@ class ImageFolderDataset(IndexedDataset):
         decode: bool = False,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
         decrypt: Callable[[str], bytes] | None = None,
         *,
         recursive: bool = False,
     ) -> None:
-        checks.no_cache(cache)
         if decrypt is not None:
             checks.function("decrypt", decrypt)
         root, workers = checks.folder("dataset_dir", dataset_dir), checks.workers(num_parallel_workers)
@@ -95,6 +95,7 @@ class ImageFolderDataset(IndexedDataset):
             from streamlib.vision import Decode
 
             self._become(node_of(self.map(Decode(), "image", num_parallel_workers=workers)))
+        self._become(with_cache(self._node, cache))
 
 
 def _endings(extensions: Any) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._api.dataset_cache import DatasetCache, with_cache
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError
 
@@ -28,7 +29,7 @@ class MnistDataset(IndexedDataset):
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
     """
 
     def __init__(
@@ -41,9 +42,8 @@ class MnistDataset(IndexedDataset):
         sampler: Any = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
     ) -> None:
-        checks.no_cache(cache)
         prefixes = _PREFIXES[checks.choice("usage", "all" if usage is None else usage, _PREFIXES)]
         folder = checks.folder("dataset_dir", dataset_dir)
         image_files, label_files = (
@@ -70,6 +70,7 @@ class MnistDataset(IndexedDataset):
         columns: list[Any] = [np.concatenate(images)[..., None], np.concatenate(labels).astype(np.uint32)]
         read = _Digits(type(self).__name__, ("image", "label"), columns, checks.workers(num_parallel_workers))
         super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
+        self._become(with_cache(self._node, cache))
 
 
 class FashionMnistDataset(MnistDataset):
@@ -84,7 +85,7 @@ class FashionMnistDataset(MnistDataset):
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
     """
 
 
