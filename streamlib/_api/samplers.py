@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError
-from streamlib._base.randomness import Draws, below, bits, generator, permutation
+from streamlib._base.randomness import Draws, Permutation, below, bits, generator, permutation
 from streamlib._graph.recipe import digest
 from streamlib._graph.sampler import BaseSampler, BuiltinSampler, Order, Population
 
@@ -62,16 +62,18 @@ class RandomSampler(BuiltinSampler):
     Args:
         replacement: Draw each row independently.
         num_samples: The rows of an epoch. Only with replacement can they outnumber the dataset's.
-        shuffle: Must be `Shuffle.GLOBAL`.
+        shuffle: `Shuffle.GLOBAL` holds the permutation, at 8 bytes a row. `Shuffle.ROWS` computes another one for each
+            position, in no memory. With replacement, there is no permutation to choose.
     """
 
     _kind = "random_sampler"
 
     def __init__(self, replacement: bool = False, num_samples: int | None = None, shuffle: object = "global") -> None:
         self._replacement = checks.flag("replacement", replacement)
-        if shuffle != "global":
-            raise ValueError(f"RandomSampler only shuffles with Shuffle.GLOBAL, got shuffle={shuffle!r}.")
-        super().__init__(num_samples, replacement=self._replacement or None)
+        if shuffle not in ("global", "rows"):
+            raise ValueError(f"RandomSampler only shuffles with Shuffle.GLOBAL or ROWS, got shuffle={shuffle!r}.")
+        shown = {"shuffle": "rows"} if shuffle == "rows" else {}
+        super().__init__(num_samples, replacement=self._replacement or None, **shown)
 
     def _available(self, rows: Population) -> int:
         return (self.num_samples or rows.size) if self._replacement and rows.size else rows.size
@@ -79,7 +81,7 @@ class RandomSampler(BuiltinSampler):
     def _order(self, rows: Population, key: int) -> Order:
         if self._replacement:
             return lambda positions: below(key, positions, rows.size)
-        return permutation(key, rows.size).__getitem__
+        return _permuted(self._shown.get("shuffle"), key, rows.size).__getitem__
 
 
 class DistributedSampler(BuiltinSampler):
@@ -90,7 +92,7 @@ class DistributedSampler(BuiltinSampler):
     Args:
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        shuffle: Permute the rows on each pass, before they are dealt.
+        shuffle: Permute the rows on each pass, before they are dealt. `Shuffle.ROWS` does so in no memory.
         num_samples: Cuts an epoch short at this many rows.
         offset: From 0 up, row p goes to shard `(p + offset) % num_shards`. Only a shard that would be empty is then
             padded, with one row.
@@ -99,11 +101,16 @@ class DistributedSampler(BuiltinSampler):
     _kind = "distributed_sampler"
 
     def __init__(
-        self, num_shards: int, shard_id: int, shuffle: bool = True, num_samples: int | None = None, offset: int = -1
+        self,
+        num_shards: int,
+        shard_id: int,
+        shuffle: bool | str = True,
+        num_samples: int | None = None,
+        offset: int = -1,
     ) -> None:
         self._shards = checks.integer("num_shards", num_shards, 1)
         self._shard = self._shards, checks.integer("shard_id", shard_id, 0, self._shards - 1)
-        self._shuffle = checks.flag("shuffle", shuffle)
+        self._shuffle = "rows" if shuffle == "rows" else checks.flag("shuffle", shuffle)
         self._padded = checks.integer("offset", offset, -1, self._shards) == -1
         self._first = int(shard_id - max(offset, 0)) % self._shards
         shown = {"shuffle": self._shuffle, "offset": None if self._padded else offset}
@@ -115,7 +122,7 @@ class DistributedSampler(BuiltinSampler):
         return len(range(self._first, rows.size, self._shards)) or min(rows.size, 1)  # a shard is never empty
 
     def _order(self, rows: Population, key: int) -> Order:
-        shuffled = permutation(key, rows.size) if self._shuffle else None
+        shuffled = _permuted(self._shuffle, key, rows.size) if self._shuffle else None
         first = self._first if self._padded or self._first < rows.size else 0
 
         def order(positions: np.ndarray) -> np.ndarray:
@@ -240,6 +247,10 @@ class PKSampler(BuiltinSampler):
         _, firsts, sizes = np.unique(rows.labels[by_class], return_index=True, return_counts=True)
         classes = np.repeat(permutation(key, len(sizes)) if self._shuffle else np.arange(len(sizes)), self._each)
         return by_class[firsts[classes] + below(key, np.arange(len(classes)), 2**62) % sizes[classes]].__getitem__
+
+
+def _permuted(shuffle: object, key: int, count: int) -> np.ndarray | Permutation:
+    return Permutation(key, count) if shuffle == "rows" else permutation(key, count)
 
 
 def _numbers(name: str, given: Any, kinds: str) -> np.ndarray:

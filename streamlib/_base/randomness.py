@@ -11,11 +11,13 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import lru_cache, partial
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.random  # now, rather than once in every worker
 
+from . import row_order
 from .nesting import OuterTask, outer_task
 
 SeedWords = tuple[int, ...]
@@ -64,6 +66,46 @@ def below(key: int, positions: np.ndarray, bound: int) -> np.ndarray:
 
 def permutation(key: int, count: int) -> np.ndarray:
     return generator(key).permutation(count)
+
+
+class Permutation:
+    """A random permutation of `range(count)`, to be indexed with an array. No position needs any other.
+
+    It is a Feistel cipher on the cells of the smallest near-square grid that holds `count`. A value that lands on one
+    of the few cells beyond `count` is enciphered again (Black and Rogaway's cycle walking).
+    """
+
+    def __init__(self, key: int, count: int) -> None:
+        self._count = count
+        self._table = np.argsort(bits(key, np.arange(count)), kind="stable") if count <= row_order.TABLE_ROWS else None
+        self._keys = bits(key, np.arange(row_order.FEISTEL_ROUNDS))
+        self._width = isqrt(count) + 1
+        self._height = -(-count // self._width)
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        if self._table is not None:
+            return self._table[positions]
+        values = self._enciphered(positions)
+        while len(beyond := np.flatnonzero(values >= self._count)):
+            values[beyond] = self._enciphered(values[beyond])
+        return values
+
+    def _enciphered(self, values: np.ndarray) -> np.ndarray:
+        height, width = np.uint64(self._height), np.uint64(self._width)
+        left = values.astype(np.uint64) // width
+        right = values.astype(np.uint64) - left * width
+        for key in self._keys:  # in place, which halves the time
+            drawn = right + key
+            drawn *= np.uint64(_MIX1)
+            drawn ^= drawn >> np.uint64(32)
+            drawn *= np.uint64(_MIX2)
+            drawn >>= np.uint64(32)
+            drawn *= height
+            drawn >>= np.uint64(32)
+            left += drawn
+            np.minimum(left, left - height, out=left)  # modulo, as a negative difference wraps around
+            left, right, height, width = right, left, width, height
+        return (left * width + right).view(np.int64)
 
 
 def generator(key: int) -> np.random.RandomState:

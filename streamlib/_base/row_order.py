@@ -15,6 +15,10 @@ CHUNK_BYTES = 1 << 20  # about how much of a file one chunk of records holds
 PIECE_BYTES = 256 << 10  # likewise of a `pipe_command`'s output
 FILE_BITS = 21  # of a row's origin, which caches hold. They number its file
 
+# `Shuffle.ROWS`
+TABLE_ROWS = 4096  # up to here the permutation is a table, as a cipher on so few values is not uniform
+FEISTEL_ROUNDS = 8  # an even number
+
 # `Shuffle.BLOCKS`
 WINDOW_BYTES = 64 << 20  # the last window of a bundle may be half as large again
 ROW_BYTES = 16  # what a row costs beside its columns: its origin, and its entry in the permutation

@@ -22,7 +22,7 @@ class IndexedDataset(Dataset):
         read: Read,
         sampler: Any,
         num_samples: int | None,
-        shuffle: bool | None,
+        shuffle: bool | Shuffle | None,
         num_shards: int | None,
         shard_id: int | None,
     ) -> None:
@@ -39,13 +39,20 @@ def choose_sampler(sampler: Any, num_samples: Any, shuffle: Any, num_shards: Any
                 f"the same time. Leave {clash[0]} out, and set it on the sampler."
             )
         return sampler
-    shuffled = wants_shuffle(shuffle, default=True)
+    shuffled = shuffle if shuffle is Shuffle.ROWS else wants_shuffle(shuffle, default=True)
     if shard := checks.shard(num_shards, shard_id):
         return DistributedSampler(*shard, shuffled, num_samples)
+    if shuffled is Shuffle.ROWS:
+        return RandomSampler(False, num_samples, shuffled)
     return RandomSampler(False, num_samples) if shuffled else SequentialSampler(0, num_samples)
 
 
 def wants_shuffle(shuffle: Any, *, default: bool) -> bool:
+    if shuffle is Shuffle.ROWS:
+        raise ValueError(
+            "Shuffle.ROWS needs a source with __getitem__ and __len__, and this one can only be iterated. Pass "
+            "shuffle=False, and call cache() and then shuffle() on the dataset."
+        )
     if isinstance(shuffle, Shuffle):
         if shuffle not in (Shuffle.GLOBAL, Shuffle.FALSE):
             raise ValueError(f"Shuffle.{shuffle.name} is for file sources. Pass True or False here.")

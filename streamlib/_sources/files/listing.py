@@ -23,13 +23,15 @@ WHOLE = Shard(1, 0, "pad")
 
 
 class Shuffle(StrEnum):
-    """How a file source orders its rows. Pass it as `shuffle`.
+    """How a source orders its rows. Pass it as `shuffle`.
 
     Attributes:
         FALSE: One file after another, as with `shuffle=False`.
         FILES: The files in a new order on each pass.
         GLOBAL: `FILES`, and then `shuffle(10000)`, as with `shuffle=True` or None. That does not mix a large sorted
             file. `num_samples` cuts before the buffer.
+        ROWS: A full permutation, which is computed for each position and so takes no memory. `num_samples` cuts after
+            the shuffle. It is for indexable sources.
         BLOCKS: Blocks from all over the data, shuffled together 64 MiB at a time. `num_samples` cuts after the shuffle.
             Indexable sources and generators refuse it.
         INFILE: Refused.
@@ -40,11 +42,14 @@ class Shuffle(StrEnum):
     GLOBAL = "global"
     INFILE = "infile"
     BLOCKS = "blocks"
+    ROWS = "rows"
 
 
 def shuffle_mode(shuffle: Any) -> Shuffle:
     if shuffle is Shuffle.INFILE:
         raise ValueError("Shuffle.INFILE is not supported. Pass Shuffle.GLOBAL, or Shuffle.FILES and call shuffle().")
+    if shuffle is Shuffle.ROWS:
+        raise ValueError("Shuffle.ROWS needs rows that can be read one by one. Pass Shuffle.BLOCKS, or call cache().")
     if isinstance(shuffle, Shuffle):
         return shuffle
     if shuffle is not None and not isinstance(shuffle, bool):
