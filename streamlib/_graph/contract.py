@@ -14,7 +14,7 @@ pipeline slower, or raises when it is needed, and never changes a row.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, Any, Self
@@ -135,6 +135,7 @@ class Op(ABC):
     reads = False  # a step that turns a source's indices or records into rows
     waits = False  # a step that spends much of its time waiting for a server, so it gains from more workers than CPUs
     only_columns = False  # a step that only rearranges columns, so it is not worth a process and cannot fail
+    picks: Sequence[int] | None = None  # of such a step: which of its input's columns each of its own is
     bare = False  # a step whose one column is handed out by itself, and not in a row
     dense_rows = 0  # a step that expands into plain arrays: about how many rows its smaller blocks have
     any_rows = False  # a flow that only chooses and orders rows, so it may run before the steps that make them

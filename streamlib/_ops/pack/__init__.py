@@ -1,0 +1,1 @@
+"""pack: rows of one length, made of documents of any length."""
