@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._api.dataset_cache import DatasetCache
 from streamlib._base.errors import BadRow
 from streamlib._data import numerals
 from streamlib._data.columns import Bytes, Cells, Column, Text
@@ -52,7 +53,7 @@ class CLUEDataset(FileDataset):
         shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
         encoding: The name of the files' Python codec.
     """
 
@@ -66,7 +67,7 @@ class CLUEDataset(FileDataset):
         shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
         *,
         encoding: str = "utf-8",
     ) -> None:

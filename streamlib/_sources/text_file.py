@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._api.dataset_cache import DatasetCache
 from streamlib._base import checks
 from streamlib._data.columns import Bytes, Column, Text
 from streamlib._io.compression import load_codecs
@@ -30,7 +31,7 @@ class TextFileDataset(FileDataset):
         shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
         encoding: The name of the files' Python codec.
         keep_empty_lines: Make line n row n, as files that are zipped need. An empty line is then `""`, and a lone CR
             stays in the text, unless the file has no LF in its first MiB.
@@ -50,7 +51,7 @@ class TextFileDataset(FileDataset):
         shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
         *,
         encoding: str = "utf-8",
         keep_empty_lines: bool = False,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._api.dataset_cache import DatasetCache
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError
 from streamlib._data import arrow, numerals
@@ -52,7 +53,7 @@ class CSVDataset(FileDataset):
         shuffle: A `Shuffle` or a bool. The default shuffles the files, and then 10,000 rows at a time.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
         encoding: The name of the files' Python codec.
         skip_rows: Lines to pass over at the top of each file. Empty lines count, and quotes in them mean nothing.
         decimal_point: `"."` or `","`. The other one is then never part of a number.
@@ -81,7 +82,7 @@ class CSVDataset(FileDataset):
         shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
         *,
         encoding: str = "utf-8",
         skip_rows: int = 0,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from streamlib._api.dataset import Dataset
+from streamlib._api.dataset_cache import DatasetCache, with_cache
 from streamlib._base import checks
 from streamlib._base.ranks import Shard
 from streamlib._data.block import Block
@@ -31,17 +32,16 @@ class FileDataset(Dataset):
         shuffle: bool | Shuffle | None = Shuffle.GLOBAL,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
         *,
         by_file: bool = False,
     ) -> None:
-        checks.no_cache(cache)
         mode, name = shuffle_mode(shuffle), type(self).__name__
         node = Node(Scan(files, format, mode, checks.shard(num_shards, shard_id), by_file))
         if count := checks.sample_count(num_samples):
             node = Node(Take(count), (node,))
         parse = Parse(name, files, format, checks.workers(num_parallel_workers))
-        super().__init__(with_buffer(Node(parse, (node,)), mode))
+        super().__init__(with_cache(with_buffer(Node(parse, (node,)), mode), cache))
 
     def _own_shard(self, part: Shard) -> Node | None:
         return own_shard(self._node, part)

@@ -131,7 +131,7 @@ class Listing(Source):
 
 def own_shard(node: Node, shard: Shard) -> Node | None:
     """A file source's graph with the split made by its `Listing`, unless it has chosen among the rows already."""
-    if node.op.sharded or node.op.limit is not None:
+    if node.op.sharded or node.op.limit is not None or node.op.caches:
         return None
     if isinstance(node.op, Listing):
         return Node(node.op.of_shard(shard))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from streamlib._api.dataset_cache import DatasetCache
 from streamlib._base import checks
 from streamlib._io.filesystem import find_files
 from streamlib._sources.files.dataset import FileDataset
@@ -34,7 +35,7 @@ class TFRecordDataset(FileDataset):
         shard_id: Which part to read, from 0.
         shard_equal_rows: Have `num_shards` split by rows. By default it deals whole files where there are enough, so
             the shards' sizes can differ.
-        cache: Must be None. Call `Dataset.cache` instead.
+        cache: A `DatasetCache`, to make these rows only once.
         compression_type: `"GZIP"` or `"ZLIB"`, in any letter case, insists on that compression. With None or `""` it is
             recognised file by file.
         fill_nulls: `{column: value}`, for a feature that is absent or holds no list, which is otherwise a bad row. None
@@ -54,7 +55,7 @@ class TFRecordDataset(FileDataset):
         num_shards: int | None = None,
         shard_id: int | None = None,
         shard_equal_rows: bool = False,
-        cache: Any = None,
+        cache: DatasetCache | None = None,
         compression_type: str | None = None,
         *,
         fill_nulls: Mapping[str, Any] | None = None,
