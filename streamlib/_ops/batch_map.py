@@ -1,6 +1,6 @@
 """per_batch_map: the user's function sees each batch as lists of rows, and what it returns is stacked."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -72,14 +72,20 @@ class BatchMap(Step):
                 f"expected {len(self._layout.outputs)}, got {len(made)}. Return a tuple with one list for each."
             )
         arranged = self._layout.arrange(columns, list(map(_column, made)))
-        if len(sizes := set(map(len, arranged))) > 1 and len(arranged) > len(made):
+        row = dict(zip(self._layout.names, arranged, strict=True))
+        unstacked = {name: column for name, column in row.items() if not isinstance(column, dict)}
+        if len(sizes := set(map(len, unstacked.values()))) > 1 and len(arranged) > len(made):
             raise BadValue(f"it returned another number of rows than the other columns hold: {sorted(sizes)}.")
-        return self._stacker.row(arranged, self._layout.names)
+        row.update(zip(unstacked, self._stacker.row(list(unstacked.values()), tuple(unstacked)), strict=True))
+        return list(row.values())
 
 
-def _column(rows: Any) -> Column:
+def _column(rows: Any) -> Column | dict[Any, Any]:
+    """A dict is the whole batch's value already."""
+    if isinstance(rows, Mapping):
+        return dict(rows)
     if isinstance(rows, np.ndarray) and rows.ndim and not rows.dtype.hasobject:
         return rows
     if not isinstance(rows, list | tuple | np.ndarray) or not getattr(rows, "ndim", 1) or not len(rows):
-        raise BadValue(f"each output must be a list of one or more rows, got {rows!r:.80}.")
+        raise BadValue(f"each output must be a list of one or more rows, or a dict, got {rows!r:.80}.")
     return freeze(rows)
