@@ -31,7 +31,7 @@ _SERVER_METHODS = """
     get_pv_data_size postprocess_instance preprocess_instance set_current_phase set_date set_enable_pv_merge
     set_generate_unique_feasigns set_graph_config set_heter_ps set_merge_by_sid set_parse_logkey set_pass_id
     set_pv_batch_size set_rank_offset set_shuffle_by_uid set_so_parser_name set_trainer_num set_uid_slot
-    set_use_ps_gpu tdm_sample"""
+    tdm_sample"""
 
 
 class NotReady(Source):
@@ -211,6 +211,14 @@ class SlotDataset(Dataset):
             input_type: Must be Paddle's default, 0.
         """
         self.update_settings(input_type=input_type)
+
+    def set_use_ps_gpu(self, use_ps_gpu: bool) -> None:
+        """Refuse anything but Paddle's default.
+
+        Args:
+            use_ps_gpu: Must be False, or 0.
+        """
+        self.update_settings(use_ps_gpu=use_ps_gpu)
 
     def set_download_cmd(self, download_cmd: str) -> None:
         """Refuse anything but Paddle's default.
