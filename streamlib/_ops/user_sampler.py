@@ -36,6 +36,8 @@ class UserSampler(Iterated):
         code = Code.USER if isinstance(sampler, list | tuple | range | np.ndarray) else Code.STATEFUL
         super().__init__(f"sampler({name_of(sampler)})", sampler, RowForm(1, (), ""), int, Where.CALLING_THREAD, code)
         self.source = source
+        if not hasattr(sampler, "__iter__") and hasattr(sampler, "__len__"):  # its `__getitem__` may never raise
+            self._limit = len(sampler)
 
     def size(self, *inputs: Size) -> Size:
         rows = inputs[0] if inputs else len(self.source)
