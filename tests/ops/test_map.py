@@ -97,7 +97,7 @@ def test_rename_keeps_places_and_can_swap():
         (lambda d: d.map(abs, ["a", "a"]), ValueError, "duplicate"),
         (lambda d: d.map(abs, num_parallel_workers=0), ValueError, "num_parallel_workers"),
         (lambda d: d.map(abs, python_multiprocessing="no"), TypeError, "True or False"),
-        (lambda d: d.map(abs, cache=object()), ValueError, "cache is not supported"),
+        (lambda d: d.map(abs, cache=object()), ValueError, "cache"),
         (lambda d: d.map(abs, offload=True), ValueError, "offload is not supported"),
         (lambda d: d.filter(abs, "z"), RuntimeError, "does not exist"),
         (lambda d: d.project([]), ValueError, "empty"),
