@@ -27,6 +27,7 @@ from streamlib._ops.joining import common_columns
 from streamlib._ops.length import Length
 from streamlib._ops.map import Map
 from streamlib._ops.mix import Mix, checked_weights
+from streamlib._ops.pack.step import packed
 from streamlib._ops.repeat import Repeat
 from streamlib._ops.shuffle import BufferShuffle
 from streamlib._ops.skip import Skip
@@ -318,6 +319,42 @@ class Dataset(Readable):
         length = Length("batch_by_tokens", element_length_function, names, column_names, tokens)
         return self._then(length, TokenBatch(tokens, rows, window, pads({} if pad_info is None else pad_info, names)))
 
+    def pack(
+        self,
+        length: int,
+        column_names: Columns,
+        *,
+        method: str = "concat",
+        window: int | None = None,
+        pad_info: dict[str, Any] | None = None,
+        drop_remainder: bool = False,
+    ) -> Dataset:
+        """Pack documents of any length into rows of exactly `length` tokens. No token is lost.
+
+        Two int32 columns are added. `position_ids` counts from 0 in each piece of a document, and `segment_ids` numbers
+        a row's pieces from 1. Both are 0 in the padding. Call `shard` after this step, so that all ranks make the same
+        number of steps.
+
+        Args:
+            length: The tokens of a row.
+            column_names: The columns to pack, which must be all that there are. In each document they are arrays of
+                numbers whose first axes are equally long.
+            method: `"concat"` joins the documents in order, and cuts wherever a row ends. `"best_fit"` cuts only those
+                that are longer than a row, and chooses which go together so that little is padded.
+            window: How many documents `"best_fit"` chooses among. The default is as many as fill 1,024 rows or, if
+                that is over 2**24 tokens, down to 128 rows.
+            pad_info: `{name: (None, value)}`, as in `padded_batch`. Other columns are padded with 0.
+            drop_remainder: Leave out the last row if it is not full.
+
+        Example:
+            >>> dataset = ds.NumpySlicesDataset({"ids": [[1, 2, 3], [4, 5], [6]]}, shuffle=False)
+            >>> [[column.tolist() for column in row] for row in dataset.pack(4, "ids")]
+            [[[1, 2, 3, 4], [0, 1, 2, 0], [1, 1, 1, 2]], [[5, 6, 0, 0], [0, 0, 0, 0], [1, 2, 0, 0]]]
+            >>> [ids.tolist() for ids, _, _ in dataset.pack(4, "ids", method="best_fit")]
+            [[1, 2, 3, 6], [4, 5, 0, 0]]
+        """
+        return Dataset(packed(self._node, length, column_names, method, window, pad_info, drop_remainder))
+
     def shuffle(self, buffer_size: int) -> Dataset:
         """Shuffle through a buffer, anew on each pass.
 
@@ -409,8 +446,7 @@ class Dataset(Readable):
     def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
         """Give this dataset's rows, and then those of others. `a + b` does the same.
 
-        The columns' names, types and ranks must agree. More than 16 datasets share one process, so map after joining
-        them.
+        The columns' names, types and ranks must agree.
 
         Args:
             datasets: A dataset, or a list of them.

@@ -12,11 +12,12 @@ from streamlib._graph.recipe import Recipe
 class Project(Step):
     rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
     only_columns = True
+    picks: Sequence[int]
 
     def __init__(self, label: str, recipe: Recipe, indices: Sequence[int], names: Sequence[str]) -> None:
         self.label = label
         self._stated = recipe
-        self._indices = indices
+        self.picks = indices
         self._names = tuple(names)
 
     def recipe(self) -> Recipe:
@@ -26,7 +27,7 @@ class Project(Step):
         return self._names
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
-        yield block.holding([block.columns[index] for index in self._indices])
+        yield block.holding([block.columns[index] for index in self.picks])
 
 
 def project(names: Sequence[str], wanted: Sequence[str]) -> Project:
