@@ -3,12 +3,12 @@ OLDEST_PYTHON ?= python$(shell sed -n 's/^python_requires = >=//p' setup.cfg)
 NEWEST_PYTHON ?= $(shell bash -c 'compgen -c python3.' | grep -x 'python3\.[0-9]*' | sort -V | tail -1)
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-all test-oldest test-newest check-resolves lint docs bench
+.PHONY: demo test test-slow test-all test-peers test-gpu test-oldest test-newest check-resolves lint docs bench
 
 demo: .venv/installed
 	$(BIN)/python tools/demo.py
 
-PYTEST := -m pytest -q -n 2 --dist loadfile --ignore tests/with_torch --ignore tests/with_ray --ignore tests/with_clouds
+PYTEST := -m pytest -q -n 2 --dist loadfile --ignore-glob 'tests/with_*'
 
 test: .venv/installed-dev
 	$(BIN)/python $(PYTEST) -m "not slow"
@@ -47,6 +47,17 @@ PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
 bench: $(PEERS:%=.venv-bench/%/installed)
 	tools/loopback .venv-bench/main/bin/python tools/benchmark.py --json build/bench/figures.json --chart docs/speed.png
 
+# MindSpore and Paddle each have an environment of their own, as MindSpore needs NumPy 1.
+test-peers: .venv-peers/mindspore/installed .venv-peers/paddle/installed
+	tools/loopback .venv-peers/mindspore/bin/python -m pytest -q tests/with_peers/mindspore
+	tools/loopback .venv-peers/paddle/bin/python -m pytest -q tests/with_peers/paddle
+
+.venv-peers/mindspore/installed: ARROW := 'pyarrow==21.*'  # the newest refuses NumPy 1
+.venv-peers/%/installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -e '.[vision]' hypothesis psutil pytest pytest-timeout $(PACKAGES_$*) $(ARROW)
+	touch $@
+
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e .
@@ -58,7 +69,7 @@ bench: $(PEERS:%=.venv-bench/%/installed)
 
 .venv-all/installed: setup.cfg
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install -q -e '.[dev,dev-clouds,ray,torch]' torch==2.13.0
+	$(@D)/bin/python -m pip install -q -e '.[dev,dev-clouds,dev-trainers,ray,torch]' torch==2.13.0
 	touch $@
 
 $(BIN)/uv: | .venv/installed

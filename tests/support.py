@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 import streamlib as ds
+from streamlib.workers.memory import Lease
 
 
 def children():
@@ -131,3 +132,11 @@ def on_a_terminal(command):
         while piece := screen.read(4096):
             shown += piece
     return shown
+
+
+def lease_of(array):
+    """What keeps the ring's slot that it is a view of, or None."""
+    base = array.base
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base if isinstance(base, Lease) else None

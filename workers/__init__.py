@@ -3,17 +3,23 @@
 Nothing here knows what a row is, or imports from the rest of streamlib.
 """
 
+import sys
+
+if sys.platform == "win32":
+    raise ImportError("streamlib needs Unix sockets and POSIX signals, which Windows lacks. Use it under WSL 2.")
+
+from .addressed import MOST_JOBS, AddressedPool
 from .descriptors import OwnedFile, temporary_fault, temporary_file, way_out
 from .extras import needs_extra
 from .ordered import Job, Options, OrderedPool, Pending, Series, WorkerError, wait
-from .pickles import dumps_apart
+from .pickles import dumps_apart, reduce_array
 from .pool import Pool
 from .ring import empty
-from .serve import note, report
-from .wire import dumps, loads
+from .serve import note, report, worker_index
+from .wire import dumps, loads, pack_error, unpack_error
 
 __all__ = [
-    "Job", "Options", "OrderedPool", "OwnedFile", "Pending", "Pool", "Series", "WorkerError", "dumps",
-    "dumps_apart", "empty", "loads",
-    "needs_extra", "note", "report", "temporary_fault", "temporary_file", "wait", "way_out",
+    "MOST_JOBS", "AddressedPool", "Job", "Options", "OrderedPool", "OwnedFile", "Pending", "Pool", "Series",
+    "WorkerError", "dumps", "dumps_apart", "empty", "loads", "needs_extra", "note", "pack_error", "reduce_array",
+    "report", "temporary_fault", "temporary_file", "unpack_error", "wait", "way_out", "worker_index",
 ]  # fmt: skip

@@ -133,22 +133,15 @@ class Lease:
 
     def __init__(self, segment: Segment, slot: int, ended: deque[tuple[int, int]]) -> None:
         self.segment = segment
-        self.slot = slot
+        self._slot = slot
         self._ended = ended
         self._forks = _forks
         self.__array_interface__ = segment.__array_interface__
 
     def __del__(self) -> None:
-        self._ended.append((self.slot, self._forks))
+        self._ended.append((self._slot, self._forks))
 
 
 def forked_since(forks: int) -> bool:
     """Whether a child may have inherited views of a lease, and still be reading them."""
     return forks != _forks
-
-
-def lease_of(array: np.ndarray) -> Lease | None:
-    base = array.base
-    while isinstance(base, np.ndarray):
-        base = base.base
-    return base if isinstance(base, Lease) else None

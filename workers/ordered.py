@@ -12,6 +12,7 @@ import select
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import serve, wire
@@ -88,8 +89,8 @@ class Pending(NamedTuple):
     options: Options
 
 
-def wait(pending: Pending) -> None:
-    """Sleep until it is worth asking again. A long silence gets a warning that shows where the workers are."""
+def wait(pending: Pending, most: float = inf) -> None:
+    """Sleep until it is worth asking again, or for `most` seconds. A long silence gets a warning with the stacks."""
     poll = select.poll()
     for worker in pending.workers:
         poll.register(worker.descriptor, select.POLLIN)
@@ -97,10 +98,10 @@ def wait(pending: Pending) -> None:
         poll.register(parent, select.POLLIN)
         serve.note(serve.WAITING)
     seconds = pending.options.stall_seconds
-    events = poll.poll(min(seconds * 1000, 2**31 - 1))
+    events = poll.poll(min(seconds * 1000, most * 1000, 2**31 - 1))
     if parent and any(descriptor == parent.fileno() for descriptor, _ in events):
         serve.check_cancelled()
-    for worker in [] if events else pending.workers:
+    for worker in [] if events or most < seconds else pending.workers:
         if found := worker.stalled():
             pending.options.notify(
                 f"No data for {seconds:g} s: {found[0]}. "

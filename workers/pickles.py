@@ -3,6 +3,8 @@
 import io
 import pickle
 import sys
+from collections.abc import Callable
+from operator import attrgetter
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,12 +16,15 @@ APART_BYTES = 1 << 10  # a smaller buffer stays inside its pickle, where it cost
 _GLOBAL_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("torch", "default_generator"))
 
 
-def dumps_apart(value: Any) -> tuple[bytes, list[np.ndarray]]:
-    """A pickle of protocol 5, and its buffers as views of the value. `pickle.loads(..., buffers=...)` takes both."""
+def dumps_apart(value: Any, reduce: Callable[[Any], Any] | None = None) -> tuple[bytes, list[np.ndarray]]:
+    """A pickle of protocol 5, and its buffers as views of the value. `pickle.loads(..., buffers=...)` takes both.
+
+    `reduce` takes the place of `reduce_array`.
+    """
     try:
-        return _dump(_ApartPickler, value)
+        return _dump(_ApartPickler, value, reduce or reduce_array)
     except (pickle.PicklingError, AttributeError):
-        return _dump(_ApartCloudPickler, value)
+        return _dump(_ApartCloudPickler, value, reduce or reduce_array)
 
 
 def dumps_code(value: Any) -> bytes:
@@ -36,7 +41,7 @@ def reduce_global_generator(value: Any) -> Any:
     return None
 
 
-def _dump(kind: type[pickle.Pickler], value: Any) -> tuple[bytes, list[np.ndarray]]:
+def _dump(kind: Any, value: Any, reduce: Callable[[Any], Any]) -> tuple[bytes, list[np.ndarray]]:
     file, buffers = io.BytesIO(), list[Any]()
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -46,11 +51,13 @@ def _dump(kind: type[pickle.Pickler], value: Any) -> tuple[bytes, list[np.ndarra
         buffers.append(raw.obj if own else np.frombuffer(raw, np.uint8))
         return False
 
-    kind(file, 5, buffer_callback=stays_inside).dump(value)
+    pickler = kind(file, 5, buffer_callback=stays_inside)
+    pickler.reduce = reduce
+    pickler.dump(value)
     return file.getvalue(), buffers
 
 
-def _reduce(value: Any) -> Any:
+def reduce_array(value: Any) -> Any:
     """NumPy's own way keeps times and strided arrays inside, and brings a read-only array back read-only."""
     if type(value) is np.ndarray and not value.dtype.hasobject and value.nbytes:
         order: Any = "F" if value.flags.fnc else "C"
@@ -82,9 +89,12 @@ class _CodePickler(cloudpickle.Pickler):
 
 
 class _ApartPickler(pickle.Pickler):
-    reducer_override = staticmethod(_reduce)  # type: ignore[assignment]
+    reduce: Callable[[Any], Any]
+    reducer_override = property(attrgetter("reduce"))  # type: ignore[assignment]
 
 
 class _ApartCloudPickler(cloudpickle.Pickler):
+    reduce: Callable[[Any], Any]
+
     def reducer_override(self, value: Any) -> Any:
-        return super().reducer_override(value) if (reduced := _reduce(value)) is NotImplemented else reduced
+        return super().reducer_override(value) if (reduced := self.reduce(value)) is NotImplemented else reduced

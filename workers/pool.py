@@ -15,7 +15,7 @@ from . import serve
 from .descriptors import way_out
 from .ordered import Options, OrderedPool, Worker, WorkerError
 from .pickles import dumps_code
-from .process import Process
+from .process import Process, ask_to_end
 from .ring import Closed, readable
 from .serve import JOB, Service
 
@@ -23,6 +23,10 @@ RING_BYTES = 16 << 20  # a worker stops at this many unread bytes, and is given 
 
 
 class _ProcessWorker(Worker):
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self.index = index
+
     def run_in(self, process: Process) -> None:
         self.process = process
         self.descriptor = process.channel.reader.socket.fileno()
@@ -54,8 +58,8 @@ class Pool(OrderedPool[_ProcessWorker]):
         self._service = service
         self._pickled = None if options.start_method == "fork" else np.frombuffer(dumps_code(service), np.uint8)
         try:
-            for _ in range(size):
-                self._start(worker := _ProcessWorker())
+            for index in range(size):
+                self._start(worker := _ProcessWorker(index))
                 self._workers.append(worker)
         except BaseException:
             self.close()
@@ -65,8 +69,8 @@ class Pool(OrderedPool[_ProcessWorker]):
         processes = [worker.process for worker in self._workers]
         self._workers.clear()
         try:
-            for process in processes if gently else []:
-                process.ask_to_end()
+            if gently:
+                ask_to_end(processes)
         finally:
             for process in processes:
                 process.kill()  # all first, so that they die side by side
@@ -78,7 +82,8 @@ class Pool(OrderedPool[_ProcessWorker]):
     def _start(self, worker: _ProcessWorker) -> None:
         inherited = self._service if self._pickled is None else None
         try:
-            process = Process(self._options.start_method, serve.main, inherited, self._options.prefetch, self._room)
+            arguments = inherited, worker.index, self._options.prefetch, self._room
+            process = Process(self._options.start_method, serve.main, *arguments)
         except (EOFError, ConnectionError) as error:  # the fork server, too, runs the main script
             raise self._failed_start(f"The server that forks the workers of {self._name} ended") from error
         except OSError as error:

@@ -139,16 +139,6 @@ class Process:
         with self._closing:
             return os.pread(self.channel.status.fileno(), size, offset).decode(errors="replace") if self.held else ""
 
-    def ask_to_end(self) -> None:
-        """Give the worker a moment to leave its `finally` blocks, and to reap workers of its own."""
-        if self.held:
-            self.channel.writer.close()
-            with suppress(OSError):
-                self.channel.reader.socket.shutdown(socket.SHUT_WR)
-            hangup = select.poll()
-            hangup.register(self.channel.reader.socket, select.POLLHUP)
-            hangup.poll(400 / 2**_depth)  # less than the time that this process is given by its own parent
-
     def kill(self) -> None:
         if self.held:
             for kill in (os.kill, os.killpg):
@@ -167,6 +157,20 @@ class Process:
         # Process.close() refuses if the user's SIGCHLD handler has reaped it.
         self._process._popen.close()  # noqa: SLF001
         return code
+
+
+def ask_to_end(processes: list[Process]) -> None:
+    """Give the workers a moment to leave their `finally` blocks, and to reap workers of their own."""
+    channels = [process.channel for process in processes if process.held]
+    for channel in channels:
+        channel.writer.close()
+        with suppress(OSError):
+            channel.reader.socket.shutdown(socket.SHUT_WR)
+    deadline = time.monotonic() + 0.4 / 2**_depth  # less than the time that this process is given by its own parent
+    for channel in channels:
+        hangup = select.poll()
+        hangup.register(channel.reader.socket, select.POLLHUP)
+        hangup.poll(max(deadline - time.monotonic(), 0) * 1000)
 
 
 @contextmanager

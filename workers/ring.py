@@ -29,7 +29,7 @@ from typing import Any
 import numpy as np
 
 from . import wire
-from .memory import HUGE_PAGE, Lease, Segment, forked_since, lease_of, nameless_file, use_huge_pages
+from .memory import HUGE_PAGE, Lease, Segment, forked_since, nameless_file, use_huge_pages
 
 ALIGNMENT = 64
 SMALLEST_SLOT = 64 << 10
@@ -183,10 +183,11 @@ class RingWriter:
 
     def _find_in_slot(self, value: np.ndarray) -> tuple[int, int] | None:
         """The slot and offset of an array that can be sent where it lies."""
-        lease = lease_of(value)
-        slot = self._slots.get(lease.slot) if lease else None
-        if lease and slot and slot.segment is lease.segment and slot.lendable and value.flags.c_contiguous:
-            return lease.slot, value.ctypes.data - slot.segment.address
+        if self._lent and value.flags.c_contiguous:
+            address = value.ctypes.data  # its `base` does not lead to the slot if it is a view of a tensor
+            for number, slot in self._slots.items():
+                if slot.lendable and 0 <= address - slot.segment.address < slot.lent:
+                    return number, address - slot.segment.address
         return None
 
     def _slot(self, size: int) -> tuple[int, _RingSlot]:

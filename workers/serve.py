@@ -38,12 +38,18 @@ class _Cancelled(BaseException):
 _channel: Channel | None = None
 _loop: "_WorkerLoop"
 _doing = ""
+_index = 0
 listener: Callable[[str], None] | None = None  # gets the notes in a worker that has no channel
 
 
 def parent() -> socket.socket | None:
     """In a worker, the socket on which it is told that its job, or it itself, is no longer needed."""
     return _channel.reader.socket if _channel and _channel.open else None
+
+
+def worker_index() -> int:
+    """In a worker, its place in its pool, from 0. A replacement has the dead one's."""
+    return _index
 
 
 def check_cancelled() -> None:
@@ -128,10 +134,10 @@ class _WorkerLoop:
         self._cancelled = {later for later in self._cancelled if later > number}
 
 
-def main(channel: Channel, inherited: Service | None, frames: int, size: int) -> None:
+def main(channel: Channel, inherited: Service | None, index: int, frames: int, size: int) -> None:
     """A worker that was not forked finds its service, pickled, in its first frame."""
-    global _channel, _loop
-    _channel = channel
+    global _channel, _loop, _index
+    _channel, _index = channel, index
     note(WAITING)
     channel.writer.become_allocator()
     loop = _loop = _WorkerLoop(channel, frames, size)

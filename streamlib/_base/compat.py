@@ -6,6 +6,7 @@ A package takes part by ending with `__getattr__ = compat.module_getattr("its na
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -128,21 +129,35 @@ def module_getattr(package: str) -> Callable[[str], Any]:
     return __getattr__
 
 
-def lazy_package(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` for a package that takes the names of its `_public` module on first use."""
-    otherwise, own = module_getattr(package), vars(sys.modules[_full(package)])
+def lazy_package(
+    package: str, with_torch: dict[str, str] | None = None
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The `__getattr__` and `__dir__` for a package that takes the names of its `_public` module on first use.
+
+    `with_torch` gives the modules of further names, each of which loads torch. They are listed where it is installed.
+    """
+    otherwise, own, with_torch = module_getattr(package), vars(sys.modules[_full(package)]), with_torch or {}
 
     def __dir__() -> list[str]:
         listed = vars(import_module(f"{_full(package)}._public"))
         public = {name: value for name, value in listed.items() if not name.startswith("_")}
-        own.update(public, __all__=sorted(public))
-        return sorted(own)
+        own.update(public, __all__=sorted([*public, *(with_torch if _is_module("torch") else ())]))
+        return sorted({*own, *own["__all__"]})
 
     def __getattr__(name: str) -> Any:
+        if name in with_torch:
+            with _needs_torch(name):
+                return own.setdefault(name, getattr(import_module(_full(with_torch[name])), name))
         may_be_public = name == "__all__" or not (name.startswith("_") or _is_module(f"{_full(package)}.{name}"))
         return own[name] if may_be_public and name in __dir__() else otherwise(name)
 
     return __getattr__, __dir__
+
+
+def _needs_torch(name: str) -> AbstractContextManager[None]:
+    if _is_module("torch"):
+        return nullcontext()  # without loading the engine, which Windows cannot
+    return import_module("streamlib.workers").needs_extra("torch", name)
 
 
 def missing_method(name: str) -> AttributeError:
@@ -151,7 +166,7 @@ def missing_method(name: str) -> AttributeError:
 
 
 def _is_module(name: str) -> bool:
-    return name in sys.modules or find_spec(name) is not None
+    return sys.modules[name] is not None if name in sys.modules else find_spec(name) is not None
 
 
 def _top(path: str) -> str:

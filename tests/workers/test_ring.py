@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import exact
+from support import exact, lease_of
 
 from streamlib.workers import ring
-from streamlib.workers.memory import HUGE_PAGE, Segment, lease_of, nameless_file, use_huge_pages
+from streamlib.workers.memory import HUGE_PAGE, Segment, nameless_file, use_huge_pages
 from streamlib.workers.ring import Closed, RingReader, RingWriter
 
 

@@ -1,0 +1,159 @@
+"""The class itself: torch's arguments and attributes, and the saved state."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import data
+
+from streamlib._base import checks
+from streamlib._base.errors import PipelineWarning
+
+from .iterator import DataLoaderIterator, source_of
+from .progress import History, Progress, Setting, State, checked, misfit, rank
+from .sampling import Sampling
+
+Sample = TypeVar("Sample", covariant=True)
+
+
+class DataLoader(data.DataLoader[Sample]):
+    """`torch.utils.data.DataLoader` on streamlib's workers, with the same batches in the same order.
+
+    It uses no `/dev/shm`, replaces a killed worker, and saves and restores its position. It needs the `torch` extra.
+
+    Args:
+        dataset: A map-style dataset, or an `IterableDataset`, of which each worker reads a replica.
+        batch_size: The samples in a batch. With None, each sample is handed out by itself.
+        shuffle: Read a map-style dataset in a new random order in each epoch.
+        sampler: Any iterable of keys. It is read on the calling thread.
+        batch_sampler: Any iterable of lists of keys, in place of `batch_size`, `shuffle`, `sampler` and `drop_last`.
+        num_workers: The worker processes. With 0 the calling thread does the work.
+        collate_fn: Makes a batch, which may be any object, of a list of samples.
+        pin_memory: Copy each batch to pinned memory, on a thread of its own.
+        drop_last: Leave out a last batch that is short.
+        timeout: Raise if a batch takes this many seconds. With 0 there is no limit.
+        worker_init_fn: Is called in each worker with its number. Each batch of a map-style dataset seeds `random`,
+            NumPy and torch anew, so seeds that this sets for them do not last.
+        multiprocessing_context: The start method, by its name or its context.
+        generator: Draws the shuffle and the workers' seeds, in place of torch's global generator.
+        prefetch_factor: The batches that each worker makes ahead: 2 by default, and at most 64. Quick batches from
+            torch's own samplers travel in runs of up to 4 ms or 2 MiB, and then this counts runs.
+        persistent_workers: Keep the workers, and their copies of the dataset, from one epoch to the next.
+        pin_memory_device: Has nothing left to do, as in torch: the current accelerator is used.
+        in_order: With False, hand out whichever batch is ready first.
+        snapshot_every_n_steps: How often the `state_dict` of a sampler or an iterable is called, if it has one. A
+            resume makes the batches since then again. With None, no such `state_dict` is called, nor a dataset's.
+
+    Example:
+        >>> loader = ds.DataLoader(range(5), batch_size=2, num_workers=2)
+        >>> list(loader)
+        [tensor([0, 1]), tensor([2, 3]), tensor([4])]
+    """
+
+    def __init__(
+        self,
+        dataset: data.Dataset[Sample],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        snapshot_every_n_steps: int | None = 1,
+    ) -> None:
+        super().__init__(
+            dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory, drop_last,
+            timeout, worker_init_fn, multiprocessing_context, generator, prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers, pin_memory_device=pin_memory_device,
+        )  # fmt: skip
+        self.in_order = in_order  # which torch takes only from 2.6 on
+        every = snapshot_every_n_steps
+        self.snapshot_every_n_steps = (
+            None if every is None else checks.integer("snapshot_every_n_steps", every, 0) or None
+        )
+        self._history = History()
+
+    @property
+    def wait_seconds(self) -> float:
+        """How long your loops have waited for batches, in all."""
+        return self._history.wait_seconds
+
+    def state_dict(self) -> State:
+        """Return the position after the last batch that you received, as a dict that is cheap to take at every step.
+
+        It holds no rows. JSON and `torch.load(weights_only=True)` take it, if they take what your own dataset's and
+        sampler's `state_dict` methods return.
+        """
+        history = self._history
+        if state := history.loaded or history.before:
+            return deepcopy(state)
+        if history.latest and not history.latest.finished:
+            return history.latest.state()
+        setting = Setting(self)
+        return (history.latest or Progress(setting)).state(setting)
+
+    def load_state_dict(self, state_dict: State) -> None:
+        """Have the next loop give the rest of the saved epoch or, if that loop had ended, the next epoch.
+
+        It sets the sampler's epoch, and the generators that decide the order, back to what they were. One of those
+        is torch's global CPU generator. A later `sampler.set_epoch` with another epoch starts that one instead.
+
+        Args:
+            state_dict: What `state_dict` returned, in any process. For a map-style dataset the number of workers may
+                differ.
+
+        Raises:
+            ValueError: The state is from the middle of an epoch with other batches.
+        """
+        if state_dict == {}:
+            return
+        state, setting = checked(state_dict), Setting(self)
+        reason = misfit(state, setting)
+        if _called_by_lightning():  # it never asks for the end of a loop, and loads states without being told to
+            state["finished"] |= state["position"] == state["shape"].get("batches", -1) or bool(reason)
+            if reason and state["position"] != state["shape"].get("batches"):
+                warnings.warn(f"{reason} So the epoch starts again.", PipelineWarning, stacklevel=2)
+        elif reason:
+            raise ValueError(f"{reason} Build the loader as it was, or load a state from the end of an epoch.")
+        if state["finished"]:
+            self._finish_saved_loop(state, setting)
+        ongoing = not state["finished"] and state["sampling"]
+        setting.samplers.restore_epochs(ongoing["epochs"] if ongoing else state["epochs"])
+        if state["rank"][0] == rank() or state["rank"][1] == torch.initial_seed():
+            setting.generators.load(state["generators"])
+        elif ongoing:  # ranks that were seeded apart must not all draw what one of them drew
+            ongoing["at_open"], ongoing["at_read"] = {}, None
+        self._history.loaded, self._history.latest, self._iterator = state, None, None
+
+    def _finish_saved_loop(self, state: State, setting: Setting) -> None:
+        """Leave a sampler or dataset with a state of its own as that loop left it."""
+        if not setting.iterable and state["sampling"] and state["sampling"]["snapshot"]:
+            Sampling(setting.samplers, setting.generators, None).replay(state["sampling"], state["sampling"]["read"])
+        inline = not self.num_workers and len(state["places"]) == 1 and setting.iterable == state["shape"]["iterable"]
+        if inline and (place := state["places"][0]):
+            with setting.generators.kept():
+                source_of(self).replica(in_worker=False).restore(place | {"again": True})
+
+    def _get_iterator(self) -> Any:
+        return DataLoaderIterator(self, self._history, source_of(self))
+
+
+def _called_by_lightning() -> bool:
+    frame = inspect.currentframe()
+    while frame and not frame.f_globals.get("__name__", "").startswith(("lightning.pytorch.", "pytorch_lightning.")):
+        frame = frame.f_back
+    return frame is not None

@@ -1,0 +1,54 @@
+"""A pool whose reader chooses the worker for each job, for code whose results depend on which worker runs it."""
+
+from collections.abc import Iterable
+from sys import maxsize
+from typing import Any
+
+from .ordered import Job, Options, Pending, Series
+from .pool import Pool
+from .ring import Closed
+from .serve import Service
+
+MOST_JOBS = 64  # for one worker at a time. With many more, the sockets could fill up in both directions at once
+
+
+class AddressedPool(Pool):
+    """Each worker's results come in the order of its jobs. It may be `options.prefetch` messages ahead, of any size."""
+
+    def __init__(self, name: str, service: Service, size: int, options: Options, *, keeps_state: bool) -> None:
+        super().__init__(name, service, size, options, keeps_state=keeps_state, room=maxsize)
+        self._lanes = [(worker, Series(None)) for worker in self._workers]
+
+    def submit(self, index: int, request: Any) -> None:
+        worker, series = self._lanes[index]
+        self._hand_out(Job(request), series, len(series.jobs), [worker])
+
+    def take(self, index: int) -> Any:
+        """The worker's next result, or None if there is none yet. It never waits."""
+        worker, series = self._lanes[index]
+        while series.jobs:
+            if series.jobs[0].frames:
+                for _, result in self._take(series):
+                    if result is not None:
+                        return result
+                continue
+            if self._broken and worker not in self._workers:
+                raise self._broken
+            try:
+                if not (frame := worker.process.channel.reader.receive()):
+                    break
+                self._record(worker, *frame)
+            except Closed:
+                self._replace(worker)
+        return None
+
+    def pending(self, indices: Iterable[int]) -> Pending:
+        return Pending([self._lanes[index][0] for index in indices], self._options)
+
+    def discard(self) -> None:
+        """Drop the results of every job so far. The jobs still run, so that what they leave behind is no accident."""
+        for _, series in self._lanes:
+            for job in series.jobs:
+                job.cancelled = True
+                job.frames.clear()
+            series.jobs.clear()
