@@ -4,9 +4,12 @@ from streamlib import config as config
 from streamlib import dtype as dtype
 from streamlib import text as text
 from streamlib import transforms as transforms
+from streamlib._api.dataset import BatchDataset as BatchDataset
 from streamlib._api.dataset import Dataset as Dataset
+from streamlib._api.dataset import RepeatDataset as RepeatDataset
 from streamlib._api.dataset import mix as mix
 from streamlib._api.dataset import zip as zip
+from streamlib._api.dataset_cache import DatasetCache as DatasetCache
 from streamlib._api.samplers import DistributedSampler as DistributedSampler
 from streamlib._api.samplers import PKSampler as PKSampler
 from streamlib._api.samplers import RandomSampler as RandomSampler

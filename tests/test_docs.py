@@ -23,7 +23,8 @@ import streamlib as ds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
-NEED_EXTRAS = {"README.md", "pytorch.md", "ray.md"}  # `make test-all` runs these
+NEED_EXTRAS = {"README.md", "pytorch.md", "ray.md", "trainers.md"}  # `make test-all` or `make test-peers` runs these
+MADE_BY_STREAMLIB = {"Dataset", "BatchDataset", "RepeatDataset", "BatchInfo"}
 
 
 def page_id(page):
@@ -88,10 +89,10 @@ def test_the_built_reference_shows_every_public_name(tmp_path):
 
 
 def public_objects():
-    """Every function, class, method and property that the reference shows, once each. torch's need torch."""
+    """Every function, class, method and property that the reference shows, once each. A loader needs its framework."""
     found = {}
     for name in re.findall(r"^::: (.*)", "".join(map(Path.read_text, PAGES)), re.MULTILINE):
-        if ".torch." not in name or importlib.util.find_spec("torch"):
+        if all(map(importlib.util.find_spec, re.findall(r"_frameworks\.(\w+)", name))):
             value = pkgutil.resolve_name(name)
             found |= {value: name} | {getattr(value, each): f"{name}.{each}" for each in getattr(value, "__all__", [])}
     for kind, name in list(found.items()):
@@ -125,7 +126,7 @@ def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
 def arguments(name, value):
     """Those that a user passes. There are none to a class that only streamlib makes, or that Python defines."""
     if inspect.isclass(value):
-        made_for_users = "._" not in name and value not in (ds.Dataset, ds.BatchInfo)
+        made_for_users = "._" not in name and value.__name__ not in MADE_BY_STREAMLIB
         value = value.__init__ if made_for_users and not issubclass(value, Enum) else None
     found = inspect.signature(value).parameters if inspect.isfunction(value) else []
     return [each for each in found if each not in ("self", "cls") and each[0] != "_"]

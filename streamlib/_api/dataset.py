@@ -39,6 +39,7 @@ from streamlib._ops.zip import Zip
 from streamlib._runtime import counting
 
 from . import sampling
+from .dataset_cache import DatasetCache, with_cache
 from .readable import Columns, Readable, node_of
 
 BatchSize = int | Callable[[BatchInfo], int]
@@ -80,7 +81,7 @@ class Dataset(Readable):
         column_order: Columns | int | None = None,
         num_parallel_workers: int | None = None,
         python_multiprocessing: bool | None = None,
-        cache: None = None,
+        cache: DatasetCache | None = None,
         callbacks: None = None,
         *,
         max_rowsize: Any = None,
@@ -101,7 +102,7 @@ class Dataset(Readable):
             num_parallel_workers: The number of worker processes. None chooses it from the CPUs. With 1, the function
                 sees every row in order and may keep state.
             python_multiprocessing: False runs the function on the calling thread, where its side effects show.
-            cache: Must be None. Call `Dataset.cache` instead.
+            cache: A `DatasetCache`, to make the rows up to here only once.
             callbacks: Must be None.
             max_rowsize: Has no effect, as shared memory grows to fit a row.
             offload: Must be None or False, as transforms run on the CPU.
@@ -113,7 +114,6 @@ class Dataset(Readable):
         """
         if isinstance(column_order, int) and num_parallel_workers is None:  # MindSpore 2 has it in fourth place
             column_order, num_parallel_workers = None, column_order
-        checks.no_cache(cache)
         checks.absent("callbacks", callbacks, "streamlib has no map callbacks")
         checks.absent("offload", offload or None, "transforms run on the CPU")
         functions: list[Any] = list(operations) if isinstance(operations, list | tuple) else [operations]
@@ -124,7 +124,8 @@ class Dataset(Readable):
         names = self._node.columns
         inputs, outputs = _in_and_out(input_columns, output_columns, names[:1])
         workers, local = checks.workers(num_parallel_workers), _local(python_multiprocessing)
-        return _ordered(self._then(Map(functions, names, inputs, outputs, workers, local)), column_order)
+        mapped = Node(Map(functions, names, inputs, outputs, workers, local), (self._node,))
+        return _ordered(Dataset(with_cache(mapped, cache)), column_order)
 
     def filter(
         self,
@@ -175,7 +176,7 @@ class Dataset(Readable):
             drop_remainder: Leave out a last batch that is not full.
             num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
             per_batch_map: A function that gets a list of rows for each input column and then a `BatchInfo`. It returns
-                a tuple of lists, which are stacked.
+                a tuple of lists, which are stacked. A dict in place of a list is the batch's value, as it is.
             input_columns: The columns to pass to `per_batch_map` or `collate_fn`. The default is all.
             output_columns: The names of its results. For `per_batch_map`, the default is those of the inputs.
             column_order: The columns to keep afterwards, in order.
@@ -220,7 +221,7 @@ class Dataset(Readable):
             group: Op = VaryingBatch(batch_size, drop, stacker, local)
         else:
             group = Batch(checks.integer("batch_size", batch_size, 1), drop, workers, stacker)
-        return _ordered(self._then(group, *after), column_order)
+        return BatchDataset(node_of(_ordered(self._then(group, *after), column_order)))
 
     def padded_batch(
         self,
@@ -396,7 +397,7 @@ class Dataset(Readable):
         Args:
             count: The number of passes, at least 1. None and -1 repeat for ever.
         """
-        return self._then(Repeat(-1 if count is None else checks.count("count", count)))
+        return RepeatDataset(Node(Repeat(-1 if count is None else checks.count("count", count)), (self._node,)))
 
     def skip(self, count: int) -> Dataset:
         """Leave out the first rows.
@@ -555,6 +556,14 @@ class Dataset(Readable):
             new_sampler: As in `add_sampler`.
         """
         self._become(sampling.resampled(self._node, new_sampler, replace=True))
+
+
+class BatchDataset(Dataset):
+    """What `batch` and `padded_batch` return. It is a plain `Dataset`, named for `isinstance` and annotations."""
+
+
+class RepeatDataset(Dataset):
+    """What `repeat` returns. It is a plain `Dataset`, named for `isinstance` and annotations."""
 
 
 def zip(datasets: tuple[Dataset, ...]) -> Dataset:

@@ -24,6 +24,8 @@ from streamlib.workers import needs_extra
 from .iterators import DictIterator, TupleIterator, as_dicts, as_lists
 
 if TYPE_CHECKING:
+    from streamlib._frameworks.mindspore import MindSporeLoader
+    from streamlib._frameworks.paddle import PaddleLoader
     from streamlib._frameworks.torch.loader import TorchLoader
 
 ESTIMATE_ROWS = 16
@@ -32,9 +34,11 @@ Columns = str | Sequence[str]
 
 
 class Readable(Unhinted):
-    def __init__(self, node: Node) -> None:
-        self._epochs = Epochs()
-        self._become(node)
+    def __init__(self, node: Node | None = None) -> None:
+        """A subclass of the user's has no graph, and is only a source for `GeneratorDataset`."""
+        if node is not None:
+            self._epochs = Epochs()
+            self._become(node)
 
     def _become(self, node: Node) -> None:
         vars(self)["_node"], self._epochs.counted = node, None
@@ -43,11 +47,15 @@ class Readable(Unhinted):
     @property
     def _node(self) -> Node:
         """Its graph, whose shards follow a process group that was made after them."""
+        if "_node" not in vars(self):
+            raise TypeError(f"{type(self).__name__} is not a pipeline. Pass it to GeneratorDataset as the source.")
         if (node := regrouped(vars(self)["_node"], ranks.in_group())) is not vars(self)["_node"]:
             self._become(node)
         return node
 
     def __repr__(self) -> str:
+        if "_node" not in vars(self):
+            return object.__repr__(self)
         try:
             columns = f", columns {self.get_col_names()}"
         except Exception:  # the files' heads cannot be read, as the first iterator will say
@@ -121,6 +129,26 @@ class Readable(Unhinted):
         deliver = as_tensors(self._node, device)
         return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.next_for_loader()))
 
+    def to_mindspore(self) -> "MindSporeLoader":
+        """Start the workers, and return a dataset of MindSpore's, which `Model.train`, `fit` and `eval` take.
+
+        Its rows are MindSpore's tensors, and it has `state_dict`. It needs MindSpore 2.
+        """
+        from streamlib._frameworks.mindspore import MindSporeLoader, as_values
+
+        return MindSporeLoader(Runner(self._node, as_values, self._epochs, self._epochs.next_for_loader()), self)
+
+    def to_paddle(self, *, as_dict: bool = False) -> "PaddleLoader":
+        """Start the workers, and return a `PaddleLoader`, which stands in for Paddle's DataLoader. It needs Paddle 3.
+
+        Args:
+            as_dict: Give each batch as a dict by column name, as `Executor.run` is fed, in place of a list.
+        """
+        from streamlib._frameworks.paddle import PaddleLoader, as_paddle_batches
+
+        deliver = as_paddle_batches(self._node, checks.flag("as_dict", as_dict))
+        return PaddleLoader(Runner(self._node, deliver, self._epochs, self._epochs.next_for_loader()))
+
     def _runner(self, node: Node, deliver: Delivery[Row], num_epochs: int, epoch: int | None) -> Runner[Row]:
         if num_epochs == 0:
             raise RuntimeError("num_epochs must be at least 1, or -1 for any number, got 0.")
@@ -140,7 +168,8 @@ class Readable(Unhinted):
         last filter, generator, bucket, token budget or varying batch, and only once. On a terminal, a count that takes
         over a second shows a bar.
         """
-        return self._epochs.size(self._node)
+        node = self._node
+        return self._epochs.size(node)
 
     def __len__(self) -> int:
         self._refuse_hint()

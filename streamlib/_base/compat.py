@@ -66,12 +66,11 @@ _LACKING = {
         "MindRecord files are not read: convert them to TFRecord.": "MindDataset OBSMindDataset",
         "Make the rows in a GeneratorDataset.": "FakeImageDataset RandomDataset",
         "Every step returns a plain Dataset.": """
-            BatchDataset BucketBatchByLengthDataset ConcatDataset FilterDataset MapDataset MappableDataset
-            PaddedBatchDataset ProjectDataset RenameDataset RepeatDataset ShuffleDataset SkipDataset SourceDataset
+            BucketBatchByLengthDataset ConcatDataset FilterDataset MapDataset MappableDataset
+            PaddedBatchDataset ProjectDataset RenameDataset ShuffleDataset SkipDataset SourceDataset
             TakeDataset ZipDataset""",
         "Dataset.explain() describes a pipeline.": "compare deserialize serialize show",
         _FUNCTION: "audio",
-        "Call .cache() on the dataset.": "DatasetCache",
         "": "DSCallback DebugHook GraphData WaitedDSCallback dataloader debug sync_wait_for_dataset utils",
     },
     "config": {"": "get_video_backend set_video_backend"},
@@ -99,7 +98,7 @@ _LACKING = {
             read_image read_video read_video_timestamps write_file write_jpeg write_png""",
     },
     "Dataset": {
-        "Iterate over the dataset, and move each batch to the device yourself.": "device_que recv send to_device",
+        "Call it on what to_mindspore() returns.": "device_que recv send to_device",
         "Iterate over the dataset, and write the rows yourself.": "save",
         "Use text.Vocab.from_dataset.": "build_vocab",
         "Dataset.explain() describes a pipeline.": "to_json",
