@@ -23,7 +23,8 @@ import streamlib as ds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
-NEED_EXTRAS = {"README.md", "pytorch.md", "ray.md", "trainers.md"}  # `make test-all` or `make test-peers` runs these
+# `make test-all` or `make test-peers` runs these.
+NEED_EXTRAS = {"README.md", "dataloader.md", "mindspore-paddle.md", "pytorch.md", "ray.md", "trainers.md"}
 MADE_BY_STREAMLIB = {"Dataset", "BatchDataset", "RepeatDataset", "BatchInfo"}
 
 

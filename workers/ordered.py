@@ -124,10 +124,21 @@ class OrderedPool(Generic[W]):
         self._series.append(series := Series(source))
         return series
 
+    def queue_job(self, job: Job) -> Series:
+        """A series of one job, to be read in any order. Like a rest, it goes out once it is read, if not before."""
+        self._series.append(series := Series(None, deque([Job(None, rest=iter([job]))]), rests=1))
+        return series
+
+    def has_free_worker(self) -> bool:
+        return bool(self._free())
+
     def results(self, series: Series) -> Generator[tuple[Job, Any] | Pending, None, None]:
-        """Each result of the oldest series with its job, and `(job, None)` at a job's end. Closing cancels the rest."""
+        """Each result of a series with its job, and `(job, None)` at a job's end. Closing cancels the rest."""
         try:
             while True:
+                if series.jobs and self._series[0] is not series:  # the one that is read has the first claim to room
+                    self._series.remove(series)
+                    self._series.appendleft(series)
                 self._collect()
                 upstream = self._dispatch()
                 if series.jobs and series.jobs[0].frames:
