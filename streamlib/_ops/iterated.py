@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice, repeat
 from types import GeneratorType
 from typing import Any, Self
@@ -20,10 +22,17 @@ from streamlib._graph.contract import Code, Op, Size, Source, Where
 from streamlib._graph.reach import generators_in, has_set_epoch
 from streamlib._graph.recipe import Recipe, name_of
 
+from . import snapshots
 from .one_shot import READ_ONCE, OneShot, is_one_shot
 
 BLOCK_ROWS = 2048
 BLOCK_SECONDS = 0.005
+
+
+def is_framework_stream(source: Any) -> bool:
+    """Whether it is an IterableDataset of torch or Paddle, which inherits a `__getitem__` that only raises."""
+    modules = map(sys.modules.get, ("torch.utils.data", "paddle.io"))
+    return isinstance(source, tuple(getattr(module, "IterableDataset", ()) for module in modules))
 
 
 class _History:
@@ -48,7 +57,7 @@ class _History:
 
 
 class Iterated(Source):
-    """It cannot seek, so every pass starts at the first row. A pass is one stream of random draws."""
+    """A pass is one stream of random draws. It starts at the first row, unless snapshots.py has a seek for it."""
 
     heavy = True
     draws = Draw.SOURCE_CODE
@@ -75,6 +84,10 @@ class Iterated(Source):
             rows = len(self._source)
         except TypeError:  # it has no `__len__` or, as a DataLoader may, one that cannot tell
             return None
+        except RuntimeError:
+            if is_framework_stream(self._source):  # Paddle's inherits one that only raises
+                return None
+            raise
         return rows if self._limit is None else min(rows, self._limit)
 
     def resumed(self, epoch: int, consumed: int, passes: Iterator[int]) -> Op:
@@ -90,25 +103,37 @@ class Iterated(Source):
     def first(self, count: int) -> Self:
         return self.replace(_limit=min(count, self._limit or count))
 
+    @property
+    def _takes_snapshots(self) -> bool:
+        """A sampler has a seek of its own."""
+        return self.draws is Draw.SOURCE_CODE
+
+    def restores(self, seek: Any) -> bool:
+        return self._takes_snapshots and snapshots.can_restore(self._source, seek)
+
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        self._history.passes += not context.peeking
+        keep = bool(self._once) and (context.peeking or len(context.turn.path) > 1)
+        seek = cursor.seek if not keep and self.restores(cursor.seek) else None
+        self._history.passes = seek[2] if seek else self._history.passes + (not context.peeking)
         # What has `set_epoch`, as a Hugging Face stream does, makes its own order for each epoch.
         holds = [] if self.has_history else generators_in([self._source], but_for=has_set_epoch)[0]
         # Where it outlives its iterators, so does the count of the epochs of a dataset that it reads.
         outlives = self.has_history and (self.where is Where.CALLING_THREAD or self.earlier_passes)
         draws = PassDraws(context.key, holds, 0 if outlives else context.turn.number, self.has_history)
-        if self._once:
-            return self._once.blocks(self._read, draws, self._limit, keep=context.peeking or len(context.turn.path) > 1)
-        return self._read(draws, 0)
+        read, start = partial(self._read, context, seek), seek[1] if seek else 0
+        return self._once.blocks(read, draws, start, self._limit, keep=keep) if self._once else read(draws, start)
 
     def _open(self) -> Iterator[Any]:
         source = self._source
         iterable = hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
         return iter(source if iterable else source())
 
-    def _read(self, draws: UserDraws, position: int) -> Iterator[Block]:
+    def _read(self, context: FlowContext, seek: Any, draws: UserDraws, position: int) -> Iterator[Block]:
+        def warn(message: str) -> None:
+            context.warn("state_dict", f"{self.label} {message}")
+
         history, me = self._history, object()
-        items, again, ended = None, False, False
+        items, again, ended, taken = None, False, False, snapshots.Snapshots(self._source, history.passes, warn)
         while not ended and position != self._limit:
             # Early rows go one by one and slow rows soon, so that neither waits for company.
             wanted = min(position // 8 + 1, BLOCK_ROWS, (self._limit or position + BLOCK_ROWS) - position)
@@ -117,13 +142,16 @@ class Iterated(Source):
                 draws.begin(0)
                 try:
                     if items is None:
-                        items = self._open()
+                        taken.begin()
+                        items = snapshots.restored(self._source, seek, self._open) if seek else self._open()
                         again = history.is_last(items) and not position
                         history.begin(items, me)
                     elif history.is_last(items) and history.reader is not me and not self._once:
                         raise BadValue(
                             "it is its own iterator, and a second reader has moved it. Make __iter__ a generator."
                         )
+                    elif self._takes_snapshots:
+                        seek = taken.take(items, position) or seek
                     if again and isinstance(items, GeneratorType) and history.had_rows:
                         raise BadValue(READ_ONCE)
                     ended = self._fill(collector, zip(map(next, repeat(items))), wanted)  # with no second `iter`
@@ -134,7 +162,7 @@ class Iterated(Source):
                 draws.pause()
             if rows := len(collector):
                 history.had_rows = True
-                yield Block(collector.columns(), np.arange(position, position + rows), position)
+                yield Block(collector.columns(), np.arange(position, position + rows), position, seek)
             position += rows
             if fault is not None:
                 raise PipelineError(f"{self.label} failed at row {position}: {explain(fault)}") from fault

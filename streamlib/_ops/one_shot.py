@@ -43,12 +43,20 @@ class OneShot:
         self._draws: UserDraws | None = None  # one stream, however many readers take turns
 
     def blocks(
-        self, read: Callable[[UserDraws, int], Iterator[Block]], draws: UserDraws, limit: int | None, *, keep: bool
+        self,
+        read: Callable[[UserDraws, int], Iterator[Block]],
+        draws: UserDraws,
+        start: int,
+        limit: int | None,
+        *,
+        keep: bool,
     ) -> Iterator[Block]:
-        if self._ended and not self._whole:  # some start again by themselves, and `read` reports those that do not
+        """`start` is 0, unless `read` loads a state into the iterator."""
+        # Some start again by themselves, and `read` reports those that do not.
+        if start or (self._ended and not self._whole):
             self._begin()
         self._draws = draws = self._draws or draws
-        position, seen, live, mine = 0, 0, None, False
+        position, seen, live, mine = start, 0, None, False
         while position != limit:
             if not self._whole and not mine:
                 raise PipelineError(f"{self._label} cannot make this pass: {READ_ONCE}")

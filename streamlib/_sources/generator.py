@@ -1,6 +1,5 @@
 """GeneratorDataset: rows from the user's own Python."""
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from streamlib._data.collect import RowForm
 from streamlib._graph.contract import placing
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, name_of
-from streamlib._ops.iterated import Iterated
+from streamlib._ops.iterated import Iterated, is_framework_stream
 from streamlib._ops.round_robin import RoundRobin
 from streamlib._ops.shuffle import BufferShuffle
 from streamlib._ops.take import Take
@@ -35,7 +34,8 @@ class GeneratorDataset(Dataset):
 
     - An object with `__getitem__` and `__len__` is indexable, and is shuffled by default.
     - A function without arguments is called, and an iterable is iterated, once for each pass and in one process. Shards
-      get its rows in rotation, without padding. A `__len__` is trusted.
+      get its rows in rotation, without padding. A `__len__` is trusted. If it or its iterator has `state_dict` and
+      `load_state_dict`, a resume calls those in place of a replay.
     - A generator object or another one-shot iterator is read once, on the calling thread. `repeat` and the getters keep
       its rows in an unlinked temporary file, and any other second pass is an error.
 
@@ -125,8 +125,7 @@ class GeneratorDataset(Dataset):
 
 
 def _indexable(source: Any) -> bool:
-    torch_data = sys.modules.get("torch.utils.data")
-    if torch_data and isinstance(source, torch_data.IterableDataset):  # it inherits a `__getitem__` that only raises
+    if is_framework_stream(source):
         return False
     return hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, type)
 

@@ -1,0 +1,162 @@
+"""The state that an iterated source gives of itself, by `state_dict`, as a seek.
+
+That seek is ["snapshot", position, passes made, text]. The text is JSON and never a pickle, so loading a saved state
+runs no code of its author's. It is a stored format: a value that JSON would change is {its kind: its contents}.
+"""
+
+import base64
+import json
+import pickle
+import random
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from streamlib._base.errors import USER_FAULTS, BadValue, explain
+from streamlib._base.randomness import _frameworks
+
+_MARK = "snapshot"
+_PLAIN = frozenset({type(None), bool, int, float, str})
+_COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, dict, OrderedDict)}
+_BYTES_PER_ROW = 256  # snapshots are spaced so that they cost no more than this
+
+
+class Snapshots:
+    """Of one pass."""
+
+    def __init__(self, source: Any, passes: int, warn: Callable[[str], None]) -> None:
+        self._source, self._passes, self._warn = source, passes, warn
+        self._seeded: Any = None  # the global generators at its start. None once no snapshot can be had
+        self._due = 0  # the position
+
+    def begin(self) -> None:
+        """Once the pass's draws are seeded, and before the source has run."""
+        self._seeded = _global_draws()
+
+    def take(self, items: Iterator[Any], position: int) -> Any:
+        """Between two rows. It is None where the last must do, from which the rows since are replayed."""
+        if self._seeded is None or position < self._due:
+            return None
+        parts: list[Any] = [each if _keeps_state(each) else None for each in (self._source, items)]
+        # No state of the draws would do: a source may make them again as it opens, or go on with them from row to row.
+        if parts[0] is parts[1] is None or _loses_rows(self._source) or _global_draws() != self._seeded:
+            self._seeded = None
+            return None
+        try:
+            states = [None if each is None else [_encoded(each.state_dict())] for each in parts]
+        except USER_FAULTS as error:
+            self._seeded = None
+            self._warn(f"will be replayed by a resume, as its state_dict() cannot be saved: {explain(error)}")
+            return None
+        text = json.dumps(states, separators=(",", ":"))
+        self._due = position + len(text) // _BYTES_PER_ROW
+        return [_MARK, position, self._passes, text]
+
+
+def can_restore(source: Any, seek: Any) -> bool:
+    if not seek:
+        return False
+    return not _is_hugging_face(source) or _states(seek)[0][0]["epoch"] == source.epoch  # it ignores another's
+
+
+def restored(source: Any, seek: Any, open_pass: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+    """The source's iterator at a snapshot. The order of the calls is that of torchdata's StatefulDataLoader."""
+    of_source, of_items = _states(seek)
+    if of_source:
+        source.load_state_dict(of_source[0])
+    items = open_pass()
+    if of_items:
+        items.load_state_dict(of_items[0])  # type: ignore[attr-defined]
+    return _forgetting(source, items) if _is_hugging_face(source) else items
+
+
+def holds_snapshot(seek: Any) -> bool:
+    """For the seek of any stream, which holds those of its inputs."""
+    return isinstance(seek, list | tuple) and any(
+        each == _MARK if type(each) is str else holds_snapshot(each) for each in seek
+    )
+
+
+def _keeps_state(value: Any) -> bool:
+    """The state of a torch module is its weights."""
+    methods = all(callable(getattr(type(value), name, None)) for name in ("state_dict", "load_state_dict"))
+    return methods and not isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def _global_draws() -> Any:
+    frameworks = [each.get_state() for each in _frameworks()]
+    others = [each.numpy().tobytes() if hasattr(each, "numpy") else str(each) for each in frameworks]
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False)), others
+
+
+def _is_hugging_face(source: Any) -> bool:
+    return isinstance(source, getattr(sys.modules.get("datasets.iterable_dataset"), "IterableDataset", ()))
+
+
+def _loses_rows(source: Any) -> bool:
+    """Hugging Face's manual says that a state leaves out a shuffle's buffer, and may skip a batch of Arrow tables."""
+
+    def lossy(step: Any) -> bool:
+        held = vars(step)
+        inputs = [*held.get("ex_iterables", ()), *filter(None, [held.get("ex_iterable"), held.get("_ex_iterable")])]
+        tables = held.get("batched") and getattr(held.get("formatting"), "is_table", False)
+        return type(step).__name__.startswith("BufferShuffled") or bool(tables) or any(map(lossy, inputs))
+
+    return _is_hugging_face(source) and lossy(source)
+
+
+def _forgetting(source: Any, items: Iterator[Any]) -> Iterator[Any]:
+    """A Hugging Face stream would start every later pass from the loaded state too."""
+    for item in items:
+        source.load_state_dict(None)
+        yield item
+        break
+    source.load_state_dict(None)
+    yield from items
+
+
+def _states(seek: Any) -> list[Any]:
+    return json.loads(seek[3], object_hook=_decoded)
+
+
+def _encoded(value: Any) -> Any:
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is list:
+        return value if _PLAIN.issuperset(map(type, value)) else list(map(_encoded, value))
+    if kind in _COLLECTIONS.values():
+        return {
+            kind.__name__: _encoded([list(pair) for pair in value.items()] if isinstance(value, dict) else [*value])
+        }
+    if kind is deque:
+        return {"deque": [_encoded([*value]), value.maxlen]}
+    if kind is bytes:
+        return {"bytes": base64.b64encode(value).decode()}
+    if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind not in "OVT":
+        contents = [value.dtype.str, list(value.shape), _encoded(value.tobytes())]
+        return {"array" if kind is np.ndarray else "scalar": contents}
+    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+        return {"tensor": _encoded(value.numpy(force=True))}
+    raise BadValue(
+        f"it holds a value of type {kind.__name__}. "
+        "Keep to numbers, text, bytes, arrays, tensors, and Python's own containers."
+    )
+
+
+def _decoded(tagged: dict[str, Any]) -> Any:
+    ((kind, contents),) = tagged.items()
+    if kind == "deque":
+        return deque(*contents)
+    if kind == "bytes":
+        return base64.b64decode(contents)
+    if kind in ("array", "scalar"):
+        array = np.frombuffer(bytearray(contents[2]), contents[0]).reshape(contents[1])
+        return array if kind == "array" else array[()]
+    if kind == "tensor":
+        return import_module("torch").from_numpy(contents)
+    return _COLLECTIONS[kind](contents)
