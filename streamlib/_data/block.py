@@ -19,11 +19,13 @@ class Cursor(NamedTuple):
     """A point in one pass of a stream: before the row at `position`.
 
     `seek` is whatever lets the stream get there without starting over. It is made of lists and ints, is taken from
-    a block at or before `position`, and is None when there is no such block yet.
+    a block at or before `position`, and is None when there is no such block yet. `reread` is a hint that a source may
+    use to read less: the rows before it have been read in an earlier run, and most of them will now be dropped.
     """
 
     position: int = 0
     seek: Any = None
+    reread: int = 0
 
 
 @dataclass(slots=True)
