@@ -87,10 +87,6 @@ def absent(name: str, value: Any, reason: str) -> None:
         raise ValueError(f"{name} is not supported: {reason}. Leave it out.")
 
 
-def no_cache(cache: Any) -> None:
-    absent("cache", cache, "streamlib has no cache server, but any dataset has a .cache() step")
-
-
 def count(name: str, value: Any) -> int:
     """A positive number, or -1 for no limit."""
     if integer(name, value, -1) == 0:
