@@ -212,13 +212,13 @@ class WeightedRandomSampler(BuiltinSampler):
 
 
 class PKSampler(BuiltinSampler):
-    """The same number of rows from each class of an image source, drawn with replacement.
+    """The same number of rows from each class of an image source or a `MindDataset`, drawn with replacement.
 
     Args:
         num_val: The rows of each class.
         num_class: Must be None, as every class is drawn from.
         shuffle: Permute the classes on each pass.
-        class_column: Must be `"label"`.
+        class_column: The column of the classes. Only a `MindDataset` takes another than `"label"`.
         num_samples: Cuts an epoch short at this many rows.
     """
 
@@ -234,10 +234,11 @@ class PKSampler(BuiltinSampler):
     ) -> None:
         if num_class is not None:
             raise NotImplementedError("PKSampler draws from every class: leave num_class out.")
-        checks.choice("class_column", class_column, ["label"])
+        (self.class_column,) = checks.names("class_column", [class_column])
         self._each = checks.integer("num_val", num_val, 1)
         self._shuffle = checks.flag("shuffle", shuffle)
-        super().__init__(num_samples, num_val=self._each, shuffle=self._shuffle)
+        column = None if class_column == "label" else class_column
+        super().__init__(num_samples, num_val=self._each, shuffle=self._shuffle, class_column=column)
 
     def _available(self, rows: Population) -> int:
         return len(np.unique(rows.labels)) * self._each

@@ -22,9 +22,9 @@ def sampled(sampler: Any, read: Read, *inputs: Node) -> Node:
     if isinstance(sampler, BaseSampler) and sampler.get_child() is not None:
         inputs = (sampled(sampler.get_child(), read, *inputs),)
     if isinstance(sampler, BuiltinSampler) and not hasattr(sampler, "__iter__"):  # a subclass may have its own
-        labels = read.labels() if isinstance(sampler, PKSampler) else None
+        labels = read.labels_in(sampler.class_column) if isinstance(sampler, PKSampler) else None
         return Node(Indices(sampler, read, labels), inputs)
-    if not hasattr(sampler, "__iter__"):
+    if np.isscalar(sampler) or not (hasattr(sampler, "__iter__") or hasattr(sampler, "__getitem__")):
         raise TypeError(f"sampler must be a sampler or an iterable of indices, got {sampler!r}.")
     flow = UserSampler(sampler, read)
     return Node(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from streamlib._base import checks
 from streamlib._graph.contract import Rows, Step
 
 
@@ -30,6 +31,11 @@ class Read(Step):
     def strided(self) -> Read:
         """The step for a reader that takes images in any memory layout."""
         return self
+
+    def labels_in(self, name: str) -> np.ndarray:
+        """Each row's class by this column, for `PKSampler`."""
+        checks.choice("class_column", name, ["label"])
+        return self.labels()
 
     def labels(self) -> np.ndarray:
         """Each row's class, for `PKSampler`."""

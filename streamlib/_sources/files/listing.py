@@ -34,7 +34,7 @@ class Shuffle(StrEnum):
             the shuffle. It is for indexable sources.
         BLOCKS: Blocks from all over the data, shuffled together 64 MiB at a time. `num_samples` cuts after the shuffle.
             Indexable sources and generators refuse it.
-        INFILE: Refused.
+        INFILE: The files in order, and the rows of each in a new order. Only `MindDataset` takes it.
     """
 
     FALSE = "false"
