@@ -11,7 +11,7 @@ from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Op, Size, Source, Where
 from streamlib._graph.recipe import Recipe
-from streamlib._graph.sampler import BuiltinSampler, Population
+from streamlib._graph.sampler import BuiltinSampler, Order, Population
 
 BLOCK_INDICES = 1 << 16
 
@@ -49,12 +49,18 @@ class Indices(Source):
     def prepared(self, paired: bool) -> Op:
         return self.replace(_source=range(len(self._source)))
 
-    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+    def order(self, context: FlowContext) -> tuple[int, Order]:
+        """The number of indices in this pass, and what gives those at any positions."""
         among, rows = chosen_by_child(context), Population(len(self._source), self._labels)
         if among is not None:
             rows = Population(len(among), None if self._labels is None else self._labels[among])
-        count = self._sampler._count(rows)
-        order = self._sampler._order(rows, context.key)
-        for start in range(cursor.position, count, BLOCK_INDICES):
-            indices = order(np.arange(start, min(start + BLOCK_INDICES, count)))
-            yield Block([], indices if among is None else among[indices], start)
+        count, order = self._sampler._count(rows), self._sampler._order(rows, context.key)
+        return count, order if among is None else lambda positions: among[order(positions)]
+
+    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        return index_blocks(*self.order(context), cursor.position)
+
+
+def index_blocks(count: int, order: Order, first: int) -> Iterator[Block]:
+    for start in range(first, count, BLOCK_INDICES):
+        yield Block([], order(np.arange(start, min(start + BLOCK_INDICES, count))), start)
