@@ -265,6 +265,10 @@ class Flow(Op):
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         """One pass, in blocks that are not empty, from `cursor.position` or any row before it."""
 
+    def restores(self, seek: Any) -> bool:
+        """Of one that has a history: whether this seek holds all of it, so that no earlier pass is made again."""
+        return False
+
 
 class Source(Flow):
     rows = Rows.MORE

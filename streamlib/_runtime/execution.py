@@ -15,6 +15,7 @@ from streamlib._data.block import Block, Cursor, after
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Code, Op
 from streamlib._graph.node import Node
+from streamlib._ops.snapshots import holds_snapshot
 from streamlib._plan import rewrite
 from streamlib._plan.plan import ChainPlan, FlowPlan, Plan, ProducerPlan, RayStagePlan, StagePlan
 from streamlib._plan.planner import plan
@@ -83,7 +84,8 @@ class Execution:
         if missed := self._changes.missed():
             self._notices(["set_epoch", missed])
         earlier = range(self._first_epoch, epoch) if self._fresh and self._replays else range(0)
-        if self._fresh and self._keeps_state and epoch > self._first_epoch:
+        restores = holds_snapshot(cursor.seek) and not self._replays
+        if self._fresh and self._keeps_state and epoch > self._first_epoch and not restores:
             self._warn_of_replay(epoch)
         self._fresh = False
         self._notices.begin(epoch)

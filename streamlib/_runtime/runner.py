@@ -10,6 +10,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 from typing import Any, Generic, TypeVar
@@ -20,6 +21,7 @@ from streamlib._data.block import Block, Cursor
 from streamlib._graph.contract import Code, Where
 from streamlib._graph.node import Node
 from streamlib._ops.shard import regrouped
+from streamlib._ops.snapshots import holds_snapshot
 from streamlib._plan import rewrite
 
 from . import counting, state
@@ -60,6 +62,7 @@ class Runner(Generic[Row]):
         self.wait_seconds = 0.0
         self._loops = 0
         self._asked = 0  # rows, by a loop that has not reached its end
+        self._skipped = 0  # rows that the loop passes over before its next
         self._chosen = False  # whether the user has said where that loop starts
         self._loaded: Progress | None = None  # that start, if it is a saved one
         self._saved: dict[str, Any] = {}  # and the state that it is from
@@ -106,13 +109,14 @@ class Runner(Generic[Row]):
                 self._stop(self._refusal or self._cannot_wind_back())
             raise
 
-    def loop(self) -> Iterator[Row]:
-        """One epoch. It ends any earlier loop."""
+    def loop(self, skip: int = 0) -> Iterator[Row]:
+        """One epoch, but for that many rows. It ends any earlier loop."""
         self._follow_group()
         if self._asked == 1 and (self._chosen or self._sharded):  # that was only a peek
             self._begin(self.epoch)
         elif self._asked:
             self._after_break()
+        self._skipped = skip
         self._loops = number = self._loops + 1
         return iter(lambda: self._next_in_loop(number), None)
 
@@ -120,19 +124,42 @@ class Runner(Generic[Row]):
         """Have the next loop give this epoch: from its start, or from a state of it that has been loaded."""
         if self._asked > 1 or epoch != self.epoch:
             self._loaded = None
-        if self._asked > 1:
+        resumed_here = self._position.row > 1 and epoch == self.epoch + 1 and not self.node.can_seek
+        if self._asked > 1 or resumed_here:
             self._at_end()  # if so, code that keeps state goes on as after a whole loop
         self._begin(epoch)
         self._chosen = True
 
+    def follow_epoch(self, epoch: int) -> None:
+        """As `set_epoch`, for a trainer that may have begun the loop already, and may hold its first row."""
+        if self._loaded and self._loaded.position and self._asked <= 1 and epoch != self._loaded.epoch + 1:
+            epoch = self._loaded.epoch  # the run that saved the state had its own count of epochs
+        if (held := self._asked == 1) and (epoch == self.epoch or self._cannot_wind_back()):
+            self._chosen = True
+        else:
+            self.set_epoch(epoch)
+            self._skipped = int(held)
+
+    def warn(self, cause: str, message: str) -> None:
+        """Tell the user, unless this dataset has warned of the same cause before."""
+        self._notices([cause, message])
+
     def state_dict(self) -> dict[str, Any]:
-        return state.save(self._pipeline, self._position.now())
+        """Until an epoch has a snapshot of its source, the cursor at the end of the last is saved too, as `ended`."""
+        now = self._position.now()
+        saved, end = state.save(self._pipeline, now), self._ended
+        if end and now.epoch == end.epoch + 1 and not holds_snapshot(now.seek):
+            saved["ended"] = [end.position, state.save(self._pipeline, end)["seek"]]
+        return saved
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self._follow_group()
         self._loaded, self._saved = state.load(self._pipeline, saved), saved
-        self._asked, self._chosen = 0, True
-        self._go_to(self._loaded)
+        self._asked, self._skipped, self._chosen = 0, 0, True
+        if "ended" in saved and not self._loaded.consumed and self._finish_again(saved):
+            self._position.go_to(self._loaded)
+        else:
+            self._go_to(self._loaded)
 
     def close(self, refusal: Exception) -> None:
         """End the workers. Every later row raises that."""
@@ -185,7 +212,8 @@ class Runner(Generic[Row]):
             raise RuntimeError(
                 "A later loop over this loader has begun. Make a loader for each loop that runs at once."
             )
-        self._asked += 1
+        self._position.row += self._skipped
+        self._asked, self._skipped = self._asked + self._skipped + 1, 0
         try:
             return self.next()
         except StopIteration:
@@ -199,6 +227,16 @@ class Runner(Generic[Row]):
             self.next()
         except Exception as error:
             return isinstance(error, StopIteration)
+        return False
+
+    def _finish_again(self, saved: dict[str, Any]) -> bool:
+        """Reach the start of a saved epoch by way of the end of the one before. Returns whether that was done."""
+        position, seek = saved["ended"]
+        with suppress(ValueError):  # another rank has saved it
+            end = state.load(self._pipeline, saved | {"epoch": saved["epoch"] - 1, "position": position, "seek": seek})
+            if end.seek:
+                self._go_to(end)
+                return self._at_end()
         return False
 
     def _after_break(self) -> None:
@@ -235,6 +273,7 @@ class Runner(Generic[Row]):
         self._position.go_to(progress)
         self._notices = Notices(progress.epoch, self._epochs.warned)
         self._started = progress
+        self._ended: Progress | None = None  # the end of the last epoch, if its seek holds a snapshot
         if not self._spent():
             self._execution = Execution(self._prepared, self._settings, progress, self._notices)
 
@@ -281,6 +320,7 @@ class Runner(Generic[Row]):
 
     def _end_epoch(self) -> None:
         epoch, self._parts = self.epoch, None
+        self._ended = self._position.now() if holds_snapshot(self._position.seek) else None
         self._position.go_to(self._position.progress.at_start_of(epoch + 1))
         if self._counts:
             self._epochs.finish(epoch)

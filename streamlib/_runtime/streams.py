@@ -61,7 +61,8 @@ class FlowStream(Stream):
     def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
         if not self._caught_up:
             self._caught_up = True
-            self._rehearse(turn)
+            if not self._flow.restores(cursor.seek):
+                self._rehearse(turn)
         yield from after(self._blocks(turn, cursor), cursor.position)
 
     def _blocks(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
