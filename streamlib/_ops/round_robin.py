@@ -8,8 +8,12 @@ import numpy as np
 
 from streamlib._data.block import Block, Cursor, after
 from streamlib._graph.context import FlowContext
-from streamlib._graph.contract import Code, Flow, Rows, Size, Where
+from streamlib._graph.contract import Code, Flow, Rows, Size, Source, Where
+from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
+from streamlib._graph.sampler import Order
+
+from .indices import Indices, index_blocks
 
 
 class RoundRobin(Flow):
@@ -31,10 +35,22 @@ class RoundRobin(Flow):
 
     def size(self, *inputs: Size) -> Size:
         (rows,) = inputs
-        if rows is None or rows == inf:
-            return rows
-        rounds, rest = divmod(max(int(rows) - self._consumed[1], 0), self._shards)
+        return rows if rows is None or rows == inf else self._share(int(rows) - self._consumed[1])
+
+    def _share(self, rows: int) -> int:
+        rounds, rest = divmod(max(rows, 0), self._shards)
         return rounds + (not self._dropped and rest > (0 if self._padded else self._shard))
+
+    def tuned(self, node: Node) -> Node:
+        below = node.inputs[0]
+        if not isinstance(below.op, Indices):
+            return node
+        return Node(DealtIndices(below.op, self), below.inputs, below.seed_words)
+
+    def of_order(self, epoch: int, count: int, order: Order) -> tuple[int, Order]:
+        """The same rows as `blocks` gives of a sampler's indices."""
+        first = self._consumed[1] if epoch == self._consumed[0] else 0
+        return self._share(count - first), lambda own: order((first + self._shard + own * self._shards) % count)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         shards, first = self._shards, self._consumed[1] if context.epoch == self._consumed[0] else 0
@@ -63,3 +79,22 @@ class RoundRobin(Flow):
         if self._padded and 0 < rest <= self._shard:
             row = (self._shard - rest) % total
             yield next(after(iter(fillers), row) if fillers else context.read(Cursor(row)))[:1].at(rounds, seek)
+
+
+class DealtIndices(Source):
+    """A sampler and the `RoundRobin` after it as one, which computes no other shard's indices. It needs no seek."""
+
+    where, code = Where.ANYWHERE, Code.BUILT_IN
+
+    def __init__(self, indices: Indices, deal: RoundRobin) -> None:
+        self._indices, self._deal = indices, deal
+        self.label, self.draws = f"{indices.label} → {deal.label}", indices.draws
+
+    def recipe(self) -> Recipe:
+        return self._deal.recipe()
+
+    def size(self, *inputs: Size) -> Size:
+        return self._deal.size(self._indices.size(*inputs))
+
+    def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        return index_blocks(*self._deal.of_order(context.epoch, *self._indices.order(context)), cursor.position)
