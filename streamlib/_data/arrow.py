@@ -51,13 +51,19 @@ def to_ragged(array: Any, kind: type[AnyRagged]) -> AnyRagged:
 
 def offsets(array: Any) -> tuple[int, np.ndarray]:
     """Where the values of a string, binary or list array start, and its offsets from there as int64."""
+    edges = stored_offsets(array)
+    return int(edges[0]), np.subtract(edges, edges[0], dtype=np.int64)
+
+
+def stored_offsets(array: Any) -> np.ndarray:
+    """Those of a string, binary or list array, as a view."""
     import pyarrow as pa
 
     if not len(array):
-        return 0, np.zeros(1, np.int64)
+        return np.zeros(1, np.int64)
     large = array.type in (pa.large_string(), pa.large_binary()) or pa.types.is_large_list(array.type)
-    edges = _view(array.buffers()[1], np.int64 if large else np.int32, array.offset, len(array) + 1)
-    return int(edges[0]), np.subtract(edges, edges[0], dtype=np.int64)
+    width = 8 if large else 4
+    return np.frombuffer(array.buffers()[1], f"i{width}", len(array) + 1, array.offset * width)
 
 
 def to_array(array: Any, dtype: np.dtype) -> np.ndarray:

@@ -9,10 +9,10 @@ travels, which is why blocks can be cut and joined anywhere.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
-from copy import deepcopy
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy, deepcopy
 from itertools import pairwise
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -294,6 +294,47 @@ def unshared(column: Column) -> Column:
     if isinstance(column, Nested):
         return type(column)(column.tag, list(map(unshared, column.parts)), column.offsets)
     return Cells(list(map(deepcopy, column.items))) if isinstance(column, Cells) else column
+
+
+def owned(column: Column) -> Column:
+    """A copy, made in the ring, of a column that is a view of a file or a table. `Cells` stay as they are."""
+    if isinstance(column, np.ndarray):
+        own = empty(column.shape, column.dtype)
+        own[...] = column
+        return own
+    if isinstance(column, Nested):
+        return type(column)(column.tag, list(map(owned, column.parts)), copy(column.offsets))
+    if isinstance(column, Cells):
+        return column
+    return type(column)(cast(np.ndarray, owned(column.values)), column.offsets.copy())
+
+
+def evened(column: Column) -> Column:
+    """Arrays that happen to have one length as a dense column, whose batches are views."""
+    if type(column) is RaggedColumn and len(column) and not np.ptp(np.diff(column.offsets)):
+        return column.values.reshape(len(column), column.offsets[1], *column.values.shape[1:])
+    return column
+
+
+def lengths(column: Column, rows: slice | np.ndarray = slice(None)) -> np.ndarray | None:
+    """The size of these rows' first axis, if the column's form tells it."""
+    if type(column) is RaggedColumn:
+        return column.offsets[1:][rows] - column.offsets[:-1][rows]
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        return np.full(len(range(len(column))[rows] if isinstance(rows, slice) else rows), column.shape[1], np.int64)
+    return None
+
+
+def groups(homes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each number that occurs, such as that of the chunk which holds a row, with the places where it does."""
+    order = np.argsort(homes, kind="stable")
+    edges = np.flatnonzero(np.diff(homes[order], prepend=-1, append=-1)).tolist()
+    return zip(homes[order[edges[:-1]]].tolist(), (order[a:b] for a, b in pairwise(edges)), strict=True)
+
+
+def ungrouped(found: list[tuple[int, np.ndarray]]) -> np.ndarray:
+    """The indices that put the rows of these `groups`, end to end, back into their first order."""
+    return np.argsort(np.concatenate([group for _, group in found]))
 
 
 def form(column: Column) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from streamlib._base import checks
 from streamlib._base.errors import BadValue
 from streamlib._data.arrays import is_exact
 from streamlib._data.block import Block
-from streamlib._data.columns import Cells, Column, take, unshared
+from streamlib._data.columns import Cells, Column, cells, lengths, take, unshared
 from streamlib._data.freezing import freeze
 from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Code, Where
@@ -120,6 +120,7 @@ class Slices(Read):
         self.names = names
         self._columns = columns
         self._row_bytes = sum(column.nbytes for column in columns) // len(columns[0])
+        self._known_sizes: dict[str, np.ndarray | None] = {}
         self.workers = workers
 
     def recipe(self) -> Recipe:
@@ -131,6 +132,19 @@ class Slices(Read):
     def image_shape(self, name: str) -> tuple[int, ...] | None:
         column = self._columns[self.names.index(name)]
         return column.shape[1:] if isinstance(column, np.ndarray) and column.dtype == np.uint8 else None
+
+    def lengths(self, name: str, indices: np.ndarray) -> np.ndarray | None:
+        column = self._columns[self.names.index(name)]
+        if isinstance(column, Cells):  # as long arrays are kept
+            return None if (sizes := self._sizes(name)) is None else sizes[indices]
+        return lengths(column, indices)
+
+    def _sizes(self, name: str) -> np.ndarray | None:
+        if name not in self._known_sizes:
+            rows = list(cells(self._columns[self.names.index(name)]))
+            arrays = all(isinstance(row, np.ndarray) and row.ndim for row in rows)
+            self._known_sizes[name] = np.fromiter(map(len, rows), np.int64) if arrays else None
+        return self._known_sizes[name]
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, indices in context.parts(block.origin, self._row_bytes):

@@ -1,0 +1,1 @@
+"""Arrow tables, Arrow IPC files and Hugging Face datasets."""
