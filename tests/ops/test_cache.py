@@ -68,8 +68,9 @@ def test_later_loops_run_nothing_upstream(tmp_path, method, folder):
     calls = Counted(tmp_path)
     dataset = numbers(50, shuffle=True).map(calls, num_parallel_workers=2).filter(lambda x: x % 5 > 0).cache(path)
     first = [row[0].item() for row in dataset]
+    ds.config.set_num_parallel_workers(1)
     iterator = iter(dataset)
-    assert len(children()) == 1, "the cache's own producer"
+    assert len(children()) == 1, "the one worker that reads the cache"
     assert [row[0].item() for row in iterator] == first
     assert sorted(first) == [x for x in range(50) if x % 5] != first
     assert (len(dataset), len(calls)) == (40, 50)

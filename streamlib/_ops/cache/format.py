@@ -3,31 +3,32 @@
     | schema | part | part | ... | an empty record batch, whose metadata is the index | footer |
 
 A part is a record batch with a field of `large_binary` for the rows' origins and one for each column. The index says
-how to read those bytes, since a column's type and shape may change from one part to the next.
+how to read those bytes, since a column's type and shape may change from one part to the next. It has a checksum of
+each part, and a part's own metadata has one of each page.
 """
 
 import json
 import mmap
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any, BinaryIO
 
 import google_crc32c
 import numpy as np
 
-from streamlib._data import arrow
+from streamlib._data import arrow, columns
 from streamlib._data.block import BLOCK_BYTES, Block, join
-from streamlib._data.columns import offsets_of
+from streamlib._data.columns import Column, groups, offsets_of, ungrouped
 from streamlib._graph import migration
 
-from .forms import Raw, copy_of, field_of, opened, to_raw, view_of
+from .forms import Raw, copy_of, field_of, item_bytes, opened, to_raw, view_of
+from .pages import DamagedCache, Pages, page_checksums
 
 VERSION = 2  # 1 had neither trees nor objects with buffers
 PART_BYTES = 2 << 20
 PART_BLOCKS = 4096  # bounds what is held of a stream that comes a row at a time
 
-
-class DamagedCache(Exception):
-    """The file is not what a writer has finished."""
+Fields = list[tuple[np.ndarray, np.ndarray]]  # a part's offsets and data
 
 
 class CacheWriter:
@@ -66,7 +67,7 @@ class CacheWriter:
 
     def _flush(self) -> None:
         fields = list(map(field_of, zip(*self._held, strict=True)))
-        self._write(fields, None)
+        self._write(fields, {"streamlib.pages.crc32c": page_checksums(_buffers(fields))})
         self._index.append(
             {
                 "rows": len(fields[0][0]) - 1,
@@ -77,7 +78,7 @@ class CacheWriter:
         )
         self._held, self._bytes = [], 0
 
-    def _write(self, fields: list[tuple[np.ndarray, np.ndarray]], metadata: dict[str, str] | None) -> None:
+    def _write(self, fields: Fields, metadata: dict[str, str]) -> None:
         import pyarrow as pa
 
         arrays = [
@@ -90,7 +91,7 @@ class CacheWriter:
 
 
 class CacheReader:
-    """Maps a file. What it gives are copies, and come from parts whose checksums it has verified."""
+    """Maps a file. What it gives are copies, and come from parts or pages whose checksums it has verified."""
 
     def __init__(self, descriptor: int, key: str) -> None:
         import pyarrow as pa
@@ -110,7 +111,12 @@ class CacheReader:
         self._index = json.loads(index)
         self._starts = offsets_of([part["rows"] for part in self._index])
         self._row_bytes = np.array([part["bytes"] // part["rows"] for part in self._index], np.int64)
-        self._parts: dict[int, Block] = {}
+        layouts: dict[str, int] = {}  # the parts' forms, which are mostly the same
+        self._layouts = np.array([layouts.setdefault(json.dumps(part["forms"]), len(layouts)) for part in self._index])
+        self._forms = list(map(json.loads, layouts))
+        self._pages = Pages(np.frombuffer(mapped, np.uint8), len(self._index), 2 * len(self._arrow.schema))
+        self._added = np.zeros(len(self._index), bool)  # to `_pages`
+        self._trees: dict[tuple[int, int], Column] = {}  # views, by field and part
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -118,43 +124,87 @@ class CacheReader:
     def blocks(self, position: int) -> Iterator[Block]:
         """From that row, or one before it."""
         for number in range(int(np.searchsorted(self._starts, position, "right")) - 1, len(self._index)):
-            part = self._part(number)
-            yield Block(list(map(copy_of, part.columns)), part.origin.copy(), part.start)
+            fields, _ = self._fields(number)
+            self._verify(number, fields)
+            forms = self._index[number]["forms"]
+            origin, *values = (copy_of(view_of(form, *field)) for form, field in zip(forms, fields, strict=True))
+            yield Block(values, np.asarray(origin), int(self._starts[number]))
 
     def take(self, positions: np.ndarray) -> Iterator[Block]:
         """The rows at these positions, in blocks of a bounded size."""
         homes = np.searchsorted(self._starts, positions, "right") - 1
         cuts = np.flatnonzero(np.diff(np.cumsum(self._row_bytes[homes]) // BLOCK_BYTES)) + 1
-        for wanted, numbers in zip(np.split(positions, cuts), np.split(homes, cuts), strict=True):
-            order, found = np.argsort(numbers), []
-            for group in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-                if (number := int(numbers[group[0]])) not in self._parts:
-                    self._parts[number] = self._part(number)
-                part = self._parts[number]
-                rows = wanted[group] - part.start
-                found.append(Block([opened(column[rows]) for column in part.columns], part.origin[rows]))
-            yield join(found)[np.argsort(order)]
+        for wanted, parts in zip(np.split(positions, cuts), np.split(homes, cuts), strict=True):
+            self._add(parts)
+            rows, found = wanted - self._starts[parts], list(groups(self._layouts[parts]))
+            block = join([self._rows(self._forms[layout], parts[group], rows[group]) for layout, group in found])
+            yield block if len(found) == 1 else block[ungrouped(found)]
+            del block
 
-    def _part(self, number: int) -> Block:
-        """As views of the file."""
+    def lengths(self, column: int, positions: np.ndarray) -> np.ndarray | None:
+        """The size of these rows' first axis, from the offsets, if all rows of the column are arrays."""
+        widths = np.array([item_bytes(forms[column + 1]) for forms in self._forms], np.int64)
+        if not widths.all():
+            return None
+        if not len(positions):
+            return np.empty(0, np.int64)
+        self._add(parts := np.searchsorted(self._starts, positions, "right") - 1)
+        starts, stops = self._spans(column + 1, parts, positions - self._starts[parts])
+        return (stops - starts) // widths[self._layouts[parts]]
+
+    def _rows(self, forms: list[Any], parts: np.ndarray, rows: np.ndarray) -> Block:
+        """Of parts that have the same forms."""
+        origin, *values = (self._column(field, form, parts, rows) for field, form in enumerate(forms))
+        return Block(values, np.asarray(origin))
+
+    def _column(self, field: int, form: list[Any], parts: np.ndarray, rows: np.ndarray) -> Column:
+        if form == ["tree"]:
+            found = list(groups(parts))
+            return opened(
+                columns.join([self._tree(field, part)[rows[group]] for part, group in found])[ungrouped(found)]
+            )
+        starts, stops = self._spans(field, parts, rows)
+        return opened(view_of(form, offsets_of(stops - starts), self._pages.copy(2 * field + 1, parts, starts, stops)))
+
+    def _spans(self, field: int, parts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._pages.words(2 * field, parts, rows), self._pages.words(2 * field, parts, rows + 1)
+
+    def _tree(self, field: int, part: int) -> Column:
+        if (field, part) not in self._trees:
+            self._trees[field, part] = view_of(["tree"], np.empty(0), self._pages.view(2 * field + 1, part))
+        return self._trees[field, part]
+
+    def _add(self, parts: np.ndarray) -> None:
+        for number in np.unique(parts[~self._added[parts]]).tolist():
+            fields, checksums = self._fields(number)
+            if checksums is None:  # the first release wrote none
+                self._verify(number, fields)
+            self._pages.add(number, _buffers(fields), checksums)
+            self._added[number] = True
+
+    def _fields(self, number: int) -> tuple[Fields, bytes | None]:
+        """A part as views of the file, and the checksums of its pages."""
         import pyarrow as pa
 
-        entry, fields = self._index[number], []
+        fields = []
         try:
-            for array in self._arrow.get_batch(number).columns:
+            batch, metadata = self._arrow.get_batch_with_custom_metadata(number)
+            for array in batch.columns:
                 _, edges, data = array.buffers()
-                offsets = np.frombuffer(edges, "<i8", entry["rows"] + 1)
+                offsets = np.frombuffer(edges, "<i8", self._index[number]["rows"] + 1)
                 fields.append((offsets, np.frombuffer(data or b"", np.uint8, offsets[-1])))
         except (OSError, ValueError, TypeError, OverflowError, pa.ArrowException) as error:
             raise DamagedCache(f"part {number} cannot be read ({error})") from None
-        if _checksum(fields) != entry["crc32c"]:
+        return fields, (metadata or {}).get(b"streamlib.pages.crc32c")
+
+    def _verify(self, number: int, fields: Fields) -> None:
+        if _checksum(fields) != self._index[number]["crc32c"]:
             raise DamagedCache(f"part {number} has the wrong checksum")
-        origin, *values = (view_of(form, *field) for form, field in zip(entry["forms"], fields, strict=True))
-        return Block(values, np.asarray(origin), int(self._starts[number]))
 
 
-def _checksum(fields: list[tuple[np.ndarray, np.ndarray]]) -> int:
-    checksum = 0
-    for offsets, data in fields:
-        checksum = google_crc32c.extend(google_crc32c.extend(checksum, offsets.view(np.uint8)), data)
-    return checksum
+def _buffers(fields: Fields) -> list[np.ndarray]:
+    return [each for offsets, data in fields for each in (offsets.view(np.uint8), data)]
+
+
+def _checksum(fields: Fields) -> int:
+    return reduce(google_crc32c.extend, _buffers(fields), 0)

@@ -1,8 +1,8 @@
 """A column as the bytes of a cache's field, and back. The forms are a stored format, which the manual describes."""
 
+import sys
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from copy import copy
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from streamlib._data import columns, objects
 from streamlib._data.columns import Bytes, Cells, Column, Nested, Pickled, RaggedColumn, Sparse, Text, offsets_of
-from streamlib.workers import dumps, empty, loads
+from streamlib.workers import dumps, loads
 
 _BYTE_STRINGS: dict[str, type[RaggedColumn]] = {"text": Text, "bytes": Bytes, "pickled": Pickled, "sparse": Sparse}
 _ARRAY, _PICKLE, _ARRAY_AT = 1, 2, 3
@@ -71,6 +71,8 @@ def _tree(data: np.ndarray) -> Column:
 
 def to_raw(column: Column) -> Raw:
     """Rows of one length have the same form as rows of many, so that they can share a part."""
+    if isinstance(column, Cells):  # long arrays come so, and in the form of arrays they tell their lengths
+        column = columns.tightened(column.items, sys.maxsize)
     if isinstance(column, Nested):
         return Raw(["tree"], np.zeros(len(column), np.int64), b"", copy_of(column))
     for name, kind in _BYTE_STRINGS.items():
@@ -92,6 +94,11 @@ def _flat(array: np.ndarray, axis: int) -> bool:
     return not array.dtype.hasobject and array.itemsize * prod(array.shape[axis:]) > 0
 
 
+def item_bytes(form: list[Any]) -> int:
+    """Of one index of a row's first axis, or 0 unless the rows are arrays."""
+    return _dtype(form[1]).itemsize * prod(form[2]) if form[0] == "arrays" else 0
+
+
 def view_of(form: list[Any], offsets: np.ndarray, data: np.ndarray) -> Column:
     kind, *details = form
     if kind == "tree":
@@ -101,13 +108,9 @@ def view_of(form: list[Any], offsets: np.ndarray, data: np.ndarray) -> Column:
     if kind != "arrays":
         return _BYTE_STRINGS.get(kind, _Packed)(data, offsets)
     dtype, inner = _dtype(details[0]), details[1]
-    offsets = offsets // (dtype.itemsize * prod(inner))
+    offsets = offsets // item_bytes(form)
     values = np.ndarray((offsets[-1], *inner), dtype, data)
-    return (
-        RaggedColumn(values, offsets)
-        if np.ptp(np.diff(offsets))
-        else values.reshape(len(offsets) - 1, offsets[1], *inner)
-    )
+    return columns.evened(RaggedColumn(values, offsets))
 
 
 class _Packed(RaggedColumn):
@@ -125,19 +128,7 @@ def opened(column: Column) -> Column:
 
 
 def copy_of(column: Column) -> Column:
-    if isinstance(column, np.ndarray):
-        return _copy_array(column)
-    if isinstance(column, Nested):
-        return type(column)(column.tag, list(map(copy_of, column.parts)), copy(column.offsets))
-    if isinstance(column, _Packed | Cells):
-        return opened(column)
-    return type(column)(_copy_array(column.values), column.offsets.copy())
-
-
-def _copy_array(array: np.ndarray) -> np.ndarray:
-    own = empty(array.shape, array.dtype)
-    own[...] = array
-    return own
+    return opened(column if isinstance(column, _Packed) else columns.owned(column))
 
 
 def _extension(value: Any) -> msgpack.ExtType:

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import FlowContext, Pass
 from streamlib._graph.node import Node
 from streamlib._ops.shuffle import BufferShuffle
 
+from .read import Positions
 from .step import Cache, awaited
 
-BLOCK_POSITIONS = 1 << 16
 ALL_ROWS = 10**8  # a buffer of this size is taken to mean all the rows, where their number is not known
 
 
@@ -34,6 +32,8 @@ class CachedShuffle(BufferShuffle):
     def tuned(self, node: Node) -> Node:
         """With the copy of the cache that this run reads."""
         (below,) = node.inputs
+        if below.op.reads:  # it is whole already
+            return below.over(Node(BufferShuffle(self._size), below.inputs, node.seed_words))
         rows = below.size() if below.inputs and all(op.knows_size for op in below.ops()) else None
         takes_all = self._size >= (ALL_ROWS if rows is None else rows)
         return Node(self.replace(_cache=below.op, _takes_all=takes_all), node.inputs, node.seed_words)
@@ -46,7 +46,7 @@ class CachedShuffle(BufferShuffle):
             yield from super().blocks(replace(context, inputs=[source]), cursor)
             return
         with self._cache.reading() as reader:
-            for chosen in super().blocks(replace(context, inputs=[_Positions(len(reader))]), cursor):
+            for chosen in super().blocks(replace(context, inputs=[Positions(len(reader))]), cursor):
                 start = chosen.start
                 for block in reader.take(chosen.origin):
                     yield block.at(start, chosen.seek)
@@ -59,11 +59,3 @@ class _Awaited(NamedTuple):
 
     def read(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
         return awaited(self.source.read(turn, cursor), self.rows)
-
-
-class _Positions(NamedTuple):
-    rows: int
-
-    def read(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
-        for start in range(cursor.position, self.rows, BLOCK_POSITIONS):
-            yield Block([], np.arange(start, min(start + BLOCK_POSITIONS, self.rows)), start)

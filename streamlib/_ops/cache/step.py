@@ -9,13 +9,14 @@ from streamlib._base.bars import bar
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import FlowContext, Pass
-from streamlib._graph.contract import Code, Flow, Rows, Where
+from streamlib._graph.contract import Code, Flow, Op, Rows, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 from streamlib.workers import way_out
 
 from .files import Named, Nameless
-from .format import CacheReader, CacheWriter, DamagedCache
+from .format import CacheReader, CacheWriter
+from .read import Positions, ReadCache, minding_damage, whole_reader
 from .store import CacheStore, reader_of
 
 
@@ -28,6 +29,7 @@ class Cache(Flow):
     rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
     heavy = caches = True
     _file: Named | Nameless  # of a prepared copy, which has no `_store`
+    _count = 0  # of its rows, if it stands alone
     _holds_groups = False
 
     def __init__(self, upstream: Node, folder: str | None, seed: int) -> None:
@@ -46,11 +48,6 @@ class Cache(Flow):
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._names
 
-    @property
-    def gives_groups(self) -> bool:
-        """Tasks downstream depend on whether there are batches upstream, which the planner no longer sees."""
-        return self._holds_groups
-
     def stored_rows(self) -> int | None:
         reader = self._store.open(paired=False)[1] if self._store else None
         return None if reader is None else len(reader)
@@ -65,9 +62,19 @@ class Cache(Flow):
             _file=file,
             where=Where.ANYWHERE if file.travels else Where.CALLING_THREAD,
             stands_alone=reader is not None,
+            _count=0 if reader is None else len(reader),
             _holds_groups=reader is not None and any(op.gives_groups for op in self._store.upstream.ops()),
         )
         return prepared
+
+    def tuned(self, node: Node) -> Node:
+        """One that is whole from the start is an indexable source."""
+        if not self.stands_alone:
+            return node
+        return Node(self.read_step(self), (Node(Positions(self._count, self._holds_groups)),))
+
+    def read_step(self, like: Op) -> ReadCache:
+        return ReadCache(self._file, self._count, self._names, like)
 
     def is_whole(self) -> bool:
         return self.stands_alone or reader_of(self._file) is not None
@@ -81,15 +88,8 @@ class Cache(Flow):
 
     @contextmanager
     def reading(self) -> Iterator[CacheReader]:
-        if (reader := reader_of(self._file)) is None:
-            raise PipelineError(f"Cannot read {self._file}: it was removed or damaged. A new iterator fills it anew.")
-        try:
-            yield reader
-        except DamagedCache as error:
-            self._file.discard()
-            raise PipelineError(
-                f"Cannot read {self._file}: it is damaged, as {error}. Once it is gone, a new iterator fills it anew."
-            ) from None
+        with minding_damage(self._file):
+            yield whole_reader(self._file)
 
     def _filling(self, context: FlowContext) -> Iterator[Block]:
         """It stays a block behind its input, so that the file is whole before the last row is given."""
