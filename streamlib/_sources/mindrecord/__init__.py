@@ -1,0 +1,1 @@
+"""MindRecord files as a source. `_io/mindrecord/` has the format."""
