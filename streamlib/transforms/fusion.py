@@ -18,6 +18,8 @@ from .pixels import Pixels
 class Fusable(Transform):
     """A transform that can be part of a fused run. `vision.base.StackTransform` writes `_fuse` for its subclasses."""
 
+    _fuses = True  # False in a subclass that takes more than an image
+
     @abstractmethod
     def _fuse(self, draws: Draws, pixels: Pixels) -> None:
         """Do to a stack of images exactly what `_row` does to each. Each draw is one number, or one for each."""
@@ -33,7 +35,7 @@ def fused(operations: Iterable[Operation], *, compiled: bool = False) -> list[Op
 
 
 def fusable(operation: Operation) -> bool:
-    if not isinstance(built_in(operation), Fusable):
+    if not isinstance(transform := built_in(operation), Fusable) or not transform._fuses:  # noqa: SLF001
         return False
     return not isinstance(operation, Container) or all(map(fusable, operation.transforms))
 

@@ -48,10 +48,20 @@ def items(name: str, value: Any, form: str, *lengths: int) -> list[Any]:
 
 
 def interval(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
-    low, high = (number(name, end, least, most) for end in items(name, value, "a pair (min, max)", 2))
+    low, high = pair(name, value, "a pair (min, max)", least, most)
     if low > high:
         raise ValueError(f"{name} should be in (min,max) format, got {value!r}.")
     return low, high
+
+
+def pair(name: str, value: Any, form: str, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
+    first, second = (number(name, each, least, most) for each in items(name, value, form, 2))
+    return first, second
+
+
+def either_way(name: str, value: Any) -> tuple[float, float]:
+    """A (min, max), or a number n for (-n, n)."""
+    return interval(name, (-number(name, value, 0), value) if isinstance(value, Real) else value)
 
 
 def scale_and_ratio(scale: Any, ratio: Any) -> tuple[tuple[float, float], tuple[float, float]]:
@@ -62,10 +72,15 @@ def scale_and_ratio(scale: Any, ratio: Any) -> tuple[tuple[float, float], tuple[
     return scales, ratios
 
 
+def two_ints(name: str, value: Any, form: str, least: int) -> tuple[int, int]:
+    """A pair, or one number for both."""
+    both = [value] * 2 if isinstance(value, Integral) else items(name, value, f"an int or {form}", 2)
+    first, second = (checks.integer(name, each, least, LARGEST) for each in both)
+    return first, second
+
+
 def size(value: Any) -> tuple[int, int]:
-    sides = [value] * 2 if isinstance(value, Integral) else items("size", value, "an int or (height, width)", 2)
-    height, width = (checks.integer("size", side, 1, LARGEST) for side in sides)
-    return height, width
+    return two_ints("size", value, "(height, width)", 1)
 
 
 def margins(value: Any) -> Margins:

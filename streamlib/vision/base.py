@@ -5,12 +5,17 @@
     _stack(params, pixels)               in a `StackTransform`, in place of `_array`: applies them to rows of like
                                          images. That serves rows, columns and fused runs, so they cannot disagree
     _pil(params, image)                  optional: applies them to a PIL image, which is otherwise taken as an array
+    _boxes(params, boxes, size)          in a `boxes.WithBBox`: applies them to bounding boxes
 
-It takes one column of (H, W) or (H, W, C), unless `_image_columns`, `_takes_frames` or `_checked_size` says otherwise.
+A `DrawnTransform` writes `_draw_params` alone, and its parameters are the plain transforms to apply.
+
+It takes one column of (H, W) or (H, W, C), of any type of number, unless `_image_columns`, `_takes_frames`, `_dtypes`
+or `_checked_size` says otherwise.
 A result is always a new, contiguous array. A fault in the data is a `RuntimeError`, as in MindSpore.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +27,11 @@ from streamlib.transforms.base import Transform
 from streamlib.transforms.fusion import Fusable, as_pixels
 from streamlib.transforms.pixels import Pixels
 
+from . import arguments
 from .libraries import Image
+
+BYTES = (np.dtype(np.uint8),)
+INTERPOLATED = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))  # what OpenCV can blend
 
 
 class ImageTransform(Transform):
@@ -30,6 +39,7 @@ class ImageTransform(Transform):
 
     _image_columns: Literal["one", "any", "same size"] = "one"  # several all get the parameters drawn for the first
     _takes_frames = False  # whether it takes (..., H, W, C), and treats all the frames alike
+    _dtypes: tuple[np.dtype, ...] = ()  # the types of array that it takes, if not all
     _pil: Any = None
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -54,10 +64,11 @@ class ImageTransform(Transform):
             raise fault(self, f"an image has 2 or 3 axes, got shape {shape}. Apply it before `batch`.")
         if 0 in shape:
             raise fault(self, f"the image is empty: its shape is {shape}.")
+        if self._dtypes and dtype not in self._dtypes:
+            raise fault(self, f"the image must be {' or '.join(map(str, self._dtypes))}, got {dtype}. Cast it first.")
         return shape if len(shape) == 2 else shape[-3:-1]
 
     def _row(self, draws: Draws, *values: Any) -> Any:
-        """A transform of boxes is one more pair of a method and a value here, which gets the same `params`."""
         if len(values) == 1:
             apply, image, size = self._prepare(values[0])
             return apply(self._draw_params(draws, *size), image)
@@ -77,6 +88,33 @@ class ImageTransform(Transform):
             return self._pil, image, (image.height, image.width)
         image = np.asarray(image)
         return self._array, image, self._checked_size(image.shape, image.dtype)
+
+
+class DrawnTransform(ImageTransform):
+    """A random transform that draws a list of plain ones, which it applies in turn. A PIL image becomes an array."""
+
+    @abstractmethod
+    def _draw_params(self, draws: Draws, height: int, width: int) -> Sequence[ImageTransform]: ...
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        for plain in params:
+            image = plain(image)
+        return image if params else image.copy()
+
+
+class Sometimes(DrawnTransform):
+    """Applies one plain transform to some rows. An image that it cannot take is an error in every row."""
+
+    _plain: ImageTransform
+
+    def __init__(self, prob: float = 0.5) -> None:
+        self.prob = arguments.number("prob", prob, 0, 1)
+
+    def _checked_size(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+        return self._plain._checked_size(shape, dtype)  # noqa: SLF001
+
+    def _draw_params(self, draws: Draws, height: int, width: int) -> Sequence[ImageTransform]:
+        return [self._plain] if draws.uniform() < self.prob else []
 
 
 class StackTransform(ImageTransform, Fusable):

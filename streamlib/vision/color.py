@@ -1,4 +1,4 @@
-"""Random changes of colour and sharpness."""
+"""Changes of colour and sharpness, which blend an image with a duller one."""
 
 from itertools import permutations
 from numbers import Real
@@ -6,16 +6,185 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._base import checks
 from streamlib._base.randomness import Draws
 from streamlib.transforms.arrays import fault
 
 from . import arguments
 from .arguments import LARGEST, Floats
-from .base import ImageTransform
+from .base import INTERPOLATED, DrawnTransform, ImageTransform, Sometimes
 from .libraries import Image, ImageEnhance, cv2
 
 _ORDERS = list(permutations(range(4)))
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+
+
+class AdjustBrightness(ImageTransform):
+    """Multiply an image by a factor. Integers are rounded, and clipped to their type's range.
+
+    A PIL image stays a PIL image.
+
+    Args:
+        brightness_factor: 0 gives black, 1 changes nothing, and 2 doubles each value.
+
+    Example:
+        >>> ds.vision.AdjustBrightness(2)(np.array([[10, 200]], np.uint8)).tolist()
+        [[20, 255]]
+    """
+
+    _dtypes = INTERPOLATED
+
+    def __init__(self, brightness_factor: float) -> None:
+        self.brightness_factor = arguments.number("brightness_factor", brightness_factor, 0, LARGEST)
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        return _brightness(image, self.brightness_factor).reshape(image.shape)
+
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        return ImageEnhance.Brightness(image).enhance(self.brightness_factor)
+
+
+class AdjustContrast(ImageTransform):
+    """Move an image away from its mean grey level, or towards it.
+
+    An array must be RGB, of uint8 or floats. The mean of floats is not rounded to a whole level, as MindSpore's is. A
+    PIL image stays a PIL image.
+
+    Args:
+        contrast_factor: 0 gives one grey, 1 changes nothing, and 2 doubles the contrast.
+    """
+
+    def __init__(self, contrast_factor: float) -> None:
+        self.contrast_factor = arguments.number("contrast_factor", contrast_factor, 0, LARGEST)
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        return _contrast(_rgb(self, image), self.contrast_factor).astype(image.dtype, copy=False)
+
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        return ImageEnhance.Contrast(image).enhance(self.contrast_factor)
+
+
+class AdjustSaturation(ImageTransform):
+    """Move each pixel away from its grey level, or towards it.
+
+    An array must be RGB, of uint8 or floats. A PIL image stays a PIL image.
+
+    Args:
+        saturation_factor: 0 gives greys, 1 changes nothing, and 2 doubles the saturation.
+    """
+
+    def __init__(self, saturation_factor: float) -> None:
+        self.saturation_factor = arguments.number("saturation_factor", saturation_factor, 0, LARGEST)
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        return _saturation(_rgb(self, image), self.saturation_factor).astype(image.dtype, copy=False)
+
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        return ImageEnhance.Color(image).enhance(self.saturation_factor)
+
+
+class AdjustHue(ImageTransform):
+    """Turn each pixel's hue.
+
+    An array must be RGB, of uint8 or floats. The hue of floats turns as that of uint8 does, whereas MindSpore treats
+    them as bytes. A PIL image stays a PIL image, and keeps its alpha, which MindSpore makes opaque.
+
+    Args:
+        hue_factor: The share of a full turn, from -0.5 to 0.5.
+    """
+
+    def __init__(self, hue_factor: float) -> None:
+        self.hue_factor = arguments.number("hue_factor", hue_factor, -0.5, 0.5)
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        return _hue(_rgb(self, image), self.hue_factor).astype(image.dtype, copy=False)
+
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        turned = _hue_pil(image, self.hue_factor) if len(image.getbands()) >= 3 else image.copy()
+        if image.mode == "RGBA":
+            turned.putalpha(image.getchannel("A"))
+        return turned
+
+
+class AdjustSharpness(ImageTransform):
+    """Blur or sharpen an image. Its outermost pixels stay.
+
+    A PIL image becomes an array.
+
+    Args:
+        sharpness_factor: 0 blurs, 1 changes nothing, and 2 sharpens.
+    """
+
+    _dtypes = INTERPOLATED
+
+    def __init__(self, sharpness_factor: float) -> None:
+        self.sharpness_factor = arguments.number("sharpness_factor", sharpness_factor, 0, LARGEST)
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        return _sharpness(image, self.sharpness_factor)
+
+
+class Grayscale(ImageTransform):
+    """Give each pixel its grey level.
+
+    An array must be RGB, of uint8 or floats, or have one channel. A PIL image stays a PIL image.
+
+    Args:
+        num_output_channels: 1 gives the shape (H, W), and 3 gives (H, W, 3) with three equal channels.
+
+    Example:
+        >>> ds.vision.Grayscale()(np.array([[[255, 0, 0]]], np.uint8)).tolist()
+        [[76]]
+    """
+
+    def __init__(self, num_output_channels: int = 1) -> None:
+        self.num_output_channels = checks.integer("num_output_channels", num_output_channels, 1)
+        if num_output_channels not in (1, 3):
+            raise ValueError(f"num_output_channels must be 1 or 3, got {num_output_channels}.")
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        grey = image if image.shape[2:] in ((), (1,)) else cv2.cvtColor(_rgb(self, image), cv2.COLOR_RGB2GRAY)
+        grey = grey.reshape(image.shape[:2]).astype(image.dtype, order="C")
+        return grey if self.num_output_channels == 1 else np.dstack([grey] * 3)
+
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        grey = image.convert("L")
+        return grey if self.num_output_channels == 1 else grey.convert("RGB")
+
+
+class RandomColor(DrawnTransform):
+    """Do `AdjustSaturation` with a random factor.
+
+    An array must be RGB, of uint8 or floats. A PIL image stays a PIL image.
+
+    Args:
+        degrees: The factor's (min, max). 0 gives greys, and 1 changes nothing.
+    """
+
+    def __init__(self, degrees: Floats = (0.1, 1.9)) -> None:
+        self.degrees = arguments.interval("degrees", degrees, 0, LARGEST)
+
+    def _draw_params(self, draws: Draws, height: int, width: int) -> list[ImageTransform]:
+        return [AdjustSaturation(draws.uniform(*self.degrees))]
+
+    def _pil(self, params: Any, image: Image.Image) -> Image.Image:
+        return params[0](image)
+
+
+class RandomAdjustSharpness(Sometimes):
+    """Do `AdjustSharpness` in some rows.
+
+    A PIL image becomes an array.
+
+    Args:
+        degree: The factor. 0 blurs, 1 changes nothing, and 2 sharpens.
+        prob: The probability, from 0 to 1, that a row is changed.
+    """
+
+    def __init__(self, degree: float, prob: float = 0.5) -> None:
+        super().__init__(prob)
+        self.degree = arguments.number("degree", degree, 0, LARGEST)
+        self._plain = AdjustSharpness(degree)
 
 
 class RandomColorAdjust(ImageTransform):
@@ -113,11 +282,9 @@ class RandomSharpness(ImageTransform):
         return draws.uniform(*self.degrees)
 
     def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
-        if image.dtype not in (np.uint8, np.uint16, np.int16, np.float32, np.float64):
+        if image.dtype not in INTERPOLATED:
             raise fault(self, f"cannot filter {image.dtype}. Cast it to uint8 or float32.")
-        blurred = image.copy()  # whose outermost pixels stay
-        blurred[1:-1, 1:-1] = cv2.filter2D(image, -1, _SMOOTH).reshape(image.shape)[1:-1, 1:-1]
-        return _blend(image, blurred, params).reshape(image.shape)
+        return _sharpness(image, params)
 
     def _pil(self, params: Any, image: Image.Image) -> Image.Image:
         return ImageEnhance.Sharpness(image).enhance(params)
@@ -160,6 +327,12 @@ def _contrast(image: np.ndarray, amount: float) -> np.ndarray:
 
 def _saturation(image: np.ndarray, amount: float) -> np.ndarray:
     return _blend(image, _grey(image), amount)
+
+
+def _sharpness(image: np.ndarray, amount: float) -> np.ndarray:
+    blurred = image.copy()  # whose outermost pixels stay
+    blurred[1:-1, 1:-1] = cv2.filter2D(image, -1, _SMOOTH).reshape(image.shape)[1:-1, 1:-1]
+    return _blend(image, blurred, amount).reshape(image.shape)
 
 
 def _hue(image: np.ndarray, turns: float) -> np.ndarray:

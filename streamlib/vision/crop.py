@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
 from streamlib._graph.recipe import Recipe
@@ -11,9 +13,9 @@ from streamlib.transforms.pixels import Pixels
 
 from . import arguments
 from .arguments import Ints, Margins, Size
-from .base import StackTransform
+from .base import ImageTransform, StackTransform
 from .enums import Border
-from .libraries import Image
+from .libraries import Image, ImageOps
 from .moves import Surround, Window
 from .padding import pad_pil
 
@@ -153,3 +155,55 @@ class RandomCrop(StackTransform):
         for margins in borders:
             image = pad_pil(image, margins, self.fill_value, self.padding_mode)
         return image.crop((left, top, left + self.size[1], top + self.size[0]))
+
+
+class FiveCrop(ImageTransform):
+    """Take five parts of an image, as a tuple: top left, top right, bottom left, bottom right, and the middle.
+
+    In a `map`, name five `output_columns`, or follow it with a function of five images. PIL images stay PIL images.
+
+    Args:
+        size: Each part's (height, width), or one number for both. A smaller image is an error.
+
+    Example:
+        >>> [part.item() for part in ds.vision.FiveCrop(1)(np.arange(9).reshape(3, 3))]
+        [0, 2, 6, 8, 4]
+    """
+
+    def __init__(self, size: Size) -> None:
+        self.size = arguments.size(size)
+
+    def _corners(self, height: int, width: int) -> list[tuple[int, int]]:
+        down, across = height - self.size[0], width - self.size[1]
+        if min(down, across) < 0:
+            raise fault(self, f"Crop size {self.size} is larger than the image, {(height, width)}. Resize it first.")
+        return [(0, 0), (0, across), (down, 0), (down, across), (round(down / 2), round(across / 2))]
+
+    def _array(self, params: Any, image: np.ndarray) -> tuple[np.ndarray, ...]:
+        height, width = self.size
+        return tuple(image[y : y + height, x : x + width].copy() for y, x in self._corners(*image.shape[:2]))
+
+    def _pil(self, params: Any, image: Image.Image) -> tuple[Image.Image, ...]:
+        height, width = self.size
+        return tuple(image.crop((x, y, x + width, y + height)) for y, x in self._corners(image.height, image.width))
+
+
+class TenCrop(FiveCrop):
+    """Take the parts that `FiveCrop` takes, and then those of the mirror image, as a tuple of ten.
+
+    Args:
+        size: Each part's (height, width), or one number for both. A smaller image is an error.
+        use_vertical_flip: Whether the mirror swaps top and bottom, instead of left and right.
+    """
+
+    def __init__(self, size: Size, use_vertical_flip: bool = False) -> None:
+        super().__init__(size)
+        self.use_vertical_flip = checks.flag("use_vertical_flip", use_vertical_flip)
+
+    def _array(self, params: Any, image: np.ndarray) -> tuple[np.ndarray, ...]:
+        mirrored = np.flip(image, 0 if self.use_vertical_flip else 1)
+        return super()._array(params, image) + super()._array(params, mirrored)
+
+    def _pil(self, params: Any, image: Image.Image) -> tuple[Image.Image, ...]:
+        mirrored = (ImageOps.flip if self.use_vertical_flip else ImageOps.mirror)(image)
+        return super()._pil(params, image) + super()._pil(params, mirrored)

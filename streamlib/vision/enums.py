@@ -32,6 +32,14 @@ class Border(StrEnum):
     SYMMETRIC = "symmetric"
 
 
+class AutoAugmentPolicy(StrEnum):
+    """The data set on which the subpolicies of `AutoAugment` were learned: `IMAGENET`, `CIFAR10` or `SVHN`."""
+
+    IMAGENET = "imagenet"
+    CIFAR10 = "cifar10"
+    SVHN = "svhn"
+
+
 class ImageBatchFormat(IntEnum):
     """The order of a batch's axes: `NHWC` has the channels last, and `NCHW` has them before the height and width."""
 

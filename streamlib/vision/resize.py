@@ -15,7 +15,7 @@ from streamlib.transforms.pixels import New, Pixels, as_frames
 
 from . import arguments
 from .arguments import Floats, Size
-from .base import ImageTransform, StackTransform
+from .base import INTERPOLATED, ImageTransform, StackTransform
 from .decoding import Box, decode_part, file_bytes, load_formats
 from .enums import Inter
 from .libraries import Image, cv2
@@ -34,7 +34,6 @@ PILLOW_FILTERS = {
     Inter.AREA: Image.Resampling.BOX,
     Inter.PILCUBIC: Image.Resampling.BICUBIC,
 }
-INTERPOLATED = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))  # what OpenCV can blend
 
 
 class _Resizing(ImageTransform):

@@ -1,25 +1,74 @@
 """Turned images."""
 
 import math
-from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
-from streamlib.transforms.arrays import fault
 
 from . import arguments
 from .arguments import Floats, Ints
 from .base import ImageTransform
 from .enums import Inter
 from .libraries import Image, cv2
-from .moves import fill_levels
 from .padding import fill_colour
-from .resize import INTERPOLATED, OPENCV_FILTERS, PILLOW_FILTERS
+from .warping import pillow_filter, warp_filter, warped
 
 
-class RandomRotation(ImageTransform):
+class _Turning(ImageTransform):
+    def __init__(self, resample: Inter, expand: bool, center: Floats | None, fill_value: Ints) -> None:
+        self.resample = warp_filter("resample", resample)
+        self.expand = checks.flag("expand", expand)
+        self.center = None if center is None else arguments.pair("center", center, "a pair (x, y)")
+        self.fill_value = arguments.colour(fill_value)
+
+    def _array(self, angle: float, image: np.ndarray) -> np.ndarray:
+        height, width = image.shape[:2]
+        matrix = cv2.getRotationMatrix2D(self.center or ((width - 1) / 2, (height - 1) / 2), angle, 1.0)
+        if self.expand:
+            cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
+            across, down = width * cos + height * sin, width * sin + height * cos
+            matrix[:, 2] += (across - width) / 2, (down - height) / 2
+            width, height = round(across), round(down)
+        return warped(self, image, matrix, (height, width), self.resample, self.fill_value)
+
+
+class Rotate(_Turning):
+    """Turn an image anticlockwise.
+
+    A PIL image becomes an array. Unless `resample` is `NEAREST`, sharp edges can be about 6 levels from MindSpore's
+    with OpenCV 5, because MindSpore's OpenCV 4 rounds positions to 1/32 pixel.
+
+    Args:
+        degrees: The angle.
+        resample: `Inter.NEAREST`, `LINEAR`, `CUBIC` or `AREA`.
+        expand: Whether the result grows to hold the whole turned image.
+        center: The (x, y) to turn about. The default is the middle.
+        fill_value: The colour outside the turned image: one level, or (R, G, B). MindSpore reverses that order.
+
+    Example:
+        >>> ds.vision.Rotate(90, expand=True)(np.array([[1, 2]], np.uint8)).tolist()
+        [[2], [1]]
+    """
+
+    def __init__(
+        self,
+        degrees: float,
+        resample: Inter = Inter.NEAREST,
+        expand: bool = False,
+        center: Floats | None = None,
+        fill_value: Ints = 0,
+    ) -> None:
+        self.degrees = arguments.number("degrees", degrees)
+        super().__init__(resample, expand, center, fill_value)
+
+    def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
+        return super()._array(self.degrees, image)
+
+
+class RandomRotation(_Turning):
     """Turn an image anticlockwise by a random angle.
 
     A PIL image stays a PIL image. Unless `resample` is `NEAREST`, an array's sharp edges can be about 6 levels from
@@ -48,39 +97,12 @@ class RandomRotation(ImageTransform):
         center: Floats | None = None,
         fill_value: Ints = 0,
     ) -> None:
-        if isinstance(degrees, Real):
-            most = arguments.number("degrees", degrees, 0)
-            degrees = (-most, most)
-        self.degrees = arguments.interval("degrees", degrees)
-        self.resample = arguments.member("resample", resample, Inter)
-        if resample not in OPENCV_FILTERS:
-            raise ValueError(f"resample: Inter.{resample.name} is only for resizing. Pass Inter.BICUBIC.")
-        self.expand = checks.flag("expand", expand)
-        self.center: tuple[float, float] | None = None
-        if center is not None:
-            x, y = (arguments.number("center", each) for each in arguments.items("center", center, "a pair (x, y)", 2))
-            self.center = x, y
-        self.fill_value = arguments.colour(fill_value)
+        self.degrees = arguments.either_way("degrees", degrees)
+        super().__init__(resample, expand, center, fill_value)
 
     def _draw_params(self, draws: Draws, height: int, width: int) -> float:
         return draws.uniform(*self.degrees)
 
-    def _array(self, angle: float, image: np.ndarray) -> np.ndarray:
-        height, width = image.shape[:2]
-        matrix = cv2.getRotationMatrix2D(self.center or ((width - 1) / 2, (height - 1) / 2), angle, 1.0)
-        if self.expand:
-            cos, sin = abs(math.cos(math.radians(angle))), abs(math.sin(math.radians(angle)))
-            across, down = width * cos + height * sin, width * sin + height * cos
-            matrix[:, 2] += (across - width) / 2, (down - height) / 2
-            width, height = round(across), round(down)
-        if image.dtype not in INTERPOLATED and (self.resample is not Inter.NEAREST or image.dtype != np.int32):
-            raise fault(self, f"Inter.{self.resample.name} cannot turn {image.dtype}. Cast it to uint8 or float32.")
-        fill = (fill_levels(self.fill_value, np.atleast_3d(image).shape[2]) * 4)[:4]
-        turned = cv2.warpAffine(image, matrix, (width, height), flags=OPENCV_FILTERS[self.resample], borderValue=fill)
-        return turned.reshape(height, width, *image.shape[2:])
-
     def _pil(self, angle: float, image: Image.Image) -> Image.Image:
-        if self.resample is Inter.AREA:
-            raise fault(self, "Inter.AREA is not supported with PIL input. Pass Inter.BILINEAR.")
-        fill = fill_colour(self.fill_value, image)
-        return image.rotate(angle, PILLOW_FILTERS[self.resample], self.expand, self.center, fillcolor=fill)
+        resample, fill = pillow_filter(self, self.resample), fill_colour(self.fill_value, image)
+        return image.rotate(angle, resample, self.expand, self.center, fillcolor=fill)
