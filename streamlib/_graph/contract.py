@@ -139,12 +139,16 @@ class Op(ABC):
     bare = False  # a step whose one column is handed out by itself, and not in a row
     dense_rows = 0  # a step that expands into plain arrays: about how many rows its smaller blocks have
     any_rows = False  # a flow that only chooses and orders rows, so it may run before the steps that make them
+    any_content = False  # it never looks at a row's columns, so references to rows serve it as well
+    numbers: Sequence[int] | None = None  # of a join that has left some datasets out: which its inputs are
     heavy = False  # a flow with enough work that it should overlap with the trainer, in a producer
     limit: int | None = None  # a flow that gives this many of its input's first rows
     repeats: int | None = None  # a flow that goes through its input this often, or with -1 for ever
+    ungroups = False  # a flow that takes groups apart again
     caches = False  # a flow that stores one pass of its input
     stands_alone = False  # it has all that its inputs would give, so they are not run
     rank_shard: Shard | None = None  # what `Dataset.shard` asked of it, so that other ranks may load its states
+    rotates = False  # it deals that shard in rotation, and its seek is [input position, input's seek] on every rank
     found_rank: Rank | None = None  # where those numbers are from, if they were left to a process group to decide
     uneven = False  # its `size` holds for the first pass only
     classes: dict[str, int] | None = None  # a source's labels, by name
@@ -174,8 +178,8 @@ class Op(ABC):
         """
         return None
 
-    def by_index(self) -> Step | None:
-        """Of a flow that `stands_alone`: the step that reads its row at position i for the index i."""
+    def planned(self, read: Any) -> tuple[Flow, Step] | None:
+        """Of a group that `lengths` can plan: one over this `Read`'s references, and the step that reads its rows."""
         return None
 
     def tuned(self, node: Node) -> Node:
@@ -222,6 +226,11 @@ class Op(ABC):
     def has_history(self) -> bool:
         """An indexable source is taken to answer by the index alone, whatever its worker count."""
         return self.code is Code.STATEFUL and not self.reads
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a pass that is read in vain changes nothing."""
+        return self.code is not Code.STATEFUL and self.passes_made() is None
 
     @property
     def sharded(self) -> bool:

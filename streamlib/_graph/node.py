@@ -56,6 +56,11 @@ class Node:
         return self.op.endless(*[node.endless for node in self.inputs])
 
     @property
+    def holds_groups(self) -> bool:
+        """Whether its rows are batches, or are made of them."""
+        return self.op.gives_groups or (not self.op.ungroups and any(node.holds_groups for node in self.inputs))
+
+    @property
     def bare(self) -> bool:
         """Whether its rows are still what a `collate_fn` has returned."""
         passes_on = not self.op.is_step and self.op.rows is not Rows.GROUPS and self.op.joins is not Joins.PAIRED

@@ -13,6 +13,7 @@ from .joining import Agreement, common_columns, in_sequence
 class Concat(Flow):
     label, joins = "concat", Joins.IN_SEQUENCE
     rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
+    any_content = True
 
     def recipe(self) -> Recipe:
         return Recipe("concat")

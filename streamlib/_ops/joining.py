@@ -44,14 +44,22 @@ class Agreement:
     def check(self, part: int, block: Block) -> None:
         if block.start:
             return
-        kinds = [_kind(next(iter(cells(column[:1])))) for column in block.columns]
+        kinds = kinds_of(block)
         self._expected = self._expected or kinds
-        for name, wanted, found in zip(self._names, self._expected, kinds, strict=True):
-            if found and wanted and found != wanted:
-                raise PipelineError(
-                    f"{self._step} failed at the first row of dataset {part}: column {name!r} is {found}, "
-                    f"but was {wanted}. Convert one of them in a map."
-                )
+        if fault := disagreement(self._names, self._expected, kinds):
+            raise PipelineError(f"{self._step} failed at the first row of dataset {part}: {fault}")
+
+
+def kinds_of(block: Block) -> list[str]:
+    """The types and ranks of its first row."""
+    return [_kind(next(iter(cells(column[:1])))) for column in block.columns]
+
+
+def disagreement(names: Sequence[str], expected: list[str], kinds: list[str]) -> str:
+    for name, wanted, found in zip(names, expected, kinds, strict=True):
+        if found and wanted and found != wanted:
+            return f"column {name!r} is {found}, but was {wanted}. Convert one of them in a map."
+    return ""
 
 
 def _kind(cell: Any) -> str:

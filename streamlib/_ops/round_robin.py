@@ -20,7 +20,7 @@ class RoundRobin(Flow):
     """One shard's rows. Its seek is [input position, input's seek] at a block."""
 
     rows, where, code = Rows.FEWER, Where.ANYWHERE, Code.BUILT_IN
-    reads_all = True
+    reads_all = any_content = True
     _consumed = (0, 0)  # (epoch, rows): another number of ranks has had the first rows of that epoch
 
     def __init__(self, shards: int, shard: int, *, padded: bool, dropped: bool = False, seeks: bool = True) -> None:

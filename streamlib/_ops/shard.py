@@ -16,6 +16,7 @@ class RankShard(RoundRobin):
     """What `shard` makes of a stream. Its recipe lacks its numbers, as resharding.py decides who may load a state."""
 
     rank_shard: Shard
+    rotates = True
 
     def __init__(self, part: Shard, *, seeks: bool) -> None:
         super().__init__(part.shards, part.number, padded=part.tail == "pad", dropped=part.tail == "drop", seeks=seeks)

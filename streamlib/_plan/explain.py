@@ -35,6 +35,7 @@ def _describe(plan: Plan, reader: str, numbers: Iterator[int]) -> tuple[list[str
     pool = f"pool of {plan.workers} worker{'s' * (plan.workers > 1)}"
     if isinstance(plan, RayStagePlan):
         pool = f"{pool if plan.asked else 'pool of one worker for each CPU'} on Ray"
+    pool = f"shared {pool}" if plan.shared else pool
     via = "" if host == reader else f", by way of {'the ' * (reader == CALLER)}{reader}"
     return [*lines, f"  ↓ {_way(pool)} to each worker{via}, in {plan.tasks}", f"{pool}: {labels}"], pool
 
@@ -46,5 +47,5 @@ def _way(host: str) -> str:
 def _add(lines: list[str], host: str, process: str, labels: str) -> list[str]:
     if host == process:
         return [*lines[:-1], f"{lines[-1]} → {labels}"]
-    ring = [f"  ↓ {_way(host)} from each worker" if host.startswith("pool") else "  ↓ ring"] if host else []
+    ring = [f"  ↓ {_way(host)} from each worker" if "pool" in host else "  ↓ ring"] if host else []
     return [*lines, *ring, f"{process}: {labels}"]

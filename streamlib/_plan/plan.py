@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamlib._base.randomness import SeedWords
@@ -64,6 +64,12 @@ class StagePlan(Plan):
 
     holes: bool  # whether a bad row leaves a hole, instead of ending the pass
     workers: int
+    shared: bool = field(default=False, kw_only=True)  # with the other such stages of this process that have its `pool`
+
+    @property
+    def pool(self) -> tuple[object, ...]:
+        """What kind of pool it needs."""
+        return type(self), self.workers
 
     @property
     def tasks(self) -> Tasks:
@@ -73,6 +79,10 @@ class StagePlan(Plan):
 @dataclass
 class RayStagePlan(StagePlan):
     asked: bool  # for that many workers. If not, it gets this trainer's share of the cluster's CPUs
+
+    @property
+    def pool(self) -> tuple[object, ...]:
+        return *super().pool, self.asked
 
     @property
     def uses_ray(self) -> bool:

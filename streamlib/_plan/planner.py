@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from streamlib._base.settings import ErrorSamplesMode, Settings, cpu_count
-from streamlib._graph.contract import Op, Rows, Where
+from streamlib._graph.contract import Joins, Op, Rows, Where
 from streamlib._graph.node import Node
 from streamlib._graph.tasks import Tasks
 
 from . import rewrite
+from .branches import MOST_BRANCHES, sharing
+from .late_reads import read_late
 from .plan import ChainPlan, FlowPlan, Plan, PlannedOp, ProducerPlan, RayStagePlan, StagePlan
-
-MOST_BRANCHES = 16  # a concat or zip of more runs them all in one producer, rather than in hundreds of processes
 
 WAITING_WORKERS = 4  # at least, by default, for a step that waits for a server
 
@@ -18,16 +18,18 @@ WAITING_WORKERS = 4  # at least, by default, for a step that waits for a server
 def plan(node: Node, settings: Settings, entropy: int) -> Plan:
     node = rewrite.pruned(rewrite.seeded(node, settings.seed, entropy))
     node = rewrite.with_bad_rows_handled(rewrite.moved(node, settings.error_samples), settings.error_samples)
-    return _apart(_build(rewrite.tuned(node), settings), settings)
+    return _apart(_build(read_late(rewrite.tuned(node)), settings), settings)
 
 
 def _build(node: Node, settings: Settings) -> Plan:
     if node.op.is_step or _fuses(node):
         return _stages(node, settings)
-    crowded = len(node.inputs) > MOST_BRANCHES
+    paired = node.op.joins is Joins.PAIRED
+    crowded = paired and len(node.inputs) > MOST_BRANCHES  # then all run in one producer
     inputs = [_build(each, replace(settings, debug=True) if crowded else settings) for each in node.inputs]
     if len(inputs) > 1 and not crowded:  # side by side, not one after the other
         inputs = [_apart(each, settings) for each in inputs]
+        inputs = inputs if paired else sharing(inputs)
     return FlowPlan(inputs, [PlannedOp.of(node, Tasks())], crowded or _heavy(node) or any(each.busy for each in inputs))
 
 
@@ -64,7 +66,7 @@ def _stages(node: Node, settings: Settings) -> Plan:
         planned = [PlannedOp.of(each, Tasks(head.op.batch_size)) for each in [*before, head]]
         head, tasks = below, Tasks(1)
     else:
-        large = node.op.expands or any(op.gives_groups for op in head.ops())
+        large = node.op.expands or head.holds_groups
         planned, tasks = [], Tasks(1) if large else Tasks()
     planned += [PlannedOp.of(each, tasks) for each in steps]
     plan = _build(head, settings)

@@ -69,6 +69,8 @@ def _count(node: Node) -> int:
     if as_a_whole and not op.caches:
         paired = op.joins is Joins.PAIRED
         node = node.over(*[_bare(each, str(number * paired)) for number, each in enumerate(node.inputs)])
+    elif op.gives_groups:  # so that planned rows need not be read
+        node = _bare(node, "0")
     count = 0
     with bar("Counting rows", None, "rows") as shown:
         for rows in map(len, peek(node)):
@@ -87,7 +89,7 @@ def _bare(node: Node, name: str) -> Node:
 class _Origins(Step):
     label = "origins"
     rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
-    only_columns = True
+    only_columns = any_content = True
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -25,6 +25,7 @@ from .changes import Changes
 from .notices import Notices
 from .producer import Producer
 from .ray_stage import RayStage
+from .shared_pools import start
 from .stage import ChainEnd, Stage
 from .state import Progress
 from .streams import FlowStream, Runtime, Stream
@@ -65,7 +66,7 @@ class Execution:
         options = Options(settings.start_method, settings.prefetch, settings.stall_seconds, notices)
         try:
             with _as_pipeline_errors():
-                self._root.start(Runtime(options, progress.first_epoch, peeking))
+                start(self._root, Runtime(options, progress.first_epoch, peeking))
         except BaseException:
             self.close()
             raise

@@ -1,7 +1,9 @@
 """What the streams that have processes share: starting a pool, and keeping it a pass ahead."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -14,33 +16,45 @@ from streamlib._base.randomness import FRAMEWORKS
 from streamlib._data.block import Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Op
-from streamlib._plan.plan import chain_label
-from streamlib.workers import Job, Options, OrderedPool, Pending, Pool, Series
+from streamlib._plan.plan import Plan, chain_label
+from streamlib.workers import Job, Options, OrderedPool, Pending, Pool, PoolShare, Series
 
 from .streams import Stream
 
+# Bounds on the passes after the next. Without those, each restart of a small source would wait for a worker's answer.
+PASSES_AHEAD, SECONDS_AHEAD, BYTES_AHEAD = 32, 0.05, 1 << 20
+
 
 class Pooled(Stream):
-    """Keeps a pool, and has it start on the next pass while the end of this one is read."""
+    """Keeps a pool, and has it start on the next pass while the end of this one is read, or on several short ones."""
 
-    _pool: OrderedPool[Any] | None = None
+    _pool: OrderedPool[Any] | PoolShare | None = None
     _current: Series | None = None
-    _ahead: tuple[Pass, Series] | None = None
+    _one_of_many = False  # that share a pool. Only a small pass is then begun early, or each would hold one's start
+
+    def __init__(self, plan: Plan, inputs: list[Stream]) -> None:
+        super().__init__(plan, inputs)
+        self._ahead: deque[tuple[Pass, Series]] = deque()
+        self._pass_cost = 1.0  # of the last pass, as a share of what may be done ahead
 
     @cached_property
     def _runs_ahead(self) -> bool:
         return not self.plan.on_calling_thread
 
+    @cached_property
+    def _repeatable(self) -> bool:
+        return all(op.repeatable for op in self.plan.all_ops())
+
     def _jobs(self, turn: Pass, cursor: Cursor) -> Iterator[Job | Pending]:
         raise NotImplementedError
 
-    def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
-        name = chain_label(ops)
+    def new_pool(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> OrderedPool[Any]:
+        name = pool_name(ops)
         if options.start_method != "fork":
             frameworks = [name for name in FRAMEWORKS if name in sys.modules and any(op.user_code for op in ops)]
             service = _Unforked(service, settings.current, frameworks)
         try:
-            self._pool = Pool(name, service, workers, options, keeps_state=any(op.has_history for op in ops), **room)
+            return Pool(name, service, workers, options, keeps_state=any(op.has_history for op in ops), **room)
         except Exception:
             if options.start_method != "fork":
                 check_pickles(ops, cloudpickle.dumps, f"under the {options.start_method!r} start method")
@@ -51,15 +65,30 @@ class Pooled(Stream):
         assert pool is not None
         if self._current:
             pool.cancel(self._current)
-        if ahead and ahead[0].path == turn.path and cursor == Cursor():
-            self._current = ahead[1]
+        if ahead and ahead[0][0].path == turn.path and cursor == Cursor():
+            self._current = ahead.popleft()[1]
         else:
-            if ahead:
-                pool.cancel(ahead[1])
+            while ahead:
+                pool.cancel(ahead.pop()[1])
             self._current = pool.queue(self._jobs(turn, cursor))
-        following = turn.following() if self._runs_ahead else None
-        self._ahead = following and (following, pool.queue(self._jobs(following, Cursor())))
-        return pool.results(self._current)
+        while (following := (ahead[-1][0] if ahead else turn).following()) and self._may_begin(following, turn):
+            ahead.append((following, pool.queue(self._jobs(following, Cursor()))))
+        cost = 0.0
+        with closing(pool.results(self._current)) as results:
+            for item in results:
+                if not isinstance(item, Pending) and item[1] is None:
+                    cost += max(item[0].seconds / SECONDS_AHEAD, item[0].nbytes / BYTES_AHEAD)
+                yield item
+                del item
+        self._pass_cost = max(cost, 1 / PASSES_AHEAD)
+
+    def _may_begin(self, following: Pass, turn: Pass) -> bool:
+        """No more passes ahead than have been read in this round, so that few are made in vain."""
+        if not self._ahead:
+            return self._runs_ahead and (self._pass_cost < 1 or not self._one_of_many)
+        count = len(self._ahead) + 1
+        near = following.path[:-1] == turn.path[:-1] != () and count <= turn.path[-1]
+        return near and count * self._pass_cost <= 1 and self._repeatable
 
 
 class _Unforked(NamedTuple):
@@ -80,6 +109,11 @@ class _Unforked(NamedTuple):
 
     def serve(self, request: Any, checkpoint: Any, tries: int) -> Any:
         return self.service.serve(request, checkpoint, tries)
+
+
+def pool_name(ops: list[Op]) -> str:
+    """A shared pool may run the same steps for many sources."""
+    return chain_label(list({op.label: op for op in ops}.values()) if len(ops) > 16 else ops)
 
 
 def check_pickles(ops: list[Op], dumps: Callable[[Op], bytes], where: str) -> None:

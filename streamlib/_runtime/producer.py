@@ -9,6 +9,7 @@ from streamlib._plan.plan import chain_label
 from streamlib.workers import Job, Pending, note, report
 
 from .pooled import Pooled
+from .shared_pools import start
 from .streams import Runtime, Stream
 
 # A producer is always as far ahead as it may be, and each fresh page that this takes costs as much as ten copies.
@@ -18,7 +19,7 @@ PRODUCER_BYTES = 4 << 20
 class Producer(Pooled):
     def start(self, runtime: Runtime) -> None:
         service = _Production(self.inputs[0], runtime._replace(options=runtime.options._replace(notify=report)))
-        self._open(service, 1, runtime.options, self.plan.all_ops(), room=PRODUCER_BYTES)
+        self._pool = self.new_pool(service, 1, runtime.options, self.plan.all_ops(), room=PRODUCER_BYTES)
 
     def close(self) -> None:
         if self._pool:
@@ -43,14 +44,14 @@ class _Production(NamedTuple):
     runtime: Runtime
 
     def start(self) -> None:
-        self.stream.start(self.runtime)
+        start(self.stream, self.runtime)
 
     def close(self) -> None:
         self.stream.close()
 
     def serve(self, request: Any, checkpoint: Any, tries: int) -> Generator[tuple[Any, Any], None, None]:
-        path, ends, start = request
-        cursor = Cursor(*(checkpoint or start))
+        path, ends, first = request
+        cursor = Cursor(*(checkpoint or first))
         name = chain_label(self.stream.plan.all_ops())[-800:]
         note(f"{name}, from row {cursor.position}")
         for block in self.stream.read(Pass(tuple(path), tuple(ends)), cursor):

@@ -13,10 +13,10 @@ from streamlib._data import objects, trees
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Op
-from streamlib._plan.plan import RayStagePlan, chain_label
-from streamlib.workers import Options, Pending
+from streamlib._plan.plan import RayStagePlan
+from streamlib.workers import Options, OrderedPool, Pending
 
-from .pooled import check_pickles
+from .pooled import check_pickles, pool_name
 from .stage import RUN_SECONDS, Stage
 from .work import Work
 
@@ -27,7 +27,7 @@ class RayStage(Stage):
     plan: RayStagePlan
     _run_seconds = LONGER * RUN_SECONDS
 
-    def _open(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> None:
+    def new_pool(self, service: Any, workers: int, options: Options, ops: list[Op], **room: int) -> OrderedPool[Any]:
         from streamlib.workers.ray import RayPool, connect, pickle_code
 
         cpus, shared = connect(settings.cpu_share())
@@ -35,10 +35,10 @@ class RayStage(Stage):
             workers = cpus // (ranks.world_size() if shared else 1)
         elif not any(op.user_code for op in ops):
             workers = min(workers, cpus)
-        name = chain_label(ops)
+        name = pool_name(ops)
         service = _Visit(name, service, replace(settings.current, backend="local"))
         try:
-            self._pool = RayPool(name, service, max(workers, 1), options)
+            return RayPool(name, service, max(workers, 1), options)
         except Exception:
             check_pickles(ops, lambda op: pickle_code(op, by_value=False), "on Ray")
             raise

@@ -6,10 +6,15 @@ Ranks are taken to make their steps together, so each has received as many rows 
 from math import prod
 from typing import NamedTuple
 
-from streamlib._base.randomness import Draw
 from streamlib._base.settings import ErrorSamplesMode
 from streamlib._graph.contract import Op
 from streamlib._graph.node import Node
+
+WAY_OUT = (
+    "The form that resumes on any ranks calls shard() once and last, with only maps and batch after it, as in "
+    "source.filter(f).shuffle(n).repeat().shard().batch(n). A file source with shard() right after it needs "
+    "shuffle=Shuffle.ROWS, and ErrorSamplesMode.SKIP needs shard() after every map."
+)
 
 
 class Ranks(NamedTuple):
@@ -21,6 +26,7 @@ class Ranks(NamedTuple):
     not_elastic: str  # why the number of ranks cannot change
     not_shared: str  # why each rank needs its own state
     not_shared_unseeded: str  # why it does within an epoch, if there is no seed
+    shares_seek: bool  # whether a state's seek is the shard's own, which holds for every rank
 
     @classmethod
     def of(cls, root: Node, mode: ErrorSamplesMode) -> "Ranks | None":
@@ -42,6 +48,7 @@ class Ranks(NamedTuple):
             not_elastic,
             uneven,
             f"without config.set_seed each rank has an order of its own in {drawn[0]}" if drawn else "",
+            not not_elastic and mode is ErrorSamplesMode.RETURN,
         )
 
 
@@ -72,13 +79,7 @@ def _uneven(after: list[Op], mode: ErrorSamplesMode) -> str:
 def _not_elastic(below: list[Node], after: list[Op], shards: int) -> str:
     if shards > 1:
         return "it has more than one shard"
-    if not _indexable(below[0]):
-        return "its source cannot be indexed"
+    if not below[0].op.rotates:
+        return "each rank reads its own run of the files"
     others = [op for op in after if not (op.batch_size or op.one_to_one)]
     return f"it has {others[-1].label} after the shard" if others else ""
-
-
-def _indexable(node: Node) -> bool:
-    if node.inputs:
-        return all(map(_indexable, node.inputs))
-    return node.op.draws is Draw.SOURCE_ORDER and not node.columns

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Rows
-from streamlib._plan.plan import ChainPlan, StagePlan
-from streamlib.workers import Job, Pending
+from streamlib._plan.plan import ChainPlan, ProducerPlan, StagePlan
+from streamlib.workers import Job, Options, OrderedPool, Pending, PoolShare
 
 from .pooled import Pooled
-from .producer import Producer
 from .runs import Run, runs, split_off
 from .streams import Runtime, Stream
 from .work import Work
@@ -23,6 +22,7 @@ RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs 
 WAITING_RUN_SECONDS = 0.5  # for a step that waits for a server, which asks for a run's data together
 OVERDUE = 4  # a run that takes this many times as long ends early, and its rest is shared out again
 RUN_BYTES = 6 << 20  # of results
+SHARED_BYTES = 32 << 20  # of one run from each of the stages that share a pool
 GATHERED_BYTES = 2 << 20  # of input. More saves little, and takes fresh pages in two rings
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
 RUN_ROWS = 65536
@@ -35,7 +35,9 @@ class Stage(Pooled):
     a chain, blocks keep the positions and the seeks that they had at its head. `ChainEnd` ends the chain.
     """
 
-    _run_seconds = RUN_SECONDS
+    plan: StagePlan
+    _run_seconds, _run_bytes = RUN_SECONDS, RUN_BYTES
+    _address: tuple[int, ...] = ()  # its number in a pool that it shares
 
     def __init__(self, plan: StagePlan, inputs: list[Stream]) -> None:
         super().__init__(plan, inputs)
@@ -47,16 +49,21 @@ class Stage(Pooled):
         user_code = any(op.user_code for op in plan.ops)
         shared = plan.workers > 1 or plan.uses_ray
         self._may_end_early = shared and user_code and all(op.rows is not Rows.MORE for op in plan.ops)
-        self._gathered = GATHERED_BYTES if isinstance(inputs[0], Producer) else 0
+        self._gathered = GATHERED_BYTES if isinstance(plan.inputs[0], ProducerPlan) else 0
         self._most = USER_RUN_ROWS if user_code else RUN_ROWS
         self._wanted = 1 if plan.workers or user_code else USER_RUN_ROWS
 
     def start(self, runtime: Runtime) -> None:
         super().start(runtime)
-        if self.workers:
-            self._open(self.work, self.workers, runtime.options, self.plan.ops)
-        else:
+        if not self.workers:
             self.work.notify = runtime.options.notify
+        elif not self.plan.shared:
+            self._pool = self.new_pool(self.work, self.workers, runtime.options, self.plan.ops)
+
+    def share(self, pool: OrderedPool[Any], number: int, stages: int, options: Options) -> None:
+        self._pool, self._address = PoolShare(pool, self.workers, options), (number,)
+        self._run_bytes = min(RUN_BYTES, max(SHARED_BYTES // stages, RUN_BYTES // 16))
+        self._one_of_many = self._run_bytes < RUN_BYTES
 
     def close(self) -> None:
         try:
@@ -93,14 +100,14 @@ class Stage(Pooled):
 
     def _job(self, turn: Pass, run: Run) -> Job:
         seconds = OVERDUE * self._run_seconds if self._may_end_early and not run.cut_short else None
-        request = [list(turn.path), [block.pack() for block in run.blocks], run.cut_short, seconds]
+        request = [list(turn.path), [block.pack() for block in run.blocks], run.cut_short, seconds, *self._address]
         return Job(request, run.blocks[0].seek, partial(self._finished, turn, run.blocks))
 
     def _finished(self, turn: Pass, blocks: list[Block], job: Job) -> Iterator[Job] | None:
         """Size the next runs by what this one took, in time and in bytes. If it ended early, cut its rest into such."""
         stop = job.checkpoint and job.checkpoint[1]
         done = blocks if stop is None else split_off(blocks, stop)
-        share = max(job.seconds / self._run_seconds, job.nbytes / RUN_BYTES, 1 / 8)
+        share = max(job.seconds / self._run_seconds, job.nbytes / self._run_bytes, 1 / 8)
         self._wanted = min(int(sum(map(len, done)) / share) + 1, self._most)
         if stop is None or not blocks:
             return None

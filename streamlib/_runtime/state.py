@@ -11,7 +11,7 @@ from streamlib._graph.contract import Op
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import digest
 
-from .resharding import Ranks
+from .resharding import WAY_OUT, Ranks
 
 VERSION = 2
 
@@ -107,7 +107,7 @@ def _check_steps(pipeline: Pipeline, state: dict[str, Any]) -> None:
         if _alike(r"shard \d+ of \d+|(num_shards|shard_id)=\d+", then, now):
             raise _refusal(
                 f"it is from another rank or number of ranks, which had {then} where this one has {now}. "
-                "Give each rank the state that it saved."
+                f"Give each rank the state that it saved. A source's num_shards fixes the ranks. {WAY_OUT}"
             )
         raise _refusal(f"it is from another pipeline, which had {then} where this one has {now}.")
 
@@ -128,23 +128,23 @@ def _for_this_rank(ranks: Ranks, state: dict[str, Any], progress: Progress) -> P
     if shards == ranks.shards:
         return progress
     (count, rank), (new_count, new_rank) = shards[-1], ranks.shards[-1]
+    dealt = progress.consumed + progress.position * state["step_rows"] * count
+    seek = progress.seek if ranks.shares_seek and progress.seek and progress.seek[0] <= dealt else None
     if _counts(shards) == _counts(ranks.shards):
         unseeded = progress.seed is None and progress.position > 0
         if reason := ranks.not_shared or (unseeded and ranks.not_shared_unseeded):
             raise _refusal(
                 f"rank {rank} saved it, and it does not say where rank {new_rank} was, as {reason}. "
-                "Give each rank the state that it saved."
+                f"Give each rank the state that it saved. {WAY_OUT}"
             )
-        return progress._replace(seek=None)
+        return progress._replace(seek=seek)
     if ranks.not_elastic:
         raise _refusal(
             f"it was saved with {count} rank(s), and this pipeline cannot go on with {new_count}, as "
-            f"{ranks.not_elastic}. That takes an indexable source with only maps and batch after shard. "
-            f"Resume with {count}, or leave the state out and start epoch {progress.epoch} again."
+            f"{ranks.not_elastic}. Resume with {count}, or leave the state out and start epoch {progress.epoch} "
+            f"again. {WAY_OUT}"
         )
-    return progress._replace(
-        position=0, seek=None, consumed=progress.consumed + progress.position * state["step_rows"] * count
-    )
+    return progress._replace(position=0, seek=seek, consumed=dealt)
 
 
 def _refusal(reason: str) -> ValueError:

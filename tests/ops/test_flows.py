@@ -64,10 +64,11 @@ def test_concat_refuses_another_type_or_rank_after_the_rows_before():
 
 
 def test_flat_map_and_a_long_concat_need_few_processes():
+    ds.config.set_num_parallel_workers(2)
     dataset = numbers(300).flat_map(lambda x: numbers(2).map(lambda y: x * 2 + y))
     with dataset.create_tuple_iterator() as iterator:
         assert [int(x) for (x,) in iterator] == list(range(600))
-        assert len(children()) == 1 and len(str(iterator.state_dict())) < 5000
+        assert len(children()) == 2 and len(str(iterator.state_dict())) < 5000
     assert dataset.apply(lambda each: each.batch(7)).get_dataset_size() == 86
 
 

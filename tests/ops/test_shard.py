@@ -212,6 +212,55 @@ def test_the_number_of_ranks_may_change_again_and_again(inline, tail, trial):
         assert list(map(int, taken(iterator))) == dealt(orders[1], last, rank, tail)
 
 
+def lines(folder):
+    (folder / "lines.txt").write_text("".join(f"{number}\n" for number in range(40)))
+    return ds.TextFileDataset(folder / "lines.txt").map(lambda text: int(text.item()))
+
+
+STREAMS = {
+    "generator": lambda folder: generated(40, num_parallel_workers=None).shuffle(5),
+    "stateful": lambda folder: generated(50).filter(lambda x: x % 5 > 0),
+    "file": lambda folder: lines(folder).filter(lambda x: x % 7 > 0).batch(1),
+    "mix": lambda folder: ds.mix([generated(30), lines(folder).rename("text", "x")], on_exhausted="restart").repeat(2),
+    "pack": lambda folder: generated(25).map(lambda x: np.full(x % 4, x)).pack(1, "x").project("x"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Each of the", "ignore:.*may keep state")
+@pytest.mark.slow_except("generator-RETURN", "file-RETURN")
+@pytest.mark.parametrize("mode", ["RETURN", "REPLACE"])
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_stream_that_is_sharded_last_resumes_on_other_ranks(inline, tmp_path, stream, mode):
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode[mode])
+    with started(STREAMS[stream](tmp_path).shard(1, 0)) as whole:
+        orders = [taken(whole) for _ in range(2)]
+    seen, state = [], None
+    for ranks, size, steps in [(2, 2, 2), (3, 1, 3), (3, 1, 1), (1, 4, 1), (4, 2, None)]:
+        job = [
+            started(STREAMS[stream](tmp_path).shard(ranks, rank, "keep").batch(size), state) for rank in range(ranks)
+        ]
+        parts = [taken(iterator, steps) for iterator in job]
+        seen += [x for turn in itertools.zip_longest(*parts) for x in turn if x is not None]
+        state = job[-1].state_dict()
+    assert seen == orders[0]
+    assert [taken(iterator) for iterator in job] == [orders[1][rank::4] for rank in range(4)]
+
+
+@pytest.mark.filterwarnings("ignore:Each of the")
+@pytest.mark.parametrize("then", [(2, 1), (3, 2)])
+def test_a_stream_seeks_to_where_other_ranks_were(inline, then):
+    seen = []
+
+    def make(*shard):
+        return numbers(20_000).filter(lambda x: seen.append(int(x)) or x % 2 == 0).shard(*shard).batch(100)
+
+    old = started(make(*then))
+    taken(old, 30 // then[0])
+    seen.clear()
+    assert taken(started(make(3, 0), old.state_dict()), 1) == list(range(6000, 6600, 6))
+    assert min(seen) > 4000
+
+
 @pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_run_that_took_over_from_other_ranks_resumes_exactly(method):
@@ -271,8 +320,7 @@ def refusal(make, then, now):
 @pytest.mark.parametrize(
     ("make", "other_count", "other_rank"),
     [
-        (lambda *s: generated(20).shard(*s), "cannot be indexed", None),
-        (lambda *s: generated(20).shard(*s, "keep"), "cannot be indexed", "tail='keep'"),
+        (lambda *s: generated(20).shard(*s, "keep").repeat(2), "has repeat(2) after", "tail='keep'"),
         (lambda *s: numbers(20).shard(*s).shuffle(3), "has shuffle(3) after the shard", "without config.set_seed"),
         (lambda *s: numbers(20).shard(*s).repeat(2), "has repeat(2) after the shard", None),
         (lambda *s: numbers(20).shard(*s).filter(lambda x: x > 1), "own number of rows", "filter(<lambda>) after"),
@@ -282,7 +330,7 @@ def refusal(make, then, now):
     ],
 )
 def test_a_state_that_would_lose_or_repeat_rows_is_refused(inline, make, other_count, other_rank):
-    assert other_count in refusal(make, (2, 0), (3, 0))
+    assert other_count in (message := refusal(make, (2, 0), (3, 0))) and "shard() once and last" in message
     assert not other_rank or other_rank in refusal(make, (2, 0), (2, 1))
 
 
@@ -326,5 +374,5 @@ def test_the_states_of_files_that_read_their_own_part(inline, tmp_path, shuffle)
     taken(zero, 2), taken(own, 2)
     resumed = started(make(3, 2), zero.state_dict())
     assert [taken(resumed), taken(resumed)] == [taken(own), taken(own)]
-    assert "cannot be indexed" in refusal(make, (3, 0), (2, 0))
+    assert "its own run of the files" in (message := refusal(make, (3, 0), (2, 0))) and "Shuffle.ROWS" in message
     assert "tail='keep'" in refusal(make, (3, 0, "keep"), (3, 1, "keep"))

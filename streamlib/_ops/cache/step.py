@@ -63,7 +63,7 @@ class Cache(Flow):
             where=Where.ANYWHERE if file.travels else Where.CALLING_THREAD,
             stands_alone=reader is not None,
             _count=0 if reader is None else len(reader),
-            _holds_groups=reader is not None and any(op.gives_groups for op in self._store.upstream.ops()),
+            _holds_groups=reader is not None and self._store.upstream.holds_groups,
         )
         return prepared
 

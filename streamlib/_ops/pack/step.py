@@ -14,10 +14,11 @@ from streamlib._data.block import Block, Cursor
 from streamlib._data.columns import RaggedColumn, offsets_of
 from streamlib._data.padding import pads
 from streamlib._graph.context import FlowContext
-from streamlib._graph.contract import Code, Group, Where
+from streamlib._graph.contract import Code, Flow, Group, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 from streamlib._ops.project import project
+from streamlib._ops.read import Read
 
 from . import layout
 from .tokens import Filler, token_runs
@@ -81,6 +82,13 @@ class Pack(Group):
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return *self.names, *ADDED
+
+    def planned(self, read: Read) -> tuple[Flow, Step] | None:
+        from .planned import PackedRead, PackPlan
+
+        if any(read.lengths(name, np.empty(0, np.int64)) is None for name in self.names):
+            return None
+        return PackPlan(self, read), PackedRead(read, self.columns(), self.filler)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         number, position, given, seek = cursor.seek or (0, 0, 0, None)
