@@ -118,13 +118,14 @@ def _chunk(window: bytearray, breaks: np.ndarray, lines: np.ndarray, mark: list[
     starts = np.concatenate(([0], breaks[:-1] + 1))
     locations = np.concatenate(([mark[1]], lines[:-1]))
     filled = slice(None) if keep_empty else starts < breaks
-    return _cut(np.frombuffer(window, np.uint8), starts[filled], int(breaks[-1]) + 1, locations[filled], mark)
-
-
-def _cut(values: np.ndarray, starts: np.ndarray, end: int, locations: np.ndarray, mark: list[int]) -> Chunk | None:
+    starts, end = starts[filled], int(breaks[-1]) + 1
     if not len(starts):
         return None
-    return Chunk(Bytes(values[starts[0] : end], np.append(starts, end) - starts[0]), locations, mark)
+    return Chunk(_cut(np.frombuffer(window, np.uint8), starts, end), locations[filled], mark, (), mark[0] + end)
+
+
+def _cut(values: np.ndarray, starts: np.ndarray, end: int) -> Bytes:
+    return Bytes(values[starts[0] : end], np.append(starts, end) - starts[0])
 
 
 class _Shifts:
@@ -211,4 +212,7 @@ def without(chunk: Chunk, rows: list[int]) -> Chunk | None:
     kept[rows] = False
     for row in rows:
         values[offsets[row] : offsets[row + 1]] = LF
-    return _cut(values, offsets[:-1][kept], len(values), chunk.locations[kept], chunk.mark)
+    if not kept.any():
+        return None
+    records = _cut(values, offsets[:-1][kept], len(values))
+    return Chunk(records, chunk.locations[kept], chunk.mark, (), chunk.end, chunk.extents()[1][kept])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamlib._base.errors import PipelineError
 from streamlib._data.columns import Bytes, Column
 
 
@@ -24,6 +25,13 @@ class Chunk(NamedTuple):
     locations: np.ndarray  # int64: each record's line or byte offset, for messages
     mark: Any  # ints, or a list of them, with which `split` starts again at this chunk
     notices: Sequence[Notice] = ()
+    end: int = 0  # for `Format.by_reference`: the offset in the file at which the records end
+    sizes: np.ndarray | None = None  # of the records, if the file has other bytes in place of the rest of some
+
+    def extents(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where in a plain file each record starts, and its size."""
+        offsets = self.records.offsets
+        return offsets[:-1] + (self.end - offsets[-1]), np.diff(offsets) if self.sizes is None else self.sizes
 
 
 class Format(ABC):
@@ -32,6 +40,7 @@ class Format(ABC):
     unit = "line"  # what `Chunk.locations` counts
     encoding = "utf-8"  # of a text format
     may_be_empty = False  # whether files that hold no row at all are an empty dataset rather than an error
+    by_reference = False  # whether the records of a file that `seeks` are its own bytes, up to each `Chunk.end`
     paired = False  # whether a zip comes later, so that `split` should warn of what shifts the rows
 
     @property
@@ -67,6 +76,21 @@ class Format(ABC):
     def seeks(self, path: str) -> bool:
         """Whether `split` goes straight to a mark, in a file whose name does not say that it is compressed."""
         return self.encoding == "utf-8"
+
+    def split_settings(self) -> Any:
+        """All that decides what `split` gives or raises. Datasets that agree on it share the entries of an index."""
+        return self.settings()
+
+    def hop(self, data: Any, mark: Any) -> Iterator[int]:
+        """Of a format whose marks and locations are offsets: where each record starts, found from headers alone.
+
+        `data` is a plain file that is sliced like bytes. It may stop anywhere, and does at whatever is unusual.
+        """
+        return iter(())
+
+    def check_may_be_empty(self, files: list[str]) -> None:
+        if not self.may_be_empty:
+            raise PipelineError(f"There are no rows in {files[:3]}: can't read the data file. Is it empty?")
 
     def prepare(self) -> None:  # noqa: B027
         """Load whatever is slow to load. Called in the user's process, so that forked workers inherit it."""

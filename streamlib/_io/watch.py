@@ -9,7 +9,7 @@ import mmap
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -40,31 +40,67 @@ def _status(path: str) -> _Status | None:
     return None
 
 
-def _sample(path: str, size: int) -> bytes | None:
+def _sample(path: str, size: int) -> int | None:
     """A digest of spots in the file's first `size` bytes. A CRC would be blind to a gzip file, which holds its own."""
     last, digest = max(size - _SPOT_BYTES, 0), hashlib.sha256()
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         for offset in sorted({last * spot // (_SPOTS - 1) for spot in range(_SPOTS)}):
             digest.update(os.pread(file.fileno(), min(size, _SPOT_BYTES), offset))
-        return digest.digest()
+        return int.from_bytes(digest.digest()[:8], "little", signed=True)
     return None
 
 
 @lru_cache(1 << 14)
-def _settled_sample(path: str, status: _Status) -> bytes | None:
+def _settled_sample(path: str, status: _Status) -> int | None:
     return _sample(path, status.size)
 
 
-class Watch:
-    """One file, from now on. With `grows`, bytes may be appended to it."""
+class Seen(NamedTuple):
+    """A file as one process has read it, for another to know it again. An index stores it, so it never changes."""
 
-    def __init__(self, path: str, *, sampled: bool = True, grows: bool = True) -> None:
+    size: int
+    changed: int  # the time of its status, or 0 if a later write may have left the same
+    sample: int
+
+    def alike(self, other: "Seen") -> bool:
+        return (self.size, self.sample) == (other.size, other.sample)
+
+
+def confirmed(path: str, seen: Seen) -> Seen | None:
+    """None unless the file still begins with what was seen. If it is as long too, this is how it looks now."""
+    if not (now := _status(path)) or (now.size, now.changed) == seen[:2]:
+        return seen
+    sample = _settled_sample(path, now._replace(size=seen.size)) if _is_settled(now) else _sample(path, seen.size)
+    if now.size < seen.size or sample not in (seen.sample, None):
+        return None
+    return seen._replace(changed=now.changed) if now.size == seen.size and _is_settled(now) else seen
+
+
+def _is_settled(status: _Status) -> bool:
+    return abs(time.time_ns() - status.changed) > _TICK_NS
+
+
+class Watch:
+    """One file, from now on or from when it was `seen`. With `grows`, bytes may be appended to it."""
+
+    _status: _Status | None
+    _sample: int | None
+
+    def __init__(self, path: str, *, sampled: bool = True, grows: bool = True, seen: Seen | None = None) -> None:
         self._path, self._grows = path, grows
-        self._note(_status(path), sampled)
+        self._note(_status(path), sampled and not seen)
+        if seen and self._status:
+            self._status, self._sample = self._status._replace(size=seen.size, changed=seen.changed), seen.sample
+
+    def seen(self) -> Seen | None:
+        """As of the last check, if it is a local file."""
+        if not self._status or self._sample is None:
+            return None
+        return Seen(self._status.size, self._status.changed * self._settled, self._sample)
 
     def _note(self, status: _Status | None, sampled: bool = True) -> None:
         self._status, self._sample = status, None
-        self._settled = status is None or abs(time.time_ns() - status.changed) > _TICK_NS
+        self._settled = status is None or _is_settled(status)
         if status and sampled:
             self._sample = _settled_sample(self._path, status) if self._settled else _sample(self._path, status.size)
 
@@ -99,9 +135,14 @@ class Watch:
         self.check()
 
 
-def watches(files: list[str], *, counted: bool = False, grows: bool = True) -> list[Watch]:
-    """For one run. `counted` says that it relies on what has been read of them already."""
-    return [Watch(path, sampled=counted or at < _SAMPLED_AT_ONCE, grows=grows) for at, path in enumerate(files)]
+def watches(
+    files: list[str], *, counted: bool = False, grows: bool = True, seen: Sequence[Seen | None] = ()
+) -> list[Watch]:
+    """For one run. `counted` says that it relies on what has been read of them. None is read that has been `seen`."""
+    return [
+        Watch(path, sampled=counted or at < _SAMPLED_AT_ONCE, grows=grows, seen=seen[at] if seen else None)
+        for at, path in enumerate(files)
+    ]
 
 
 def changed(path: str, how: str) -> PipelineError:

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._base import row_order
 from streamlib._base.randomness import Draw, below, permutation
 from streamlib._data.block import BLOCK_BYTES, Block, Cursor
 from streamlib._graph.context import FlowContext
-from streamlib._graph.contract import Code, Flow, Rows, Where
+from streamlib._graph.contract import Code, Flow, Op, Rows, Where
+from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 
+from .shuffle_advice import Parser, ShuffleAdvice
 from .shuffle_buffer import ShuffleBuffer
 
 
@@ -26,19 +29,45 @@ class BufferShuffle(Flow):
     heavy = any_rows = True
     draws = Draw.SHUFFLE
 
-    def __init__(self, size: int) -> None:
+    _parse: Parser | None = None  # if its rows are still records...
+    _names: tuple[str, ...] = ()  # ...and the columns that it makes of them
+
+    def __init__(self, size: int, way_out: str = "") -> None:
+        """Only a source's default shuffle has a `way_out`, and warns with that where it hurts."""
         self._size = size
+        self._way_out = way_out
         self.label = f"shuffle({size})"
 
     def recipe(self) -> Recipe:
         return Recipe("shuffle", {"buffer_size": self._size})
+
+    def looking_through(self, parse: Parser, names: tuple[str, ...]) -> Op:
+        return self.replace(_parse=parse, _names=names)
+
+    def tuned(self, node: Node) -> Node:
+        """One that the user has made larger takes over from a default shuffle upstream, which so need not warn."""
+
+        def quiet(op: Op) -> Op:
+            return op.replace(_way_out="") if isinstance(op, BufferShuffle) else op
+
+        larger = self._size > row_order.GLOBAL_BUFFER
+        return node.over(*[each.with_ops(quiet) for each in node.inputs]) if larger else node
+
+    def _advice(self, context: FlowContext) -> ShuffleAdvice | None:
+        """For the first pass."""
+        if not self._way_out or context.peeking or any(context.path):
+            return None
+        return ShuffleAdvice(context, self._size, self._way_out, self._names or context.names, self._parse)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         size, key = self._size, context.key
         seek = cursor.seek or [0, None]
         marks: deque[tuple[int, Any]] = deque()  # (position, input's seek), as far back as the oldest row
         buffer, stop, looked = ShuffleBuffer(size), seek[0], seek[0]
-        for block in context.read(Cursor(*seek)):
+        advice = self._advice(context)
+        for block in context.read(Cursor(seek[0], seek[1], cursor.position and cursor.position + size)):
+            if advice:
+                advice.look(block)
             marks.append((block.start, block.seek))
             stop = block.stop
             if filling := max(min(size - block.start, len(block)), 0):
@@ -59,6 +88,8 @@ class BufferShuffle(Flow):
                             marks.popleft()
                         seek = [oldest, marks[0][1]]
             del block
+        if advice:
+            advice.judge()
         held = min(stop, size)
         order, step = permutation(key, held), buffer.rows_per_block(held)
         for first in range(0, held, step):

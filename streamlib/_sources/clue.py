@@ -1,5 +1,6 @@
 """The CLUE benchmark's files: one JSON object to a line."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -55,6 +56,7 @@ class CLUEDataset(FileDataset):
         shard_id: Which part to read, from 0.
         cache: A `DatasetCache`, to make these rows only once.
         encoding: The name of the files' Python codec.
+        index: A folder that keeps each file's count and offsets, so that no later run reads it to find those.
     """
 
     def __init__(
@@ -70,16 +72,20 @@ class CLUEDataset(FileDataset):
         cache: DatasetCache | None = None,
         *,
         encoding: str = "utf-8",
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
         files = find_files(dataset_files, reads_empty=True)
         format = CLUEFormat(task, usage, encoding)
-        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
+        super().__init__(
+            files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, index=index
+        )
         format.prepare()
         load_codecs(files)
 
 
 class CLUEFormat(Format):
     kind = "clue"
+    by_reference = True
 
     def __init__(self, task: str = "AFQMC", usage: str = "train", encoding: str = "utf-8") -> None:
         if task not in list(_KEYS):
@@ -98,6 +104,9 @@ class CLUEFormat(Format):
 
     def columns(self) -> tuple[str, ...]:
         return tuple(key.rpartition(".")[2] for key in self.keys)
+
+    def split_settings(self) -> Any:
+        return self.encoding
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return split_json(path, self.encoding, mark)

@@ -1,5 +1,6 @@
 """Text files: one row to a line."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,6 +36,7 @@ class TextFileDataset(FileDataset):
         encoding: The name of the files' Python codec.
         keep_empty_lines: Make line n row n, as files that are zipped need. An empty line is then `""`, and a lone CR
             stays in the text, unless the file has no LF in its first MiB.
+        index: A folder that keeps each file's count and offsets, so that no later run reads it to find those.
 
     Example:
         >>> with open("notes.txt", "w") as file:
@@ -55,15 +57,19 @@ class TextFileDataset(FileDataset):
         *,
         encoding: str = "utf-8",
         keep_empty_lines: bool = False,
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
         files = find_files(dataset_files, reads_empty=True)
         format = TextFormat(encoding, keep_empty_lines)
-        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
+        super().__init__(
+            files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, index=index
+        )
         load_codecs(files)
 
 
 class TextFormat(Format):
     kind = "text"
+    by_reference = True
 
     def __init__(self, encoding: str = "utf-8", keep_empty: bool = False) -> None:
         self.encoding = check_encoding(encoding)

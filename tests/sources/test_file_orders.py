@@ -16,7 +16,7 @@ from resuming import EPOCHS, check_resume
 from support import debug_mode, exact, numbers, rows, values
 
 import streamlib as ds
-from streamlib._sources.files import scan
+from streamlib._sources.files import index
 from streamlib._sources.parquet import footer as parquet_file
 from streamlib._sources.text_file import TextFormat
 from streamlib._sources.tfrecord import format as tfrecord_format
@@ -323,7 +323,7 @@ def test_blocks_are_for_files_that_keep_their_rows(tmp_path):
 
 
 def test_counting_moves_a_bar_to_the_files_size_and_is_done_once(source, tmp_path, monkeypatch):
-    bars, bar = [], scan.bar
+    bars, bar = [], index.bar
 
     def noting(doing, total, unit):
         made = bar(doing, total, unit)
@@ -331,7 +331,7 @@ def test_counting_moves_a_bar_to_the_files_size_and_is_done_once(source, tmp_pat
         made.update = bars[-1].append
         return made
 
-    monkeypatch.setattr(scan, "bar", noting)
+    monkeypatch.setattr(index, "bar", noting)
     dataset = source("txt.gz", 5000, 2)()
     assert [len(dataset), len(dataset.shard(2, 0))] == [5000, 2500]
     ((total, *steps),) = bars

@@ -1,5 +1,6 @@
 """CSV files."""
 
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -62,6 +63,7 @@ class CSVDataset(FileDataset):
             empty field does. Columns of text keep them.
         keep_empty_lines: Make a row of the defaults from each empty line, and each record of only empty fields, below
             the header.
+        index: A folder that keeps each file's count and offsets, so that no later run reads it to find those.
 
     Example:
         >>> with open("items.csv", "w") as file:
@@ -90,6 +92,7 @@ class CSVDataset(FileDataset):
         quote_char: str | None = '"',
         null_values: list[str] | None = None,
         keep_empty_lines: bool = False,
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
         files = find_files(dataset_files, reads_empty=True)
         dialect = Dialect(field_delim, quote_char)
@@ -104,7 +107,9 @@ class CSVDataset(FileDataset):
             null_values,
             keep_empty_lines,
         )
-        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
+        super().__init__(
+            files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, index=index
+        )
         format.prepare()
 
 
@@ -112,6 +117,7 @@ class CSVFormat(Format):
     """A mark is [offset, line, the header's line or 0]."""
 
     kind = "csv"
+    by_reference = True
 
     def __init__(
         self, files: list[str], dialect: Dialect, defaults: Any, names: Any, encoding: str, skip: int, point: str,
@@ -157,6 +163,10 @@ class CSVFormat(Format):
     def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
         return self._reader.read(records)
 
+    def split_settings(self) -> Any:
+        """With the first file's header, which `split` holds every other against."""
+        return [self.settings(), self._header]
+
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         header_line = mark[2] if mark else 0
         empty = self._empty_records()
@@ -169,7 +179,7 @@ class CSVFormat(Format):
                 start = int(chunk.locations.searchsorted(header_line, "right"))
                 if start < len(chunk.records):
                     records = chunk.records[start:] if start else chunk.records
-                    rows = Chunk(records, chunk.locations[start:], [*chunk.mark, header_line])
+                    rows = Chunk(records, chunk.locations[start:], [*chunk.mark, header_line], (), chunk.end)
                     dropped = empty.find(rows) if empty else []
                     notices = self._shifts(chunk, header_line) + self._told(rows, dropped)
                     if (kept := without(rows, dropped)) or notices:

@@ -1,23 +1,26 @@
-"""A source made of files and a `Format`: one process scans them for records, and the workers parse those."""
+"""A source made of files and a `Format`: one process scans them for records, and the workers parse those.
 
-from collections.abc import Iterator
+Under `Shuffle.ROWS` it is indexable instead, and the workers read the records that a sampler's indices name.
+"""
+
+import os
 
 from streamlib._api.dataset import Dataset
 from streamlib._api.dataset_cache import DatasetCache, with_cache
+from streamlib._api.sampling import sampled
 from streamlib._base import checks
 from streamlib._base.ranks import Shard
-from streamlib._data.block import Block
-from streamlib._data.columns import Bytes
-from streamlib._graph.context import StepContext
-from streamlib._graph.contract import Code, Op, Rows, Step, Where
 from streamlib._graph.node import Node
-from streamlib._graph.recipe import Recipe
-from streamlib._io.records import Format, Notice
+from streamlib._io.compression import is_compressed
+from streamlib._io.records import Format
+from streamlib._io.urls import Url
 from streamlib._ops.take import Take
+from streamlib._sources.indexed import choose_sampler
 
-from .listing import Shuffle, own_shard, shuffle_mode, with_buffer
+from .index import Index, is_plain
+from .listing import Shuffle, index_folder, not_plain, own_shard, shuffle_mode, with_buffer
+from .parse import Parse, ReadRecords
 from .scan import Scan
-from .warner import Warner
 
 
 class FileDataset(Dataset):
@@ -35,47 +38,23 @@ class FileDataset(Dataset):
         cache: DatasetCache | None = None,
         *,
         by_file: bool = False,
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
-        mode, name = shuffle_mode(shuffle), type(self).__name__
-        node = Node(Scan(files, format, mode, checks.shard(num_shards, shard_id), by_file))
-        if count := checks.sample_count(num_samples):
-            node = Node(Take(count), (node,))
-        parse = Parse(name, files, format, checks.workers(num_parallel_workers))
-        super().__init__(with_cache(with_buffer(Node(parse, (node,)), mode), cache))
+        mode, name, folder = shuffle_mode(shuffle), type(self).__name__, index_folder(index)
+        workers = checks.workers(num_parallel_workers)
+        streams = [path for path in files if isinstance(path, Url) or is_compressed(path)]
+        if mode is Shuffle.ROWS:
+            if streams or not is_plain(files[0], format):  # counting looks into the others
+                raise ValueError(not_plain([*streams, *files][0], format))
+            read = ReadRecords(name, Index(files, format, folder, references=True), workers)
+            node = Node(read, (sampled(choose_sampler(None, num_samples, mode, num_shards, shard_id), read),))
+        else:
+            node = Node(Scan(files, format, mode, checks.shard(num_shards, shard_id), by_file, folder))
+            if count := checks.sample_count(num_samples):
+                node = Node(Take(count), (node,))
+            takes_rows = format.by_reference and not streams and format.encoding == "utf-8"
+            node = with_buffer(Node(Parse(name, files, format, workers), (node,)), mode, takes_rows=takes_rows)
+        super().__init__(with_cache(node, cache))
 
     def _own_shard(self, part: Shard) -> Node | None:
         return own_shard(self._node, part)
-
-
-class Parse(Step):
-    rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
-    reads = True
-
-    def __init__(self, name: str, files: list[str], format: Format, workers: int | None) -> None:
-        self.label = name
-        self._files = files
-        self._format = format
-        self._warner = Warner(files, format)
-        self.workers = workers
-
-    def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return self._format.columns()
-
-    def recipe(self) -> Recipe:
-        return Recipe(self._format.kind, {"columns": self._format.columns()} | self._format.settings())
-
-    def prepared(self, paired: bool) -> Op:
-        return self.replace(_warner=Warner(self._files, self._format))
-
-    def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
-        (records,), first = block.columns, 0
-        assert isinstance(records, Bytes)
-        for part in self._format.parse(records):
-            if isinstance(part, Notice):
-                self._warner.warn(context, part, int(block.origin[part.at]))
-            elif rows := len(part[0]):
-                yield block.holding(part, first)
-                first += rows
-
-    def failure(self, row: int, location: str, reason: str) -> str:
-        return f"Failed to parse {location}: {reason}"

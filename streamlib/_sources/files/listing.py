@@ -7,19 +7,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlib._base import row_order
+from streamlib._base import checks, row_order
 from streamlib._base.randomness import Draw, key_for, permutation
 from streamlib._base.ranks import Shard
 from streamlib._graph.contract import Code, Source, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, digest
 from streamlib._io import filesystem
+from streamlib._io.records import Format
+from streamlib._io.urls import Url
 from streamlib._ops import shuffle as buffered
 
 from . import interleave
 
 _LOCATION_BITS = 63 - row_order.FILE_BITS  # a row's origin is its file's number, then its line, offset or row
 WHOLE = Shard(1, 0, "pad")
+
+WITHOUT_ROWS = "pass shuffle=Shuffle.BLOCKS, or for a full shuffle pass shuffle=False and call cache().shuffle(rows)."
+_FOR_STREAMS = f"These files cannot take Shuffle.ROWS, so {WITHOUT_ROWS}"
 
 
 class Shuffle(StrEnum):
@@ -31,7 +36,8 @@ class Shuffle(StrEnum):
         GLOBAL: `FILES`, and then `shuffle(10000)`, as with `shuffle=True` or None. That does not mix a large sorted
             file. `num_samples` cuts before the buffer.
         ROWS: A full permutation, which is computed for each position and so takes no memory. `num_samples` cuts after
-            the shuffle. It is for indexable sources.
+            the shuffle. It is for indexable sources, and for local text, CSV, JSON-lines, TFRecord and tar files that
+            are not compressed, which it makes indexable.
         BLOCKS: Blocks from all over the data, shuffled together 64 MiB at a time. `num_samples` cuts after the shuffle.
             Indexable sources and generators refuse it.
         INFILE: The files in order, and the rows of each in a new order. Only `MindDataset` takes it.
@@ -48,8 +54,6 @@ class Shuffle(StrEnum):
 def shuffle_mode(shuffle: Any) -> Shuffle:
     if shuffle is Shuffle.INFILE:
         raise ValueError("Shuffle.INFILE is not supported. Pass Shuffle.GLOBAL, or Shuffle.FILES and call shuffle().")
-    if shuffle is Shuffle.ROWS:
-        raise ValueError("Shuffle.ROWS needs rows that can be read one by one. Pass Shuffle.BLOCKS, or call cache().")
     if isinstance(shuffle, Shuffle):
         return shuffle
     if shuffle is not None and not isinstance(shuffle, bool):
@@ -57,12 +61,40 @@ def shuffle_mode(shuffle: Any) -> Shuffle:
     return Shuffle.FALSE if shuffle is False else Shuffle.GLOBAL
 
 
-def with_buffer(node: Node, mode: Shuffle) -> Node:
-    return Node(buffered.BufferShuffle(row_order.GLOBAL_BUFFER), (node,)) if mode is Shuffle.GLOBAL else node
+def index_folder(index: Any) -> str | None:
+    return None if index is None else checks.folder("index", index, may_be_new=True)
 
 
-def origins(file: int, locations: np.ndarray) -> np.ndarray:
+def not_plain(path: str, format: Format) -> str:
+    """Why a file cannot take `Shuffle.ROWS`."""
+    if not format.by_reference:
+        reason = "is of a format whose records cannot be"
+    elif isinstance(path, Url):
+        reason = "is remote. Download it"
+    else:
+        reason = "is compressed. Unpack it" if format.encoding == "utf-8" else "is not in UTF-8. Convert it"
+    return f"Shuffle.ROWS reads records one by one, and file {path!r} {reason}. Or {WITHOUT_ROWS}"
+
+
+def with_buffer(node: Node, mode: Shuffle, *, takes_rows: bool = False) -> Node:
+    if mode is not Shuffle.GLOBAL:
+        return node
+    way_out = "Pass shuffle=Shuffle.ROWS for a full shuffle in little memory." if takes_rows else _FOR_STREAMS
+    return Node(buffered.BufferShuffle(row_order.GLOBAL_BUFFER, way_out), (node,))
+
+
+def data_of(files: list[str]) -> str:
+    """For a recipe."""
+    sizes = [(os.path.basename(path), filesystem.stamp(path)[0]) for path in files]
+    return f"{len(sizes)} file(s) of {sum(size for _, size in sizes)} bytes ({digest(sizes)})"
+
+
+def origins(file: int | np.ndarray, locations: np.ndarray) -> np.ndarray:
     return locations + (file << _LOCATION_BITS)
+
+
+def files_of(origin: np.ndarray) -> np.ndarray:
+    return origin >> _LOCATION_BITS
 
 
 def locate_row(files: list[str], unit: str, origin: int) -> str:
@@ -97,9 +129,7 @@ class Listing(Source):
         settings = {"files": len(self._files), "shuffle": order, "tail": self.rank_shard and self.rank_shard.tail}
         if self.sharded and not self.rank_shard:  # or else resharding.py decides who may load a state
             settings |= {"num_shards": self._share.shards, "shard_id": self._share.number, "by_file": not self._by_row}
-        sizes = [(os.path.basename(path), filesystem.stamp(path)[0]) for path in self._files]
-        data = f"{len(sizes)} file(s) of {sum(size for _, size in sizes)} bytes ({digest(sizes)})"
-        return Recipe(self._kind, settings, (), data, self._files)
+        return Recipe(self._kind, settings, (), data_of(self._files), self._files)
 
     def _divide(self, shard: Shard, by_file: bool) -> None:
         count, self._share, self.shard = len(self._files), shard, (shard.shards, shard.number)
@@ -135,5 +165,5 @@ def own_shard(node: Node, shard: Shard) -> Node | None:
         return None
     if isinstance(node.op, Listing):
         return Node(node.op.of_shard(shard))
-    below = own_shard(node.inputs[0], shard)
+    below = own_shard(node.inputs[0], shard) if node.inputs else None
     return below and node.over(below)

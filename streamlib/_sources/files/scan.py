@@ -1,44 +1,50 @@
 """Scan: the raw records of files, counted and sought by the marks that their `Format` gives."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from streamlib._base import row_order
-from streamlib._base.bars import bar
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block, Cursor
-from streamlib._data.columns import offsets_of
+from streamlib._data.columns import Bytes, Column, offsets_of
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
-from streamlib._io import filesystem
-from streamlib._io.compression import is_compressed
-from streamlib._io.records import Chunk, Format, Notice
-from streamlib._io.watch import Watch, watches
+from streamlib._io import references
+from streamlib._io.records import Format, Notice
+from streamlib._io.watch import Seen, Watch, watches
 
 from . import interleave, pieces
+from .index import Index, is_plain, read_chunks
 from .listing import Listing, Shuffle, origins, shuffle_mode
 from .warner import Warner
 
 _Warn = Callable[[Notice, int], None]
+_Skimmed = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # records' starts, sizes and locations, and the next mark
+
+_REFERENCE_WORDS = 5  # a record's start and size, and the `Seen` of its file
+_HOPPED_ROWS = 256  # in a block
 
 
-class _Index(NamedTuple):
-    """What one scan of a file has found."""
+def _pack_references(starts: np.ndarray, sizes: np.ndarray, seen: Seen) -> list[Column]:
+    table = np.empty((len(starts), _REFERENCE_WORDS), np.int64)
+    table[:, 0], table[:, 1], table[:, 2:] = starts, sizes, seen
+    offsets = np.arange(len(table) + 1) * (8 * _REFERENCE_WORDS)
+    return [Bytes(table.reshape(-1).view(np.uint8), offsets), np.ones(len(table), bool)]
 
-    stamp: tuple[int, int]  # its size and time of change
-    firsts: list[int]  # the first row of each chunk, and last the number of rows
-    marks: list[Any]
-    nbytes: list[int]
-    seeks: bool  # whether starting at a mark is quick
 
-    @property
-    def rows(self) -> int:
-        return self.firsts[-1]
+def unpack_references(records: Bytes, referred: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row: where its record starts, its size, and the `Seen` of its file. Others have only their size."""
+    table = np.zeros((len(records), _REFERENCE_WORDS), np.int64)
+    table[:, 1] = np.diff(records.offsets)
+    table[referred] = records[np.flatnonzero(referred)].values.view(np.int64).reshape(-1, _REFERENCE_WORDS)
+    return table[:, 0], table[:, 1], table[:, 2:]
 
 
 class Scan(Listing):
@@ -46,57 +52,71 @@ class Scan(Listing):
 
     Its seek is [span, position, row in the file, mark] at a chunk. Under `Shuffle.BLOCKS` it has none, as a position
     tells its bundle.
+
+    Once `referring`, it has a second column, which marks the rows that hold a reference in place of their record.
     """
 
     heavy = True
     _kind = "scan"
     _watches: list[Watch] | None = None  # for one run
+    _refers = False
 
     def __init__(
-        self, files: list[str], format: Format, shuffle: bool | Shuffle, shard: tuple[int, int] | None, by_file: bool
+        self,
+        files: list[str],
+        format: Format,
+        shuffle: bool | Shuffle,
+        shard: tuple[int, int] | None,
+        by_file: bool,
+        index: str | None = None,
     ) -> None:
         super().__init__("scan", files, format.unit, shuffle_mode(shuffle), shard, by_file)
         self._format = format
-        self._indexes: dict[int, _Index] = {}
+        self._index = Index(files, format, index)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return ("record",)
+        return ("record", "is_reference") if self._refers else ("record",)
+
+    def referring(self) -> Op:
+        """The scan for a reader that reads large records itself. `Shuffle.BLOCKS` weighs the records, so needs them."""
+        return self.replace(_refers=self._format.by_reference and self._mode is not Shuffle.BLOCKS)
 
     @property
     def knows_size(self) -> bool:
-        return len(self._indexes) == len(self._files)
+        return len(self._index.counts) == len(self._files)
 
     def size(self, *inputs: Size) -> Size:
         files = sorted(self._order((0,), 0).tolist())
-        self._count(files)
-        rows = sum(self._indexes[file].rows for file in files) or self._no_rows()
+        self._index.count(files)
+        rows = sum(self._index.counts[file].rows for file in files) or self._no_rows()
         return pieces.run_of(self._share, rows)[1] if self._by_row else rows
 
     def prepared(self, paired: bool) -> Op:
         self._format.prepare()
-        counted = self._by_row or self._mode is Shuffle.BLOCKS
-        watched = watches(self._files, counted=counted)
-        if counted:
-            self._count(list(range(len(self._files))))
+        seen = []
+        if self._by_row or self._mode is Shuffle.BLOCKS or self._index.folder:
+            self._index.count()
+            seen = [self._index.counts[file].seen for file in range(len(self._files))]
         format = self._format
         if paired:
             format = copy(format)
             format.paired = True
-        return self.replace(_format=format, _indexes=dict(self._indexes), _watches=watched)
+        return self.replace(_format=format, _index=self._index.snapshot(), _watches=watches(self._files, seen=seen))
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         order = self._order(context.turn.path, context.key).tolist()
         warn = partial(Warner(self._files, self._format).warn, context)
         if self._by_row or self._mode is Shuffle.BLOCKS:
-            counted = pieces.whole(np.array([self._indexes[file].rows for file in range(len(self._files))]))[order]
+            counted = pieces.whole(np.array([self._index.counts[file].rows for file in range(len(self._files))]))[order]
             if not pieces.sizes(counted).any():
                 self._no_rows()
             elif self._mode is Shuffle.BLOCKS:
                 yield from self._in_bundles(sorted(order), context, cursor.position, warn)
             else:
                 spans = pieces.share(counted, self._share)
-                yield from self._in_turn(spans.tolist(), cursor.seek or self._seek_to(spans, cursor.position), warn)
-        elif not (yield from self._in_turn([[file, 0, None] for file in order], cursor.seek, warn)):
+                seek = cursor.seek or self._seek_to(spans, cursor.position)
+                yield from self._in_turn(spans.tolist(), seek, cursor.reread, warn)
+        elif not (yield from self._in_turn([[file, 0, None] for file in order], cursor.seek, cursor.reread, warn)):
             self._no_rows()
 
     def _seek_to(self, spans: np.ndarray, position: int) -> list[Any] | None:
@@ -109,13 +129,13 @@ class Scan(Listing):
         row, mark = self._chunk_before(file, start + position - edges[number] - 1)
         return [number, edges[number] + max(row - start, 0), row, mark]
 
-    def _in_turn(self, spans: list[list[Any]], seek: Any, warn: _Warn) -> Any:
+    def _in_turn(self, spans: list[list[Any]], seek: Any, reread: int, warn: _Warn) -> Any:
         """Reads [file, first row, row after the last or None] of each span. Returns the position after them."""
         first, position, row, mark = seek or (0, 0, None, None)
         for number, (file, start, stop) in enumerate(spans[first:], first):
             if row is None:
                 row, mark = self._chunk_before(file, start)
-            for chunk in self._records(file, row, mark, stop, warn):
+            for chunk in self._records(file, row, mark, stop, warn, reread and max(row, start) + reread - position):
                 block = chunk[max(start - chunk.start, 0) : None if stop is None else stop - chunk.start]
                 if len(block):
                     yield block.at(position, [number, position, chunk.start, chunk.seek])
@@ -134,84 +154,91 @@ class Scan(Listing):
                     yield block.at(position + block.start, None)
             position += rows
 
-    def _units(self, files: list[int]) -> tuple[list[tuple[int, int]], interleave.Units]:
-        """Each chunk is a unit, or else the whole of a file that cannot seek. Also gives their (file, first row)."""
+    def _units(self, files: list[int]) -> tuple[list[tuple[int, int, Any]], interleave.Units]:
+        """Each chunk is a unit, or else the whole of a file that cannot seek. Also gives (file, first row, mark)."""
         starts, found = [], []
         for file in files:
-            index = self._indexes[file]
-            rows = np.diff(index.firsts).tolist()
-            if index.seeks:
-                starts += [(file, first) for first in index.firsts[:-1]]
-                found += [(count, size, 0, 1) for count, size in zip(rows, index.nbytes, strict=True)]
+            firsts, marks, nbytes = self._index.chunks(file)
+            rows = np.diff(firsts).tolist()
+            if self._index.counts[file].seeks:
+                starts += [(file, first, mark if first else None) for first, mark in zip(firsts, marks, strict=False)]
+                found += [(count, size, 0, 1) for count, size in zip(rows, nbytes, strict=True)]
             else:
-                starts.append((file, 0))
-                found.append((index.rows, sum(index.nbytes), index.nbytes[0] + row_order.ROW_BYTES * rows[0], 0))
+                starts.append((file, 0, None))
+                found.append((firsts[-1], sum(nbytes), nbytes[0] + row_order.ROW_BYTES * rows[0], 0))
         return starts, interleave.Units(*np.array(found, np.int64).T)
 
-    def _stream(self, file: int, first: int, ranges: list[tuple[int, int]], warn: _Warn) -> tuple[Iterator[Block], int]:
+    def _stream(
+        self, file: int, first: int, mark: Any, ranges: list[tuple[int, int]], warn: _Warn
+    ) -> tuple[Iterator[Block], int]:
         ranges = [(first + start, first + stop) for start, stop in ranges]
-        records = self._records(file, *self._chunk_before(file, first), ranges[-1][1], warn)
+        records = self._records(file, first, mark, ranges[-1][1], warn)
         return pieces.within(records, ranges), sum(stop - start for start, stop in ranges)
 
     def _chunk_before(self, file: int, row: int) -> tuple[int, Any]:
         if not row:
             return 0, None
-        index = self._indexes[file]
-        chunk = bisect_right(index.firsts, row) - 1
-        return index.firsts[chunk], index.marks[chunk]
+        table = self._index.chunks(file)
+        chunk = bisect_right(table.firsts, row) - 1
+        return table.firsts[chunk], table.marks[chunk]
 
-    def _records(self, file: int, row: int, mark: Any, stop: int | None, warn: _Warn) -> Iterator[Block]:
+    def _records(
+        self, file: int, row: int, mark: Any, stop: int | None, warn: _Warn, reread: int = 0
+    ) -> Iterator[Block]:
         """From a mark until row `stop` is reached. Positions are rows in the file, and each seek is a mark."""
-        for chunk in self._chunks(file, mark):
+        path, watch = self._files[file], self._watch(file)
+        plain = self._refers and is_plain(path, self._format)
+        if plain and row < reread:
+            row, mark = yield from self._skimmed(file, row, mark, reread if stop is None else min(reread, stop))
+        for chunk in read_chunks(path, self._format, watch, mark):
             for notice in chunk.notices:
                 warn(notice, int(origins(file, np.array(notice.at))))
-            if len(chunk.records):
-                yield Block([chunk.records], origins(file, chunk.locations), row, chunk.mark)
-            row += len(chunk.records)
+            if rows := len(chunk.records):
+                columns: list[Column] = [chunk.records, np.zeros(rows, bool)] if self._refers else [chunk.records]
+                if plain and len(chunk.records.values) >= references.LARGE_RECORD_BYTES * rows:
+                    columns = _pack_references(*chunk.extents(), seen) if (seen := watch.seen()) else columns
+                yield Block(columns, origins(file, chunk.locations), row, chunk.mark)
+            row += rows
             if stop is not None and row >= stop:
                 return
         if stop is not None:
-            raise PipelineError(f"File {self._files[file]!r} has lost rows since they were counted.")
+            raise PipelineError(f"File {path!r} has lost rows since they were counted.")
 
-    def _chunks(self, file: int, mark: Any) -> Iterator[Chunk]:
-        try:
-            yield from self._split(file, mark)
-        except OSError as error:
-            raise PipelineError(f"Failed to read file {self._files[file]!r}: {error}") from error
+    def _skimmed(self, file: int, row: int, mark: Any, stop: int) -> Generator[Block, None, tuple[int, Any]]:
+        """References to rows before `stop`, as far as they can be had without reading. Returns where to go on."""
+        watch, count = self._watch(file), self._index.counts.get(file)
+        watch.check()
+        parts = self._from_index(file, row, stop) if count and count.plain else self._hopped(file, mark, stop - row)
+        for starts, sizes, locations, following in watch.checked(parts):
+            if not (seen := watch.seen()):
+                break
+            yield Block(_pack_references(starts, sizes, seen), origins(file, locations), row, mark)
+            row, mark = row + len(starts), following
+        return row, mark
 
-    def _split(self, file: int, mark: Any) -> Iterator[Chunk]:
-        for number, chunk in enumerate(self._watch(file).checked(self._format.split(self._files[file], mark))):
-            if chunk.mark is None or (not number and mark is not None and chunk.mark != mark):
-                name = type(self._format).__name__
-                raise TypeError(f"{name}.split must give each chunk a mark, and start at the mark that it is given.")
-            yield chunk
+    def _from_index(self, file: int, row: int, stop: int) -> Iterator[_Skimmed]:
+        """The last chunk is always read, as the file may have grown."""
+        table = self._index.chunks(file)
+        for chunk in range(bisect_right(table.firsts, row), len(table.marks)):
+            if table.firsts[chunk] >= stop:
+                return
+            rows, row = np.arange(row, table.firsts[chunk]), table.firsts[chunk]
+            found = self._index.references(np.full(len(rows), file), rows)
+            yield found["start"], found["size"], found["location"], table.marks[chunk]
+
+    def _hopped(self, file: int, mark: Any, count: int) -> Iterator[_Skimmed]:
+        """Fewer than `count` records. Small ones are quicker to read through."""
+        with suppress(OSError), open(self._files[file], "rb", 0) as opened:  # reading meets the fault again
+            starts = islice(self._format.hop(references.FileBytes(opened.fileno()), mark), count)
+            edges = list(islice(starts, 1))
+            while len(edges := edges[-1:] + list(islice(starts, _HOPPED_ROWS))) > 1:
+                if edges[-1] - edges[0] < references.LARGE_RECORD_BYTES * (len(edges) - 1):
+                    return
+                yield np.array(edges[:-1]), np.diff(edges), np.array(edges[:-1]), edges[-1]
 
     def _watch(self, file: int) -> Watch:
         return self._watches[file] if self._watches else Watch(self._files[file])
 
-    def _count(self, files: list[int]) -> None:
-        stamps = {file: filesystem.stamp(self._files[file]) for file in files}
-        stale = [file for file in files if file not in self._indexes or self._indexes[file].stamp != stamps[file]]
-        if stale:
-            with bar("Counting rows", sum(stamps[file][0] for file in stale), "B") as progress:
-                for file in stale:
-                    self._indexes[file] = self._index(file, stamps[file], progress)
-
-    def _index(self, file: int, stamp: tuple[int, int], progress: Any) -> _Index:
-        firsts, marks, nbytes, content, size = [0], [], [], 0, stamp[0]
-        for chunk in (chunk for chunk in self._chunks(file, None) if len(chunk.records)):
-            firsts.append(firsts[-1] + len(chunk.records))
-            marks.append(chunk.mark)
-            nbytes.append(chunk.records.nbytes)
-            progress.update(min(len(chunk.records.values), max(size - content, 0)))
-            content += len(chunk.records.values)
-        progress.update(max(size - content, 0))
-        # Records that outgrow their file, by more than a last line end, were unpacked from it, whatever its name.
-        path = self._files[file]
-        plain = content <= size + 1 and not is_compressed(path) and filesystem.seeks_quickly(path)
-        return _Index(stamp, firsts, marks, nbytes, len(marks) < 2 or (plain and self._format.seeks(path)))
-
     def _no_rows(self) -> int:
-        if not self._format.may_be_empty:
-            raise PipelineError(f"There are no rows in {self._files[:3]}: can't read the data file. Is it empty?")
+        self._format.check_may_be_empty(self._files)
         return 0

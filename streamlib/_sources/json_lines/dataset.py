@@ -1,6 +1,7 @@
 """JSON lines: one object to a line, one column to a key."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, auto
@@ -54,6 +55,7 @@ class JSONLinesDataset(FileDataset):
             null inside a list, and a null list is then empty. None keeps the null: the row's value is None, and a
             list with a null in it is a Python list.
         encoding: The name of the files' Python codec.
+        index: A folder that keeps each file's count and offsets, so that no later run reads it to find those.
 
     Example:
         >>> with open("rows.jsonl", "w") as file:
@@ -75,10 +77,11 @@ class JSONLinesDataset(FileDataset):
         column_types: Mapping[str, Any] | None = None,
         fill_nulls: Mapping[str, Any] | None = None,
         encoding: str = "utf-8",
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
         files = find_files(dataset_files, reads_empty=True)
         format = JSONLinesFormat(files, columns_list, column_types, fill_nulls, encoding)
-        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None)
+        super().__init__(files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, index=index)
 
 
 class Fill(Enum):
@@ -103,6 +106,7 @@ class Key(NamedTuple):
 
 class JSONLinesFormat(Format):
     kind = "json_lines"
+    by_reference = True
 
     def __init__(self, files: list[str], wanted: Any, types: Any, fills: Any, encoding: str) -> None:
         self._files = files
@@ -127,6 +131,9 @@ class JSONLinesFormat(Format):
 
     def columns(self) -> tuple[str, ...]:
         return tuple(key.name for key in self._keys)
+
+    def split_settings(self) -> Any:
+        return self.encoding
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return split_json(path, self.encoding, mark)

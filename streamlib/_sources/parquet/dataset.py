@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from collections import deque
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +23,23 @@ from streamlib._graph.contract import Code, Op, Rows, Size, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe, digest
 from streamlib._io.filesystem import find_files, map_files, stamp
+from streamlib._io.index_entry import EntryPlace, EntryWriter
 from streamlib._io.urls import is_url
-from streamlib._io.watch import Watch, watches
+from streamlib._io.watch import Seen, Watch, confirmed, watches
 from streamlib._ops.take import Take
 from streamlib._sources import fills
 from streamlib._sources.files import interleave, pieces
-from streamlib._sources.files.listing import Listing, Shuffle, locate_row, origins, own_shard, shuffle_mode, with_buffer
+from streamlib._sources.files.listing import (
+    WITHOUT_ROWS,
+    Listing,
+    Shuffle,
+    index_folder,
+    locate_row,
+    origins,
+    own_shard,
+    shuffle_mode,
+    with_buffer,
+)
 
 if TYPE_CHECKING:
     from .footer import Footer
@@ -58,6 +72,7 @@ class ParquetDataset(Dataset):
             None keeps the null. In a column of lists, one value stands for each null item and makes a null list empty,
             and a list stands for a null list. A value must fit its column's type, and is a `numpy.datetime64` or
             `timedelta64` for times.
+        index: A folder that keeps what each file's footer says, so that a rank opens only the files that it reads.
 
     Example:
         >>> import pyarrow.parquet
@@ -77,12 +92,17 @@ class ParquetDataset(Dataset):
         shard_id: int | None = None,
         *,
         fill_nulls: Mapping[str, Any] | None = None,
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
         mode, shard, count = shuffle_mode(shuffle), checks.shard(num_shards, shard_id), checks.sample_count(num_samples)
+        if mode is Shuffle.ROWS:
+            raise ValueError(
+                f"Shuffle.ROWS reads rows one by one, and Parquet's are packed in groups. So {WITHOUT_ROWS}"
+            )
         workers = checks.workers(num_parallel_workers)
         wanted = None if columns_list is None else checks.names("columns_list", columns_list)
         given = fills.by_column(fill_nulls)
-        catalog = Catalog(find_files(dataset_files), wanted, given)
+        catalog = Catalog(find_files(dataset_files), wanted, given, index_folder(index))
         read = ReadRowGroups(catalog, given, mode is Shuffle.BLOCKS, workers)
         node = Node(read, (Node(RowGroups(catalog, mode, shard)),))
         super().__init__(with_buffer(Node(Take(count), (node,)) if count else node, mode))
@@ -97,22 +117,50 @@ def _footer(path: str) -> Footer:
     return Footer.of(path)
 
 
+def _outline(index: str | None, wanted: tuple[str, ...] | None, path: str) -> tuple[Footer, list[Any], Seen | None]:
+    """A file's footer, which from an index lacks its `metadata`, its units, and how the index saw the file."""
+    from .footer import Footer
+    from .table import choose, flat
+
+    def read() -> tuple[Footer, list[Any]]:
+        footer = _footer(path)
+        return footer, list(footer.units(flat(choose(footer, wanted)))) if footer.firsts[-1] else []
+
+    def build(writer: EntryWriter) -> Iterator[int]:
+        footer, units = read()
+        writer.summary = [footer.schema.serialize().to_pybytes(), footer.firsts, units]
+        yield 0
+
+    if not index:
+        return *read(), None
+    place = EntryPlace(index, path, ["parquet", wanted, row_order.UNIT_BYTES])
+    deque(place.obtain(build), maxlen=0)
+    assert place.entry is not None
+    schema, firsts, units = place.entry.summary
+    return Footer.of_outline(path, schema, firsts), units, place.entry.seen
+
+
 class Catalog:
     """What the footers of all files say. A unit is a row group, or a run of small ones."""
 
-    def __init__(self, files: list[str], wanted: tuple[str, ...] | None, fill_nulls: Mapping[str, Any]) -> None:
+    def __init__(
+        self, files: list[str], wanted: tuple[str, ...] | None, fill_nulls: Mapping[str, Any], index: str | None
+    ) -> None:
         from .table import FileSchemas
 
         self.files, self._wanted = files, wanted
         schemas = FileSchemas(wanted, fill_nulls)
         self.sizes = [stamp(path)[0] for path in files]
         self.layouts: list[str] = []  # of each file's row groups
+        self.seen: list[Seen | None] = []
         found: list[tuple[int, ...]] = []
         with bar("Reading Parquet footers", len(files), " files") as progress:
-            for file, footer in enumerate(map_files(_footer, files)):
+            for file, (footer, units, seen) in enumerate(map_files(partial(_outline, index, wanted), files)):
+                self.seen.append(seen)
                 self.layouts.append(digest(footer.firsts))
                 if footer.firsts[-1]:  # the schema of a file without rows is often a guess
-                    found += [(file, *unit) for unit in footer.units(schemas.add(footer))]
+                    schemas.add(footer)
+                    found += [(file, *unit) for unit in units]
                 progress.update()
         if not found:
             schemas.add(_footer(files[0]))
@@ -129,6 +177,10 @@ class Catalog:
         if digest(footer.firsts) != self.layouts[file] or not columns.fits:
             raise self.changed(file)
         return columns
+
+    def current(self) -> list[Seen | None]:
+        """How the index saw the files that are still so. A new iterator reads any other as it is."""
+        return [seen and confirmed(path, seen) for path, seen in zip(self.files, self.seen, strict=True)]
 
     def neighbours(self, own: np.ndarray) -> Iterator[slice]:
         """Cut pieces into stretches that follow one another in one file, and together fit a block."""
@@ -212,7 +264,9 @@ class ReadRowGroups(Step):
         return inputs[0]
 
     def prepared(self, paired: bool) -> Op:
-        return self.replace(_footers={}, _watches=watches(self._catalog.files, grows=False))
+        return self.replace(
+            _footers={}, _watches=watches(self._catalog.files, grows=False, seen=self._catalog.current())
+        )
 
     def recipe(self) -> Recipe:
         types = [leaf.kind for leaf in self._catalog.leaves]

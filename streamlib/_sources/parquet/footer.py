@@ -37,6 +37,7 @@ Convert = Callable[[Any], tuple[list[Column], Faults]]  # takes a record batch
 class Footer(NamedTuple):
     path: str
     metadata: Any
+    schema: Any
     leaves: list[Leaf]
     firsts: list[int]  # the first row of each row group, and last the number of rows
 
@@ -49,13 +50,20 @@ class Footer(NamedTuple):
             )
         try:
             with _reader(path, None, _footer_of) as reader:
-                metadata, found = reader.metadata, leaves(reader.schema_arrow)
+                metadata, schema = reader.metadata, reader.schema_arrow
+                found = leaves(schema)
         except _UNREADABLE as error:
             raise PipelineError(f"Failed to read file {path!r} as Parquet: {error}") from error
         rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         if metadata.num_rows not in (sum(rows), 0) or min(rows, default=0) < 0:  # some writers leave the total 0
             raise PipelineError(f"Failed to read file {path!r} as Parquet: its counts of rows disagree. It is damaged.")
-        return cls(path, metadata, found, [0, *accumulate(rows)])
+        return cls(path, metadata, schema, found, [0, *accumulate(rows)])
+
+    @classmethod
+    def of_outline(cls, path: str, schema: bytes, firsts: list[int]) -> Footer:
+        """From what an index keeps. It cannot `read`."""
+        restored = pa.ipc.read_schema(pa.py_buffer(schema))
+        return cls(path, None, restored, leaves(restored), firsts)
 
     @property
     def nbytes(self) -> int:

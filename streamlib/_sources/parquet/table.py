@@ -80,12 +80,10 @@ class FileSchemas:
         self._alike: dict[Any, tuple[Chosen, list[str]]] = {}  # the files that have the same leaves
         self._shown: list[str] = []  # all columns of the first file
 
-    def add(self, footer: Footer) -> list[Leaf]:
-        """Returns the leaves that are read from this file."""
+    def add(self, footer: Footer) -> None:
         own = flat(chosen := choose(footer, self._wanted))
         self._alike.setdefault(tuple((leaf.name, leaf.kind) for leaf in own), (chosen, []))[1].append(footer.path)
         self._shown = self._shown or [leaf.name for leaf in footer.leaves]
-        return own
 
     def leaves(self) -> list[Leaf]:
         files = [({leaf.name: leaf for leaf in flat(chosen)}, paths) for chosen, paths in self._alike.values()]

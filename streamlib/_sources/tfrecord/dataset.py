@@ -42,6 +42,7 @@ class TFRecordDataset(FileDataset):
             keeps the null, and a list or `bytes` stands for the whole value. One value fills the shape that the schema
             fixes. Without a shape it makes a list of one, if the first 1,000 records have only such. Any other list
             becomes empty.
+        index: A folder that keeps each file's count and offsets, so that no later run reads it to find those.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class TFRecordDataset(FileDataset):
         compression_type: str | None = None,
         *,
         fill_nulls: Mapping[str, Any] | None = None,
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
         files = find_files(dataset_files, reads_empty=True)
         fields = []
@@ -72,7 +74,16 @@ class TFRecordDataset(FileDataset):
         format = TFRecordFormat(files, fields, wanted, _compression(compression_type), by_column(fill_nulls))
         by_file = not checks.flag("shard_equal_rows", shard_equal_rows)
         super().__init__(
-            files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, by_file=by_file
+            files,
+            format,
+            num_samples,
+            num_parallel_workers,
+            shuffle,
+            num_shards,
+            shard_id,
+            cache,
+            by_file=by_file,
+            index=index,
         )
 
 

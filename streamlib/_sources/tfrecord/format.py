@@ -49,6 +49,7 @@ class TFRecordFormat(Format):
     """Without `declared` fields, the columns are the features of the first record."""
 
     kind = "tfrecord"
+    by_reference = True
     unit = "offset"
     may_be_empty = True
 
@@ -94,6 +95,12 @@ class TFRecordFormat(Format):
 
     def seeks(self, path: str) -> bool:
         return not frames.compressed(path)
+
+    def split_settings(self) -> Any:
+        return self._compression
+
+    def hop(self, data: Any, mark: Any) -> Iterator[int]:
+        return frames.hop(data, mark or 0)
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         scan = _fast().scan if self._use_kernels else frames.scan

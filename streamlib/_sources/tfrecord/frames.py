@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from io import BufferedReader
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -43,13 +44,22 @@ def checksum(data: bytes) -> int:
 
 def scan(data: np.ndarray) -> np.ndarray:
     """The edges of the whole records that `data` starts with, up to the first whose length cannot be trusted."""
-    edges, view = [0], data.data
-    while len(view) - (at := edges[-1]) >= HEADER:
-        length = _length(bytes(view[at : at + HEADER]))
-        if length is None or length > min(MAX_PAYLOAD, len(view) - at - HEADER - FOOTER):
-            break
-        edges.append(at + HEADER + length + FOOTER)
-    return np.array(edges, np.int64)
+    return np.array([0, *_ends(data.data, 0)], np.int64)
+
+
+def hop(data: Any, at: int) -> Iterator[int]:
+    """Where each whole record starts, from the one at `at` on."""
+    for end in _ends(data, at):
+        yield at
+        at = end
+
+
+def _ends(data: Any, at: int) -> Iterator[int]:
+    while len(header := bytes(data[at : at + HEADER])) == HEADER:
+        length = _length(header)
+        if length is None or length > min(MAX_PAYLOAD, len(data) - at - HEADER - FOOTER):
+            return
+        yield (at := at + HEADER + length + FOOTER)
 
 
 def chunks(path: str, compression: str | None, start: int, size: int, scan: Scan = scan) -> Iterator[Chunk]:
@@ -70,7 +80,7 @@ def chunks(path: str, compression: str | None, start: int, size: int, scan: Scan
                     data = source.whole_record(data)
                     edges = np.array([0, len(data)], np.int64)
                 records, data = data[: edges[-1]], data[edges[-1] :]
-                yield Chunk(Bytes(records, edges), start + edges[:-1], start)
+                yield Chunk(Bytes(records, edges), start + edges[:-1], start, (), start + len(records))
                 start += len(records)
     except (_UnreadableRecord, OSError) as error:
         raise fault(path, start, str(error)) from None

@@ -59,6 +59,7 @@ class WebDataset(FileDataset):
         raw_columns: Columns to leave as bytes, whatever their extension.
         fill_nulls: `{column: value}`, for a missing member or a `json` of null, which are otherwise bad rows. The value
             has the column's type, which is `bytes` for one of bytes. With None, the row's value is None.
+        index: A folder that keeps each file's count and offsets, so that no later run reads it to find those.
     """
 
     def __init__(
@@ -74,12 +75,21 @@ class WebDataset(FileDataset):
         shard_equal_rows: bool = False,
         raw_columns: list[str] | None = None,
         fill_nulls: Mapping[str, Any] | None = None,
+        index: str | os.PathLike[str] | None = None,
     ) -> None:
         files = find_files(dataset_files)
         format = WebDatasetFormat(files, columns_list, raw_columns, fill_nulls)
         by_file = not checks.flag("shard_equal_rows", shard_equal_rows)
         super().__init__(
-            files, format, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, None, by_file=by_file
+            files,
+            format,
+            num_samples,
+            num_parallel_workers,
+            shuffle,
+            num_shards,
+            shard_id,
+            by_file=by_file,
+            index=index,
         )
 
 
@@ -164,6 +174,7 @@ class Member(NamedTuple):
 
 class WebDatasetFormat(Format):
     kind = "webdataset"
+    by_reference = True
     unit = "offset"
 
     def __init__(self, files: list[str], wanted: Any, raw: Any, fills: Any = None) -> None:
@@ -181,6 +192,12 @@ class WebDatasetFormat(Format):
 
     def columns(self) -> tuple[str, ...]:
         return tuple(field.name for field in self._fields)
+
+    def split_settings(self) -> Any:
+        return None
+
+    def hop(self, data: Any, mark: Any) -> Iterator[int]:
+        return samples.hop(data, mark or 0)
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return samples.chunks(path, mark or 0, row_order.CHUNK_BYTES)

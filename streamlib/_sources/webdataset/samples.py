@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -78,10 +80,24 @@ def chunks(path: str, start: int, size: int) -> Iterator[Chunk]:
             raise fault(path, start + (edges[-1] if edges else 0), _reason(error, start + at)) from None
 
 
+def hop(data: Any, at: int) -> Iterator[int]:
+    """Where each sample starts, from offset `at` on, up to the archive's end or a fault."""
+    start, key = at, None
+    with suppress(tar.Short, tar.DamagedTar):
+        while at - start <= MAX_SAMPLE_BYTES:
+            kind, name, _, _, end = tar.member(data, at)
+            if kind == tar.END:
+                return
+            if (found := key_of(kind, name)) != key and found is not None:
+                key, start = found, at
+                yield start
+            at = end
+
+
 def _chunk(data: bytearray, edges: list[int], start: int, notices: list[Notice]) -> Chunk:
     offsets = np.array(edges, np.int64)
     values = np.frombuffer(data[edges[0] : edges[-1]], np.uint8)
-    return Chunk(Bytes(values, offsets - edges[0]), start + offsets[:-1], start + edges[0], notices)
+    return Chunk(Bytes(values, offsets - edges[0]), start + offsets[:-1], start + edges[0], notices, start + edges[-1])
 
 
 def _skipped_link(name: bytes, offset: int) -> Notice:

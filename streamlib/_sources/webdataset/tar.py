@@ -63,7 +63,7 @@ def member(data: bytes | bytearray, at: int) -> tuple[int, bytes, int, int, int]
             raise Short(at)
         if flag == b"L":
             given[b"path"] = bytes(data[start : start + size]).partition(b"\0")[0]
-        elif flag in b"xX" and _TELLING.search(data, start, at):
+        elif flag in b"xX" and _TELLING.search(data[start:at]):
             given |= _attributes(bytes(data[start : start + size]))
         elif flag == b"g":
             return OTHER, b"", start, start + size, at
