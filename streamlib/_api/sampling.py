@@ -7,6 +7,7 @@ import numpy as np
 from streamlib._data.columns import cells
 from streamlib._graph.node import Node
 from streamlib._graph.sampler import BaseSampler, BuiltinSampler
+from streamlib._ops.cache.sampled import FilledCache
 from streamlib._ops.indices import Indices
 from streamlib._ops.read import Read
 from streamlib._ops.round_robin import RoundRobin
@@ -42,9 +43,12 @@ def resampled(node: Node, sampler: Any, *, replace: bool) -> Node:
         return node.over(resampled(node.inputs[0], sampler, replace=replace))
     given = sampler._recipe().given if isinstance(sampler, DistributedSampler) else {}
     if not given or "shuffle" in given or "offset" in given or sampler.get_child():
+        if node.op.caches:
+            read = FilledCache(node, peek)
+            return Node(read, (sampled(sampler, read),))
         raise ValueError(
             f"Rows that have been through {node.op.label} cannot be indexed, so the only sampler that they take is "
-            "DistributedSampler(num_shards, shard_id, shuffle=False). Give the sampler to the source."
+            "DistributedSampler(num_shards, shard_id, shuffle=False). Give the sampler to the source, or cache() first."
         )
     inputs = node.inputs if replace and isinstance(node.op, RoundRobin) else (node,)
     dealt = Node(RoundRobin(given["num_shards"], given["shard_id"], padded=True, seeks=node.can_seek), inputs)
