@@ -3,7 +3,8 @@
 Arrow's own `take` first joins all the chunks of a column, which would read the whole of a mapped file.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,21 @@ from pyarrow import types
 
 from streamlib._base.errors import PipelineError
 from streamlib._data import arrow, arrow_trees
-from streamlib._data.columns import groups, offsets_of, ungrouped
+from streamlib._data.columns import RaggedColumn, groups, offsets_of, ungrouped
+from streamlib.workers import empty
 
 _ROWS_FOR_TAKE = 24  # a call of `take` costs about as much as this many slices
 _SAMPLED = 8  # chunks, for the size of a row
+
+
+class _Lazy(dict[int, Any]):
+    """Something of each chunk, made at its first use."""
+
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self._make = make
+
+    def __missing__(self, number: int) -> Any:
+        return self.setdefault(number, self._make(number))
 
 
 class Chunks:
@@ -27,7 +39,9 @@ class Chunks:
         self.starts = offsets_of(list(map(len, batches)))
         self._checked = np.zeros(len(batches), bool)
         self._has_nulls: dict[int, bool] = {}
-        self._offsets: dict[tuple[int, int], np.ndarray] = {}
+        self._offsets = [_Lazy(partial(_offsets_of, batches, column)) for column in range(len(schema))]
+        self._values = [_Lazy(partial(_values_of, batches, column)) for column in range(len(schema))]
+        self._selected: dict[tuple[int, ...], _Lazy] = {}
         self._can_take = not any(
             "view" in str(kind) for field in schema for kind in arrow_trees.inner_types(field.type)
         )
@@ -47,33 +61,50 @@ class Chunks:
             self._has_nulls[column] = any(batch.column(column).null_count for batch in self._batches)
         return self._has_nulls[column]
 
+    def has_plain_lists(self, column: int) -> bool:
+        """Whether a column holds lists of numbers without any null, such as tokens."""
+        kind = self.schema.field(column).type
+        if not arrow_trees.is_list(kind) or not (
+            types.is_integer(kind.value_type) or types.is_floating(kind.value_type)
+        ):
+            return False
+        return not self.has_nulls(column) and not any(batch.column(column).values.null_count for batch in self._batches)
+
     def lengths(self, column: int, rows: np.ndarray) -> np.ndarray:
         """Of a column of lists, from its offsets."""
-        homes, found = self._homes(rows), np.empty(len(rows), np.int64)
-        within = rows - self.starts[homes]
-        for number, group in groups(homes):
-            if (offsets := self._offsets.get((column, number))) is None:
-                array = arrow_trees.unwrapped(self._batches[number].column(column))
-                offsets = self._offsets[column, number] = arrow.stored_offsets(array)
-            own = within[group]
-            found[group] = offsets[own + 1] - offsets[own]
-        return found
+        homes = self._homes(rows)
+        places = zip(map(self._offsets[column].__getitem__, homes.tolist()), self._within(rows, homes), strict=True)
+        return np.array([offsets[row + 1] - offsets[row] for offsets, row in places], np.int64)
 
-    def gather(self, rows: np.ndarray) -> Iterator[Any]:
+    def plain_lists(self, column: int, rows: np.ndarray) -> RaggedColumn:
+        """Copies these rows straight into the ring, where `gather` would copy them three times more."""
+        homes, offsets, values = self._homes(rows), self._offsets[column], self._values[column]
+        pieces = [
+            values[home][(edges := offsets[home])[row] : edges[row + 1]]
+            for home, row in zip(homes.tolist(), self._within(rows, homes), strict=True)
+        ]
+        edges = offsets_of(np.fromiter(map(len, pieces), np.int64, len(pieces)))
+        return RaggedColumn(np.concatenate(pieces, out=empty((int(edges[-1]),), pieces[0].dtype)), edges)
+
+    def _within(self, rows: np.ndarray, homes: np.ndarray) -> list[int]:
+        return (rows - self.starts[homes]).tolist()
+
+    def gather(self, columns: tuple[int, ...], rows: np.ndarray) -> Iterator[Any]:
         """These rows as record batches: one, unless its offsets would overflow. They may be views of the table."""
+        batches = self._selected.setdefault(columns, _Lazy(partial(_select, self._batches, columns)))
         homes = self._homes(rows)
         within = rows - self.starts[homes]
         edges = np.flatnonzero(np.r_[True, (np.diff(rows) != 1) | (np.diff(homes) != 0), True])
         if self._can_take and len(edges) > _ROWS_FOR_TAKE * len(np.unique(homes)):
             found = list(groups(homes))
-            table = self._joined([_take(self._batches[number], within[group]) for number, group in found])
+            table = self._joined([_take(batches[number], within[group]) for number, group in found])
             if len(found) > 1:
                 table = _take(table, ungrouped(found))
         else:
             stretches = zip(
                 homes[edges[:-1]].tolist(), within[edges[:-1]].tolist(), np.diff(edges).tolist(), strict=True
             )
-            table = self._joined([self._batches[number].slice(start, size) for number, start, size in stretches])
+            table = self._joined([batches[number].slice(start, size) for number, start, size in stretches])
         return iter(table.to_batches())
 
     def _joined(self, batches: list[Any]) -> Any:
@@ -94,6 +125,27 @@ class Chunks:
                 ) from None
             self._checked[number] = True
         return homes
+
+
+def _select(batches: Sequence[Any], columns: tuple[int, ...], number: int) -> Any:
+    return batches[number].select(list(columns))
+
+
+def _offsets_of(batches: Sequence[Any], column: int, number: int) -> Sequence[int]:
+    """In a form that gives single numbers sooner than an array does."""
+    lists = arrow_trees.unwrapped(batches[number].column(column))
+    if types.is_fixed_size_list(lists.type):
+        size = lists.type.list_size
+        return (
+            range(lists.offset * size, (lists.offset + len(lists) + 1) * size, size) if size else bytes(len(lists) + 1)
+        )
+    return np.require(arrow.stored_offsets(lists), requirements="A").data
+
+
+def _values_of(batches: Sequence[Any], column: int, number: int) -> np.ndarray:
+    values = batches[number].column(column).values
+    dtype = np.dtype(arrow_trees.dtype_of(values.type))
+    return np.frombuffer(values.buffers()[1] or b"", dtype, values.offset + len(values))[values.offset :]
 
 
 def _take(rows: Any, indices: np.ndarray) -> Any:

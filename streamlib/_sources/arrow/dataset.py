@@ -10,6 +10,7 @@ import numpy as np
 from streamlib._base import checks
 from streamlib._base.errors import BadRow
 from streamlib._data.block import Block
+from streamlib._data.columns import Column, evened
 from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Code, Op, Where
 from streamlib._graph.recipe import Recipe
@@ -85,6 +86,7 @@ class ReadArrow(Read):
         checks.column_indices("fill_nulls", list(fill_nulls), self.names)
         self._converters = converters(store.chunks.schema, store.media, fill_nulls)
         self._count, self._row_bytes = len(store), store.chunks.row_bytes()
+        self._gathered = tuple(at for at in range(len(self.names)) if not store.chunks.has_plain_lists(at))
 
     def __len__(self) -> int:
         return self._count
@@ -109,13 +111,25 @@ class ReadArrow(Read):
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for first, indices in context.parts(block.origin, self._row_bytes):
-            for batch in self._store.chunks.gather(self._store.located(indices)):
-                faults: dict[int, str] = {}
-                columns = [
-                    convert(array, faults) for convert, array in zip(self._converters, batch.columns, strict=True)
-                ]
-                if good := min(faults, default=len(batch)):
+            for columns, faults in self._parts(self._store.located(indices)):
+                if good := min(faults, default=len(columns[0])):
                     yield block.holding([column[:good] for column in columns] if faults else columns, first)
                 if faults:
                     raise BadRow(first + good, faults[good])
                 first += good
+                del columns
+
+    def _parts(self, rows: np.ndarray) -> Iterator[tuple[list[Column], dict[int, str]]]:
+        """The columns of these rows, and why any row is bad."""
+        chunks = self._store.chunks
+        for batch in chunks.gather(self._gathered, rows) if self._gathered else [None]:
+            own, rows = np.split(rows, [len(rows if batch is None else batch)])
+            arrays = dict(zip(self._gathered, () if batch is None else batch.columns, strict=True))
+            faults: dict[int, str] = {}
+            yield (
+                [
+                    convert(arrays[at], faults) if at in arrays else evened(chunks.plain_lists(at, own))
+                    for at, convert in enumerate(self._converters)
+                ],
+                faults,
+            )
