@@ -61,7 +61,9 @@ def without_tensors(value: Any) -> Any:
         except TypeError:
             if not value.is_floating_point():
                 raise
-            return value.float().numpy(force=True)  # float32 holds every value of the types that NumPy lacks
+            # float32 holds every value of the types that NumPy lacks. The name is for `to_torch(keep_dtypes=True)`.
+            named = np.dtype(np.float32, metadata={"torch": str(value.dtype).removeprefix("torch.")})
+            return value.float().numpy(force=True).view(named)
     if isinstance(value, Mapping):
         items = {key: without_tensors(item) for key, item in value.items()}
         return value if all(items[key] is item for key, item in value.items()) else items

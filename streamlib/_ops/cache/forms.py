@@ -145,7 +145,8 @@ def _from_extension(code: int, data: bytes) -> Any:
 
 
 def _name(dtype: np.dtype) -> str:
-    return dtype.str if np.dtype(dtype.str) == dtype else "pickle:" + b64encode(dumps(dtype)).decode()
+    plain = np.dtype(dtype.str) == dtype and not dtype.metadata
+    return dtype.str if plain else "pickle:" + b64encode(dumps(dtype)).decode()
 
 
 def _dtype(name: str) -> np.dtype:
