@@ -51,6 +51,7 @@ nav:
       - formats/csv.md
       - formats/text.md
       - formats/parquet.md
+      - formats/arrow.md
       - formats/tfrecord.md
       - formats/webdataset.md
       - formats/slots.md

@@ -21,9 +21,11 @@ from streamlib._api.samplers import WeightedRandomSampler as WeightedRandomSampl
 from streamlib._base.errors import PipelineError as PipelineError
 from streamlib._base.errors import PipelineWarning as PipelineWarning
 from streamlib._base.settings import ErrorSamplesMode as ErrorSamplesMode
+from streamlib._data.segments import cu_seq_lens as cu_seq_lens
 from streamlib._data.tensor import Tensor as Tensor
 from streamlib._ops.batch import BatchInfo as BatchInfo
 from streamlib._profiler.run import profile as profile
+from streamlib._sources.arrow.dataset import ArrowDataset as ArrowDataset
 from streamlib._sources.cifar import Cifar10Dataset as Cifar10Dataset
 from streamlib._sources.cifar import Cifar100Dataset as Cifar100Dataset
 from streamlib._sources.clue import CLUEDataset as CLUEDataset

@@ -109,6 +109,14 @@ def parquet_files(build, count, **arguments):
     return ds.ParquetDataset(paths, num_parallel_workers=build.workers, **arguments).rename("note", build.name())
 
 
+def arrow_file(build, count, **arguments):
+    if not (path := build.folder / f"{count}.arrow").exists():
+        table = pa.table({"x": np.arange(count + 1), "note": [str(number) for number in range(count + 1)]})
+        with pa.ipc.new_stream(str(path), table.schema) as writer:
+            writer.write_table(table, 5)
+    return ds.ArrowDataset(path, num_parallel_workers=build.workers, **arguments).rename("note", build.name())
+
+
 def python(build, source, **arguments):
     return ds.GeneratorDataset(source, ["x", build.name()], num_parallel_workers=build.workers, **arguments)
 
@@ -189,6 +197,8 @@ SOURCES = {
     "tar, shuffled": lambda b, n: Case(tar_shard(b, n), upto(n + 1), False),
     "parquet": lambda b, n: Case(parquet_files(b, n, shuffle=False), upto(n + 1)),
     "parquet, blocks": lambda b, n: Case(parquet_files(b, n, shuffle=ds.Shuffle.BLOCKS), upto(n + 1), False),
+    "arrow": lambda b, n: Case(arrow_file(b, n, shuffle=False), upto(n + 1)),
+    "arrow, rows": lambda b, n: Case(arrow_file(b, n, shuffle=ds.Shuffle.ROWS), upto(n + 1), False),
     "csv, blocks": lambda b, n: Case(csv_files(b, n, shuffle=ds.Shuffle.BLOCKS), upto(n + 1), False),
     "text": lambda b, n: Case(text_file(b, n, shuffle=False, num_samples=50), upto(n + 1)[:50]),
 }
@@ -290,6 +300,15 @@ def mixed(case, rule, count):
     return Case(dataset, (case.model * 3)[:size], False, case.ragged)
 
 
+def multiplied(case, build):
+    """Each row 0 to 2 times, without its other columns."""
+    dataset = case.dataset.project("x").map(
+        lambda x: np.repeat(x[None], x.sum() % 3, 0), num_parallel_workers=build.workers
+    )
+    model = [x for x in case.model for _ in range(np.sum(x) % 3)] if case.known else None
+    return case._replace(dataset=dataset.unbatch(), model=model)
+
+
 def cached(case, folder=None):
     return case._replace(dataset=case.dataset.cache(folder))
 
@@ -335,6 +354,7 @@ STEPS = {
     "cache": lambda c, b, k: cached(c),
     "cache in a folder": lambda c, b, k: cached(c, b.folder / "cache"),
     "cache, shuffled": lambda c, b, k: STEPS["shuffle"](cached(c, b.folder / "cache"), b, k),
+    "unbatch": lambda c, b, k: multiplied(c, b),
     "per-batch map": per_batch,
     "varying batch": lambda c, b, k: rebatched(
         c, lambda d: d.batch(lambda info: [k, 1][info.get_batch_num() % 2]), [k, 1]

@@ -34,6 +34,7 @@ from streamlib._ops.skip import Skip
 from streamlib._ops.stacker import Stacker
 from streamlib._ops.take import Take
 from streamlib._ops.token_batch import TokenBatch
+from streamlib._ops.unbatch import Itemize, Unbatch
 from streamlib._ops.varying_batch import VaryingBatch
 from streamlib._ops.zip import Zip
 from streamlib._runtime import counting
@@ -355,6 +356,19 @@ class Dataset(Readable):
             [[1, 2, 3, 6], [4, 5, 0, 0]]
         """
         return Dataset(packed(self._node, length, column_names, method, window, pad_info, drop_remainder))
+
+    def unbatch(self) -> Dataset:
+        """Make a row of each item along the first axis, so that a map can make any number of rows from one.
+
+        Every column must have as many items: an array's slices, or a list's members. A dict, a named tuple or a
+        dataclass is divided field by field. A row with a value that has no items, such as a number, is a bad sample.
+
+        Example:
+            >>> lines = ds.NumpySlicesDataset(["a b", "", "c"], shuffle=False)
+            >>> [str(word) for (word,) in lines.map(lambda line: str(line).split()).unbatch()]
+            ['a', 'b', 'c']
+        """
+        return self._then(Itemize(self._node.columns), Unbatch())
 
     def shuffle(self, buffer_size: int) -> Dataset:
         """Shuffle through a buffer, anew on each pass.

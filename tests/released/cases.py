@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from released import user_code as user
 from released.inputs import picture
 
@@ -235,6 +236,7 @@ STEPS = {
     "batch ragged": lambda: lists().batch(3, ragged=True).project("n"),
     "batch collate_fn": lambda: numbers().batch(3, collate_fn=np.sum, output_columns="sum").map(np.asarray),
     "batch_sampler": lambda: generated(list(range(9)), batch_sampler=[[4, 1], [0], [8, 2, 2], [3], [5, 6]]),
+    "unbatch": lambda: numbers().batch(7).unbatch().shuffle(5),
     "cache": lambda: numbers().cache(),
     "cache draws shuffle": lambda: numbers().map(user.noise).cache().shuffle(15),
     "cache named": lambda: numbers().cache(HERE + "inner").map(operator.neg),
@@ -242,6 +244,7 @@ STEPS = {
 }
 for title, build in STEPS.items():
     case(title, build)
+case("ArrowDataset", lambda: ds.ArrowDataset(pa.table({"n": np.arange(40)})).shard(2, 1), keyed=False)
 
 
 def with_errors(mode, build):
