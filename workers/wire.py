@@ -37,7 +37,7 @@ def encode(message: Any, locate: Callable[[np.ndarray], tuple[int, int]]) -> byt
     """The header for a message. `locate` gives each array its slot and offset."""
 
     def extension(value: Any) -> msgpack.ExtType:
-        if type(value) is np.ndarray and (name := _name(value.dtype)):
+        if type(value) is np.ndarray and (name := (_name.__wrapped__ if value.dtype.metadata else _name)(value.dtype)):
             return _new_tuple(msgpack.ExtType, (_ARRAY, pack((name, value.shape, *locate(value)))))
         data, buffers = dumps_apart(value)
         return msgpack.ExtType(_PICKLE, pack((data, [(len(buffer), *locate(buffer)) for buffer in buffers])))
@@ -61,9 +61,10 @@ def decode(header: Any, fetch: Callable[[np.dtype, list[int], int, int], np.ndar
 
 @lru_cache(256)
 def _name(dtype: np.dtype) -> str | bytes | None:
+    """Equal dtypes may differ in their metadata, so those that have any must pass the cache by."""
     if dtype.hasobject:
         return None
-    return dtype.str if np.dtype(dtype.str) == dtype else dumps(dtype)
+    return dtype.str if np.dtype(dtype.str) == dtype and not dtype.metadata else dumps(dtype)
 
 
 @lru_cache(256)
