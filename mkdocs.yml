@@ -45,6 +45,7 @@ nav:
       - recipes/caching.md
       - recipes/ray.md
       - mindspore.md
+      - recipes/mindspore-paddle.md
       - recipes/slots.md
   - File formats:
       - formats/files.md
