@@ -52,6 +52,11 @@ def test_references_give_the_order_that_records_do_and_resume(kind, tmp_path, mo
         assert rest(make(), state) == rest(make(index=tmp_path / "index"), state) == expected[steps:]
 
 
+def test_a_shard_after_the_buffer_deals_references(tmp_path):
+    make = source(tmp_path, "tar", 30, pad=LARGE)
+    assert read(make(num_samples=25).shard(4, 3)) == read(packed(make, "tar")(num_samples=25).shard(4, 3))
+
+
 def test_small_large_and_compressed_records_share_a_buffer(tmp_path):
     texts = ["".join(f"{file} {n} {'w' * pad}\n" for n in range(12)) for file, pad in enumerate([1, LARGE, LARGE, 3])]
     texts[1] = texts[1].rstrip()

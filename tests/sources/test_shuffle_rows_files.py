@@ -54,6 +54,17 @@ def test_shards_are_exact_and_go_on_with_another_number_of_ranks(tmp_path):
     assert (len(parts[0]), len(parts[1]), {*parts[0], *parts[1]}) == (21, 21, set(order))
 
 
+def test_a_mix_of_files_gives_the_rows_of_a_mix_of_arrays(tmp_path):
+    paths = [
+        write(tmp_path, "x,y\n" + "".join(f"{n},a\n" for n in part), str(part)) for part in (range(9), range(9, 30))
+    ]
+    files = [ds.CSVDataset(path, column_defaults=[0], shuffle=ROWS).project("x") for path in paths]
+    arrays = [ds.NumpySlicesDataset({"x": list(part)}, shuffle=ROWS) for part in (range(9), range(9, 30))]
+    with debug_mode():
+        found, expected = (values(ds.mix(each, [1, 2]).repeat().shard(3, 1).take(40)) for each in (files, arrays))
+    assert found == expected
+
+
 def test_a_resume_with_an_index_reads_only_the_next_records(tmp_path):
     make = source(tmp_path, "txt", 1500, 1500, pad=500)
     settle()

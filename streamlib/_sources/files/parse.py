@@ -97,7 +97,7 @@ class Parse(RecordStep):
 
     def tuned(self, node: Node) -> Node:
         flows = [node.inputs[0]]
-        while flows[-1].op.any_rows:
+        while len(flows[-1].inputs) == 1 and (flows[-1].op.any_rows or flows[-1].op.rotates):
             flows.append(flows[-1].inputs[0])
         below = flows.pop()
         if not isinstance(below.op, Scan) or not any(isinstance(each.op, BufferShuffle) for each in flows):
@@ -149,6 +149,10 @@ class ReadRecords(RecordStep, Read):
         self._index = index
         self._told: set[int] = set()  # the files whose notices have been passed on
 
+    @property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self._format.columns()
+
     def __len__(self) -> int:
         if not self._fixed:
             self._index.count()
@@ -179,11 +183,11 @@ class ReadRecords(RecordStep, Read):
     def prepared(self, paired: bool) -> Op:
         """Its `Indices` has just asked for its length, and both must go by the same counts."""
         self._format.prepare()
-        prepared = super().prepared(paired)
-        prepared = prepared.replace(_firsts=self._firsts, _index=self._index.snapshot(), _fixed=True, _told=set())
+        vars(self).pop("_firsts", None)
+        firsts, index = self._firsts, self._index.snapshot()
         if paired and self._format.unit == "line":
-            self._note_shifts(prepared._index)  # type: ignore[attr-defined]  # noqa: SLF001
-        return prepared
+            self._note_shifts(index)
+        return super().prepared(paired).replace(_firsts=firsts, _index=index, _fixed=True, _told=set())
 
     def _note_shifts(self, index: Index) -> None:
         """Add the notices of what would pair rows wrongly, which only a reading for a zip looks for."""
