@@ -16,9 +16,10 @@ from streamlib._sources.annotated import PerImage, TextPerImage
 
 _EXACT = 2**24  # float32 holds every whole number up to here
 
-Id = int | str
-Count = Annotated[int, Meta(ge=0, lt=2**32)]
-Flag = Annotated[int, Meta(ge=0, le=1)] | bool
+# Whole numbers are declared as floats, since a table with gaps writes them as 2.0.
+Id = int | float | str
+Count = Annotated[float, Meta(ge=0, lt=2**32, multiple_of=1)]
+Flag = Annotated[float, Meta(ge=0, le=1, multiple_of=1)] | bool
 Position = Annotated[float, Meta(ge=-_EXACT, le=_EXACT)]
 Side = Annotated[float, Meta(ge=0, le=_EXACT)]
 BBox = tuple[Position, Position, Side, Side]
@@ -156,7 +157,7 @@ def read_annotations(path: str, task: str) -> tuple[list[str], list[list[Annotat
             raise _invalid(path, f"$.annotations[{index}]", f"no image has the id {annotation.image_id!r}")
         for each in annotation.lines() if annotation.has_categories else ():
             if each.category_id not in known:
-                raise _invalid(path, f"$.annotations[{index}]", f"no category has the id {each.category_id}")
+                raise _invalid(path, f"$.annotations[{index}]", f"no category has the id {each.category_id:.0f}")
         by_image[annotation.image_id].append(annotation)
     for index, category in enumerate(categories if task == "Panoptic" else ()):
         if category.isthing is None:

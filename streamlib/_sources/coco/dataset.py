@@ -92,7 +92,7 @@ class CocoDataset(AnnotatedDataset):
             "CocoDataset", recipe, root, {"image": files}, columns, names, decrypt, num_parallel_workers
         )
         classes: dict[str, Any] = {
-            each.name: [each.id, int(bool(each.isthing))] if task == "Panoptic" else [each.id] for each in categories
+            each.name: [int(each.id), *[int(bool(each.isthing))] * (task == "Panoptic")] for each in categories
         }
         read.classes = classes
         super().__init__(read, sampler, num_samples, shuffle, num_shards, shard_id)
