@@ -54,6 +54,7 @@ nav:
       - formats/parquet.md
       - formats/arrow.md
       - formats/tfrecord.md
+      - formats/mindrecord.md
       - formats/webdataset.md
       - formats/slots.md
   - troubleshooting.md
@@ -69,4 +70,5 @@ nav:
       - streamlib.text: reference/text.md
       - streamlib.vision: reference/vision.md
       - streamlib.slots: reference/slots.md
+      - streamlib.mindrecord: reference/mindrecord.md
   - architecture.md

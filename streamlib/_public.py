@@ -34,6 +34,7 @@ from streamlib._sources.files.listing import Shuffle as Shuffle
 from streamlib._sources.generator import GeneratorDataset as GeneratorDataset
 from streamlib._sources.image_folder import ImageFolderDataset as ImageFolderDataset
 from streamlib._sources.json_lines.dataset import JSONLinesDataset as JSONLinesDataset
+from streamlib._sources.mindrecord.dataset import MindDataset as MindDataset
 from streamlib._sources.mnist import FashionMnistDataset as FashionMnistDataset
 from streamlib._sources.mnist import MnistDataset as MnistDataset
 from streamlib._sources.numpy_slices import NumpySlicesDataset as NumpySlicesDataset

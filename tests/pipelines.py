@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from hypothesis import strategies as st
+from mindrecords import write_plain
 from PIL import Image
 
 import streamlib as ds
@@ -117,6 +118,19 @@ def arrow_file(build, count, **arguments):
     return ds.ArrowDataset(path, num_parallel_workers=build.workers, **arguments).rename("note", build.name())
 
 
+def mind_files(build, count, **arguments):
+    schema, names = (
+        {"x": {"type": "int64"}, "ids": {"type": "int32", "shape": [2]}},
+        [f"{count}.mind{n}" for n in "012"],
+    )
+    for name, part in zip(names, np.array_split(np.arange(count + 1), 3), strict=True):
+        if not (build.folder / name).exists():
+            rows = [{"x": x, "ids": np.int32([x, x**3])} for x in part.tolist()]
+            write_plain(build.folder / name, schema, rows, group_rows=7, members=names)
+    dataset = ds.MindDataset(build.folder / names[0], ["x", "ids"], build.workers, **arguments)
+    return dataset.rename("ids", build.name())
+
+
 def python(build, source, **arguments):
     return ds.GeneratorDataset(source, ["x", build.name()], num_parallel_workers=build.workers, **arguments)
 
@@ -195,6 +209,8 @@ SOURCES = {
     "csv, shard": lambda b, n: Case(csv_files(b, n, shuffle=False, num_shards=2, shard_id=1), second_half(upto(n + 1))),
     "json lines": lambda b, n: Case(json_lines(b, n, shuffle=False), upto(n + 1)),
     "tar, shuffled": lambda b, n: Case(tar_shard(b, n), upto(n + 1), False),
+    "mindrecord": lambda b, n: Case(mind_files(b, n, shuffle=False), upto(n + 1)),
+    "mindrecord, files": lambda b, n: Case(mind_files(b, n, shuffle=ds.Shuffle.FILES), upto(n + 1), False),
     "parquet": lambda b, n: Case(parquet_files(b, n, shuffle=False), upto(n + 1)),
     "parquet, blocks": lambda b, n: Case(parquet_files(b, n, shuffle=ds.Shuffle.BLOCKS), upto(n + 1), False),
     "arrow": lambda b, n: Case(arrow_file(b, n, shuffle=False), upto(n + 1)),

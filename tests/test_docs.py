@@ -84,7 +84,7 @@ def test_the_built_reference_shows_every_public_name(tmp_path):
     build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     shown = {name for page in tmp_path.glob("reference/*.html") for name in re.findall('id="(.*?)"', page.read_text())}
-    modules = [ds, ds.config, ds.slots, ds.text, ds.transforms, ds.vision]
+    modules = [ds, ds.config, ds.mindrecord, ds.slots, ds.text, ds.transforms, ds.vision]
     names = {f"{each.__name__}.{name}" for each in modules for name in each.__all__ if callable(getattr(each, name))}
     assert names - shown == set()
 

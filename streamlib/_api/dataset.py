@@ -39,7 +39,7 @@ from streamlib._ops.varying_batch import VaryingBatch
 from streamlib._ops.zip import Zip
 from streamlib._runtime import counting
 
-from . import sampling
+from . import sampling, saving
 from .dataset_cache import DatasetCache, with_cache
 from .readable import Columns, Readable, node_of
 
@@ -404,6 +404,32 @@ class Dataset(Readable):
             raise ValueError("An endless dataset cannot be cached. Put cache() before repeat().")
         node = sampling.settled(self._node)
         return Dataset(Node(Cache(node, folder, settings.current.seed or 0), (node,)))
+
+    def save(
+        self,
+        file_name: str | os.PathLike[str],
+        num_files: int = 1,
+        file_type: str = "mindrecord",
+        *,
+        overwrite: bool = False,
+    ) -> None:
+        """Write one epoch as MindRecord files, which appear only once they are whole.
+
+        The first row gives the schema, in which an array's first axis may vary. Types are widened to `int32`, `int64`
+        or `float32` where the format lacks them, and a `/` in a column's name becomes `_`.
+
+        Args:
+            file_name: The path of the file. Several files get their numbers after it.
+            num_files: The number of files, up to 1000. Only one file keeps the order of the rows.
+            file_type: Must be `"mindrecord"`.
+            overwrite: Replace files of those names. Otherwise they are an error.
+
+        Example:
+            >>> ds.NumpySlicesDataset({"x": [1, 2, 3]}).save("a.mindrecord")
+            >>> len(ds.MindDataset("a.mindrecord"))
+            3
+        """
+        saving.save(self, file_name, num_files, file_type, overwrite)
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Make several passes over the rows count as one.

@@ -47,7 +47,7 @@ _MOVED = {
     "tensor": "_data.tensor",
 }
 
-_LOADED_ON_USE = ("config", "dtype", "slots", "text", "transforms", "vision")
+_LOADED_ON_USE = ("config", "dtype", "mindrecord", "slots", "text", "transforms", "vision")
 
 _FUNCTION = "Pass `map` a function of your own in its place."
 
@@ -63,7 +63,7 @@ _LACKING = {
             RenderedSST2Dataset SBDataset SBUDataset SQuADDataset SST2Dataset STL10Dataset SUN397Dataset SVHNDataset
             SemeionDataset SogouNewsDataset SpeechCommandsDataset TedliumDataset UDPOSDataset USPSDataset VOCDataset
             WIDERFaceDataset WikiTextDataset YahooAnswersDataset YelpReviewDataset YesNoDataset""",
-        "MindRecord files are not read: convert them to TFRecord.": "MindDataset OBSMindDataset",
+        "Download the files, and read them with MindDataset.": "OBSMindDataset",
         "Make the rows in a GeneratorDataset.": "FakeImageDataset RandomDataset",
         "Every step returns a plain Dataset.": """
             BucketBatchByLengthDataset ConcatDataset FilterDataset MapDataset MappableDataset
@@ -74,6 +74,12 @@ _LACKING = {
         "": "DSCallback DebugHook GraphData WaitedDSCallback dataloader debug sync_wait_for_dataset utils",
     },
     "config": {"": "get_video_backend set_video_backend"},
+    "mindrecord": {
+        "Read the data with streamlib's source for it, and call save() on that.": """
+            Cifar10ToMR Cifar100ToMR CsvToMR ImageNetToMR MnistToMR TFRecordToMR""",
+        "A call that fails raises.": "FAILED SUCCESS",
+        "": "MindPage set_dec_mode set_enc_key set_enc_mode",
+    },
     "transforms": {_FUNCTION: "Plugin PyTensorOperation TensorOperation Unique"},
     "text": {
         _FUNCTION: """
@@ -99,7 +105,6 @@ _LACKING = {
     },
     "Dataset": {
         "Call it on what to_mindspore() returns.": "device_que recv send to_device",
-        "Iterate over the dataset, and write the rows yourself.": "save",
         "Use text.Vocab.from_dataset.": "build_vocab",
         "Dataset.explain() describes a pipeline.": "to_json",
         "Use an iterator's state_dict and load_state_dict.": "get_init_step set_init_step",

@@ -58,7 +58,8 @@ def test_import_is_light_and_old_paths_reach_spawned_workers(tmp_path):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        ("streamlib", "MindDataset"),
+        ("streamlib", "OBSMindDataset"),
+        ("streamlib.mindrecord", "MindPage"),
         ("streamlib.engine", "CocoDataset"),
         ("streamlib.config", "set_video_backend"),
         ("streamlib.text", "JiebaTokenizer"),

@@ -82,6 +82,27 @@ def tfrecord(rows, pad=0):
     return b"".join(map(record, rows))
 
 
+def mindrecord(rows, names):
+    """One row group: a label `n`, and `ids`, packed."""
+
+    def run(records):
+        return b"".join(struct.pack("<Q", len(record)) + record for record in records)
+
+    raw, blob = (
+        run(b"\x81\xa1n%c" % n for n in rows),
+        run(struct.pack(">I", 2) + struct.pack("<BBh", 16, n, 300) for n in rows),
+    )
+    shared = {"shard_id": 0, "page_type_id": 0, "start_row_id": 0, "row_group_ids": [{"id": 0, "offset": 0}]}
+    pages = [
+        shared | {"page_id": 0, "page_type": "BLOB_DATA", "end_row_id": len(rows), "page_size": len(blob)},
+        shared | {"page_id": 1, "page_type": "RAW_DATA", "end_row_id": 0, "page_size": len(raw)},
+    ]
+    schema = {"blob_fields": ["ids"], "schema": {"ids": {"type": "int64", "shape": [-1]}, "n": {"type": "int32"}}}
+    header = {"version": "3.0", "header_size": 1024, "page_size": 1024, "schema": [schema], "shard_addresses": names}
+    head = run([json.dumps(header | {"page": pages}).encode()])
+    return head.ljust(1024, b"\0") + blob.ljust(1024, b"\0") + raw
+
+
 FORMATS = {"txt": text, "csv": csv, "jsonl": jsonl, "clue": clue, "tar": tar, "tfrecord": tfrecord, "slots": slot_lines}
 PARTS = range(11), range(11, 31), range(31, 47)
 
@@ -97,6 +118,8 @@ def small():
     for ending, content in FORMATS.items():
         for part, rows in enumerate(PARTS):
             yield f"{part}.{ending}", content(rows)
+    for part, rows in enumerate(PARTS):
+        yield f"set.mindrecord{part}", mindrecord(rows, [f"set.mindrecord{n}" for n in range(len(PARTS))])
     yield "bad.csv", b"n,t\n" + b"".join(b"x,y\n" if n % 7 == 3 else b"%d,w\n" % n for n in range(40))
     yield "ids.slots", b"".join(b"1 id%d 1 %d\n" % (n % 20, n) for n in range(40))
     for n in range(18):

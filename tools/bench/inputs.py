@@ -192,6 +192,24 @@ def tfrecord(folder: Path, scale: int) -> list[str]:
     return _written(folder, "tfrecord", _parts("tfrecord"), write, scale)
 
 
+def mindrecord(folder: Path, scale: int) -> list[str]:
+    """Three arrays of 128 ids, and a label. MindSpore reads no file under another name, so none is linked."""
+    from streamlib.mindrecord import FileWriter
+
+    names, paths = ["source_ids", "target_ids", "decoder_ids"], []
+    (folder / "mindrecord").mkdir(parents=True, exist_ok=True)
+    for number in range(FILES * scale):
+        paths.append(str(folder / "mindrecord" / f"{number}.mindrecord"))
+        if not os.path.exists(paths[-1]):
+            ids = np.random.default_rng(number).integers(30_000, size=(50_000, 3, 128))
+            with FileWriter(paths[-1]) as writer:
+                writer.add_schema(
+                    {name: {"type": "int64", "shape": [-1]} for name in names} | {"label": {"type": "int32"}}
+                )
+                writer.write_raw_data([dict(zip(names, row, strict=True), label=n % 10) for n, row in enumerate(ids)])
+    return paths
+
+
 def slots(folder: Path, scale: int) -> list[str]:
     def write(path, random):
         from . import slots

@@ -45,6 +45,9 @@ class Pipelines:
     def tfrecord(self, job):
         return self.ds.TFRecordDataset(job.files, num_parallel_workers=job.workers, shuffle=False)
 
+    def mindrecord(self, job):
+        return self.ds.MindDataset(job.files, num_parallel_workers=job.workers)
+
     def loader(self, name):
         return lambda job: batches(getattr(self, name)(job), job)
 

@@ -11,6 +11,7 @@ shared = Pipelines(ds)
 big, tiny, cpu, cifar, jpeg, csv, tfrecord = map(
     shared.loader, ["big", "tiny", "cpu", "cifar", "jpeg", "csv", "tfrecord"]
 )
+mindrecord = shared.loader("mindrecord")
 
 
 def slots(job):

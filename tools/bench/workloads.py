@@ -52,6 +52,7 @@ WORKLOADS = {
     "jpeg": Workload(2048, 64, ("SPDL", "PyTorch", "MindSpore"), inputs.jpeg, 1.1),
     "csv": Workload(1_000_000, 1024, ("tf.data", "MindSpore"), inputs.csv, 3),
     "tfrecord": Workload(400_000, 256, ("tf.data", "MindSpore"), inputs.tfrecord, 4),
+    "mindrecord": Workload(200_000, 256, ("MindSpore",), inputs.mindrecord, 5),
     "slots": Workload(200_000, 512, ("Paddle",), inputs.slots, 4),
     "parquet": Workload(4_000_000, 1024, ("pyarrow",), inputs.parquet, 0.8),
     "ray_map": Workload(16_000, 64, ("Ray Data",), target=1),
