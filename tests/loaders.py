@@ -1,11 +1,19 @@
 """What the tests of streamlib.DataLoader share. They need torch."""
 
+import os
 import random
 from collections.abc import Mapping
 
 import numpy as np
 import torch
+from hypothesis import Phase, settings
 from torch.utils.data import IterableDataset, get_worker_info
+
+
+def examples(count):
+    """Without shrinking, which takes minutes where each example starts processes."""
+    count *= int(os.environ.get("STREAMLIB_TEST_EFFORT", 1))
+    return settings(max_examples=count, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 
 
 def described(value):

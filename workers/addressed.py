@@ -15,6 +15,8 @@ MOST_JOBS = 64  # for one worker at a time. With many more, the sockets could fi
 class AddressedPool(Pool):
     """Each worker's results come in the order of its jobs. It may be `options.prefetch` messages ahead, of any size."""
 
+    _passes_handles = True
+
     def __init__(self, name: str, service: Service, size: int, options: Options, *, keeps_state: bool) -> None:
         super().__init__(name, service, size, options, keeps_state=keeps_state, room=maxsize)
         self._lanes = [(worker, Series(None)) for worker in self._workers]

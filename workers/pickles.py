@@ -29,7 +29,7 @@ def dumps_apart(value: Any, reduce: Callable[[Any], Any] | None = None) -> tuple
 
 def dumps_code(value: Any) -> bytes:
     """For a worker that is not forked."""
-    _CodePickler(file := io.BytesIO()).dump(value)
+    CodePickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
 
 
@@ -83,7 +83,7 @@ def tensor_from_bytes(data: np.ndarray, dtype: Any, shape: tuple[int, ...], requ
     return sys.modules["torch"].from_numpy(data).view(dtype).view(shape).requires_grad_(requires_grad)
 
 
-class _CodePickler(cloudpickle.Pickler):
+class CodePickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         return reduce_global_generator(value) or super().reducer_override(value)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from . import serve
 from .descriptors import way_out
+from .handles import PickledAtStart
 from .ordered import Options, OrderedPool, Worker, WorkerError
 from .pickles import dumps_code
 from .process import Process, ask_to_end
@@ -43,6 +44,8 @@ class _ProcessWorker(Worker):
 
 
 class Pool(OrderedPool[_ProcessWorker]):
+    _passes_handles = False  # whether the service is pickled anew for each worker, as `handles.py` explains
+
     def __init__(
         self,
         name: str,
@@ -56,7 +59,8 @@ class Pool(OrderedPool[_ProcessWorker]):
         super().__init__(name, options, room)
         self._keeps_state = keeps_state
         self._service = service
-        self._pickled = None if options.start_method == "fork" else np.frombuffer(dumps_code(service), np.uint8)
+        self._forks = options.start_method == "fork"
+        self._pickled = None if self._forks or self._passes_handles else dumps_code(service)
         try:
             for index in range(size):
                 self._start(worker := _ProcessWorker(index))
@@ -80,7 +84,8 @@ class Pool(OrderedPool[_ProcessWorker]):
                 self.cancel(self._series[0])
 
     def _start(self, worker: _ProcessWorker) -> None:
-        inherited = self._service if self._pickled is None else None
+        late = PickledAtStart(self._service)
+        inherited = self._service if self._forks else None if self._pickled else late
         try:
             arguments = inherited, worker.index, self._options.prefetch, self._room
             process = Process(self._options.start_method, serve.main, *arguments)
@@ -90,8 +95,8 @@ class Pool(OrderedPool[_ProcessWorker]):
             advice = way_out(error, "Use fewer workers, or raise the limit on processes (`ulimit -u`) or on memory.")
             raise WorkerError(f"Cannot start a worker of {self._name}: {error}. {advice}") from error
         worker.run_in(process)
-        if self._pickled is not None:
-            worker.send([JOB, self._pickled])
+        if not self._forks:
+            worker.send([JOB, np.frombuffer(self._pickled or late.data, np.uint8)])
 
     def _failed_start(self, death: str) -> WorkerError:
         return WorkerError(
@@ -116,7 +121,7 @@ class Pool(OrderedPool[_ProcessWorker]):
         doing = worker.process.note()
         code = worker.process.end()
         death = self._describe_death(_describe_exit(code), doing)
-        if not doing and code and code > 0 and self._pickled is not None:
+        if not doing and code and code > 0 and not self._forks:
             self._broken = self._failed_start(death)
         elif self._keeps_state:
             self._broken = WorkerError(f"{death}. It may have kept state, so no other worker can take over.")

@@ -3,12 +3,13 @@
 import math
 import os
 import re
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamlib._api.readable import Readable, node_of
 from streamlib._base import checks
@@ -19,6 +20,9 @@ from streamlib._runtime.notices import Notices
 
 from .meter import Instruments, Span, meter
 from .report import Report, Trace
+
+if TYPE_CHECKING:
+    from streamlib._frameworks.torch.data_loader.loader import DataLoader
 
 SAMPLE_SECONDS = 0.2
 PATIENCE = 1.0  # seconds. A wait for a block may be cut short once it has lasted this long, and twice any before it
@@ -62,11 +66,13 @@ class _Recorder(Notices):
         return elapsed < self._seconds
 
 
-def profile(dataset: Readable, *, seconds: float = 10, step_seconds: float = 0, progress: bool = False) -> Report:
+def profile(
+    dataset: "Readable | DataLoader[Any]", *, seconds: float = 10, step_seconds: float = 0, progress: bool = False
+) -> Report:
     """Run one epoch, or the start of it, and return a `Report` of where the time went.
 
     Args:
-        dataset: The pipeline to run.
+        dataset: The pipeline to run, or a DataLoader, whose batches then count as the rows.
         seconds: Stop after this long.
         step_seconds: Sleep this long after each row, in place of a trainer.
         progress: Show a bar.
@@ -75,8 +81,9 @@ def profile(dataset: Readable, *, seconds: float = 10, step_seconds: float = 0, 
         >>> ds.profile(ds.NumpySlicesDataset(np.arange(64)).batch(8)).rows
         8
     """
-    if not isinstance(dataset, Readable):
-        raise TypeError(f"dataset must be a dataset, got {type(dataset).__name__}.")
+    loaders = sys.modules.get("streamlib._frameworks.torch.data_loader.loader")
+    if not isinstance(dataset, Readable) and not (loaders and isinstance(dataset, loaders.DataLoader)):
+        raise TypeError(f"dataset must be a dataset or a streamlib.DataLoader, got {type(dataset).__name__}.")
     for name, value in (("seconds", seconds), ("step_seconds", step_seconds)):
         if not isinstance(value, Real) or not value >= 0:
             raise ValueError(f"{name} must be a number that is not negative, got {value!r}.")
@@ -85,10 +92,18 @@ def profile(dataset: Readable, *, seconds: float = 10, step_seconds: float = 0, 
     form = "{l_bar}{bar}| {n:.1f}/{total:g} s{postfix}" if math.isfinite(seconds) else "{n:.1f} s{postfix}"
     bar = forkable_tqdm()(total=seconds, bar_format=form, leave=False, disable=not checks.flag("progress", progress))
     recorder = _Recorder(report, trace, seconds, bar)
+    source: Generator[Any, None, None]
+    if isinstance(dataset, Readable):
+        source = peek(node_of(dataset), recorder, instruments)
+    else:
+        from . import data_loader  # which imports torch
+
+        trace.parts += data_loader.parts_of(dataset)
+        source = data_loader.timed_batches(dataset, recorder)
     try:
-        with bar, closing(peek(node_of(dataset), recorder, instruments)) as blocks:
+        with bar, closing(source) as blocks:
             while True:
-                block = None
+                block: Any = None
                 with suppress(_TimeIsUp):
                     block = next(blocks, None)
                 trace.ended = time.monotonic()

@@ -11,16 +11,15 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from loaders import Rows, Stream, described, draws, plain, seed_everything
+from loaders import Rows, Stream, described, draws, examples, plain, seed_everything
 from torch.utils import data
 
 import streamlib as ds
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
-EFFORT = int(os.environ.get("STREAMLIB_TEST_EFFORT", 1))
 Pair = namedtuple("Pair", "left right")
 
 
@@ -158,7 +157,7 @@ def epochs(loader, stop):
     return seen
 
 
-@settings(max_examples=60 * EFFORT, deadline=None, derandomize=True, database=None)
+@examples(60)
 @given(
     TREES,
     st.integers(1, 40),
@@ -173,7 +172,7 @@ def test_a_map_style_dataset_gives_torchs_batches(tree, count, kind, order, argu
     assert epochs(ours, stop) == epochs(theirs, stop)
 
 
-@settings(max_examples=20 * EFFORT, deadline=None, derandomize=True, database=None)
+@examples(20)
 @given(TREES, st.integers(0, 30), ARGUMENTS, st.integers(0, 9))
 def test_an_iterable_gives_torchs_batches_and_draws(tree, count, arguments, stop):
     stream = Stream(count, lambda index: (sample(tree, index), draws()))

@@ -107,6 +107,8 @@ class IterableReplica:
         self._source = source
         self._keys = [None] * (source.batch_size or 1)
         self._generators = Generators([source.dataset], all_globals=True)
+        self._every: int | None = None  # batches between snapshots, if it has a state
+        self._made = self._skip = 0  # since it was opened, and since its last snapshot
 
     def begin(self, loop: Loop, place: Place | None) -> None:
         dataset = self._source.dataset
@@ -122,6 +124,8 @@ class IterableReplica:
         self._place: Place = {"generators": self._generators.save(), "states": None, "at_end": None, "again": False}
         self._made, self._skip, self._ended = 0, 0, False
         load_state(dataset, states[0])
+        if self._source.snapshot_every and is_stateful(dataset):  # for a loop that is too short for a snapshot
+            self._place["states"] = [*states_of(dataset), states[1]]
         self._fetcher = self._source.fetcher()
         iterator = self._fetcher.dataset_iter
         load_state(iterator, states[1])
@@ -151,7 +155,9 @@ class IterableReplica:
 
     def snapshot(self) -> Place | None:
         """Its place after a fetch, or None if that is the last one's with one more batch to skip."""
-        if not self._ended and self._every and self._made % self._every == 0 and not self._fetcher.ended:
+        # After a short batch the dataset has ended, and may have set itself back to its start.
+        due = self._every and (self._made == 1 or self._made % self._every == 0)
+        if due and not self._ended and not self._fetcher.ended:
             self._place, self._skip = self._place | {"states": states_of(*self._owners)}, 0
             if self._made > 1:
                 return {"states": self._place["states"], "skip": 0}

@@ -84,6 +84,7 @@ class Sampling:
         self._owners: list[Any] = []  # the sampler and its iterator, which may have a `state_dict`
         self._snapshots: deque[list[Any]] = deque()  # each is [the batches before it, the owners' states]
         self._restored: list[Any] = [None, None]
+        self._unread: list[Any] = [None, None]  # the states before the first key
         self._start: dict[str, Any] = {}
         self._checksum = 0
         self._full: int | None = None  # the keys of a whole batch
@@ -101,6 +102,7 @@ class Sampling:
 
     def _open_owner(self, sampler: Any) -> Iterator[Any]:
         load_state(sampler, self._restored[0])
+        self._unread = states_of(sampler if self._every else None, None)
         load_state(iterator := iter(sampler), self._restored[1])
         if is_stateful(sampler) or is_stateful(iterator):
             self._owners = [sampler, None if iterator is sampler else iterator]
@@ -125,6 +127,8 @@ class Sampling:
         due = self._owners and self._every and (self.read == 1 or self.read % self._every == 0)
         if due and (self._full is None or len(value) == self._full):
             self._snapshots.append([self.read, states_of(*self._owners)])
+        elif due and self.read == 1:
+            self._snapshots.append([0, self._unread])
         return Keys(self.read - 1, value, packed, digest)
 
     def received(self, position: int) -> None:

@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils import worker as torch_worker
 
+from streamlib._base import settings
 from streamlib._base.errors import USER_FAULTS
 from streamlib.workers import note, pack_error, worker_index
 
@@ -30,10 +31,12 @@ RUN_BYTES = 2 << 20
 class LoaderService:
     def __init__(self, source: Source, workers: int, seed: int, init: Callable[[int], Any] | None) -> None:
         self._source, self._workers, self._seed, self._init = source, workers, seed, init
+        self._settings = settings.current  # for a pipeline or a transform inside the dataset
         self._loop: Loop | None = None
         self._broken: list[Any] | None = None  # the error of its set-up, which every batch then gets
 
     def start(self) -> None:
+        settings.adopt(self._settings)
         index = worker_index()
         seed = self._seed + index
         torch.set_num_threads(1)
