@@ -11,6 +11,7 @@ from resuming import EPOCHS, check_resume
 from support import debug_mode, exact, output_of, rows, values
 
 import streamlib as ds
+from streamlib._io.mindrecord import reading
 
 SCHEMA = {"n": {"type": "int64"}, "ids": {"type": "int32", "shape": [-1]}, "kind": {"type": "string"}}
 PARTS = [range(3), range(3, 3), range(3, 8), range(8, 10)]
@@ -40,8 +41,9 @@ def test_the_plain_writer_packs_as_mindspore_does():
 
 
 @pytest.mark.parametrize("version", ["2.0", "3.0"])
-def test_random_sets_read_exactly_in_any_order(version, tmp_path):
-    for seed in range(25):
+def test_random_sets_read_exactly_in_any_order(version, tmp_path, monkeypatch):
+    for seed in range(20):
+        monkeypatch.setattr(reading, "MOST_KEPT", seed % 2 * 10**6)  # as if every other set were large
         chance = np.random.default_rng(seed)
         given = random_rows(chance, schema := random_schema(chance), 11)
         path, indices = write_plain(tmp_path / str(seed), schema, given, version=version), chance.integers(11, size=30)

@@ -14,9 +14,10 @@ from .spans import RowSpans, refuse
 
 _SLAB = 1 << 13  # bytes of codes that are unpacked at a time, so that the temporary arrays stay in the CPU's cache
 
-# By a byte of codes: the widths of its four values, their sum, where each ends, and the bits of a word that each lacks.
+# By a byte of codes: the widths of its four values, their sum, where the word that ends with each begins, and
+# the bits of that word which are not its own.
 _WIDTHS = 1 << (np.arange(256)[:, None] >> np.array([6, 4, 2, 0]) & 3)
-_TOTALS, _ENDS, _SHIFTS = _WIDTHS.sum(1), _WIDTHS.cumsum(1), 64 - 8 * _WIDTHS
+_TOTALS, _WORDS, _SHIFTS = _WIDTHS.sum(1), _WIDTHS.cumsum(1) - 8, 64 - 8 * _WIDTHS
 
 _LIMITS = np.array([-(2**31), -(2**15), -(2**7), 2**7, 2**15, 2**31])
 _CODES = np.array([3, 2, 1, 0, 1, 2, 3], np.uint8)  # by how many of the limits a value reaches
@@ -55,16 +56,23 @@ def unpack(spans: RowSpans, name: str) -> tuple[np.ndarray, np.ndarray]:
         needed != room,
         lambda row: f"field {name!r} has {room[row]:,} bytes of values, but its codes ask for {needed[row]:,}.",
     )
-    places = places[:-1] + np.repeat(firsts - 8 - places[edges[:-1]], fours)
-    values, words = (np.empty if len(filled) else empty)((len(codes), 4), np.int64), spans.at_each_byte("<i8")
-    for first in range(0, len(codes), _SLAB):
-        # Each value is the top of the word that ends with it, and the shift extends its sign.
-        slab = slice(first, first + _SLAB)
-        at = _ENDS.take(codes[slab], 0)
-        at += places[slab, None]
-        np.right_shift(words[at], _SHIFTS.take(codes[slab], 0), out=values[slab])
+    values = (np.empty if len(filled) else empty)((len(codes), 4), np.int64)
+    _fill(values, spans, codes, places[:-1] + np.repeat(firsts - places[edges[:-1]], fours))
     if not len(filled):
         return values.reshape(-1), counts
     real = np.ones(values.shape, bool)
     real[lasts] = np.arange(4) < 4 - spare[filled, None]
     return values[real], counts
+
+
+def _fill(values: np.ndarray, spans: RowSpans, codes: np.ndarray, places: np.ndarray) -> None:
+    """Each byte of codes has a row of `values`, and a place at which its four begin."""
+    # Most fours are of one width, and one copy fetches such a four. So all are read as that, and the others mended.
+    code = max(range(4), key=lambda code: np.count_nonzero(codes == 0b01010101 * code))
+    values.reshape(-1)[:] = spans.at_each_byte(f"V{4 << code}")[places].view(f"<i{1 << code}")
+    others, words = (codes != 0b01010101 * code).nonzero()[0], spans.at_each_byte("<i8")
+    for first in range(0, len(others), _SLAB):
+        # Each value is the top of the word that ends with it, and the shift extends its sign.
+        slab = others[first : first + _SLAB]
+        at = _WORDS.take(own := codes[slab], 0) + places[slab].repeat(4).reshape(-1, 4)
+        values.view("V32")[slab, 0] = (words[at] >> _SHIFTS.take(own, 0)).view("V32")[:, 0]

@@ -9,7 +9,7 @@ import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import pairwise, repeat
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -32,21 +32,23 @@ _KINDS = "raw", "blob"
 _LENGTH = struct.Struct("<Q")
 _WINDOW = 1 << 20  # a walk reads this much at a time,
 _LARGE_RECORD = 1 << 13  # unless the records are so large that it is better to read their lengths alone
+MOST_KEPT = 64 << 20  # bytes of raw records
 
 T = TypeVar("T")
 
 
-class RecordEnds:
-    """Where each row's raw and blob record ends in its run, or 0 until its group has been walked.
+class Walked:
+    """What the walks have found. Forked workers share it without a lock, as whoever writes a part writes the same."""
 
-    Forked workers share them. They need no lock, as an entry is one word, and whoever writes it writes the same.
-    """
-
-    def __init__(self, rows: int) -> None:
-        self.of = np.frombuffer(mmap.mmap(-1, 8 * rows + 8), np.uint32, 2 * rows).reshape(2, rows)
+    def __init__(self, rows: int, raw_bytes: int) -> None:
+        self._sizes = rows, raw_bytes
+        # By kind and row: where the record ends in its run, or 0 until its group has been walked.
+        self.ends = np.frombuffer(mmap.mmap(-1, 8 * rows + 8), np.uint32, 2 * rows).reshape(2, rows)
+        # All runs of raw records, if they are small, as a call to read a label costs as much as the rest of its row.
+        self.raw = mmap.mmap(-1, raw_bytes + len(SLACK)) if raw_bytes <= MOST_KEPT else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RecordEnds, (self.of.shape[1],)
+        return Walked, self._sizes
 
 
 class MindFiles:
@@ -68,11 +70,12 @@ class MindFiles:
             self.sizes.append(file.size)
             self.counts.append(sum(group.rows for group in file.groups))
             stored = sum(stop - start for group in file.groups for start, stop in (group.raw, group.blob))
-            self.row_bytes = max(self.row_bytes, 8 * stored // max(self.counts[-1], 1))
+            self.row_bytes = max(self.row_bytes, 4 * stored // max(self.counts[-1], 1))
         table = np.array(groups, np.int64).reshape(-1, 6).T.copy()
         self._files, self._firsts = table[0], offsets_of(table[1])  # of each group
         self._starts, self._stops = table[2::2], table[3::2]  # by kind of record, and then by group
-        self._ends = RecordEnds(len(self))
+        self._kept_at = offsets_of(self._stops[RAW] - self._starts[RAW])
+        self._walked = Walked(len(self), int(self._kept_at[-1]))
         self._faults: dict[tuple[int, int], str] = {}  # of the walks that have failed
 
     @classmethod
@@ -138,31 +141,40 @@ class MindFiles:
             raise PipelineError(f"Failed to parse {self.locate(bad.index)}: {bad}") from None
 
     def records(self, kind: int, indices: np.ndarray) -> RowSpans:
-        """They are read in the order of the files, and neighbours with one call."""
         groups, starts, stops = self.places(kind, indices)
-        order, sizes = indices.argsort(kind="stable"), stops - starts
-        files, starts_read, edges = self._files[groups[order]], starts[order], offsets_of(sizes[order])
-        apart = (files[1:] != files[:-1]) | (starts_read[1:] != stops[order[:-1]])
-        firsts = np.append(0, apart.nonzero()[0] + 1)
-        lengths = np.diff(edges[firsts], append=edges[-1])
-        runs, pieces = zip(files[firsts].tolist(), lengths.tolist(), starts_read[firsts].tolist(), strict=True), []
-        for file, own in groupby(runs, itemgetter(0)):
-            with self._opened(file) as descriptor:
-                pieces += [os.pread(descriptor, length, start) for _, length, start in own]
-        at = np.empty_like(starts)
-        at[order] = edges[:-1]
-        records = RowSpans(b"".join([*pieces, SLACK]), at + 8, sizes - 8)
-        if len(records.data) != edges[-1] + len(SLACK):
-            raise _changed(self.paths[files[firsts][(lengths != list(map(len, pieces))).argmax()]])
+        if kind == RAW and (data := self._walked.raw):
+            at = self._kept_at[groups] + starts - self._starts[RAW][groups]
+        else:
+            data, at = self._read(indices.argsort(), groups, starts, stops)
+        records = RowSpans(data, at + 8, stops - starts - 8)
         refuse(
             records.at_each_byte("<i8")[at] != records.sizes,
             lambda row: f"the record at offset {starts[row]} has changed since the dataset was created.",
         )
         return records
 
+    def _read(
+        self, order: np.ndarray, groups: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> tuple[Any, np.ndarray]:
+        """These ranges in one buffer, and where each is in it. They are read in order, and neighbours with one call."""
+        sizes = stops - starts
+        files, starts_read, edges = self._files[groups[order]], starts[order], offsets_of(sizes[order])
+        apart = (files[1:] != files[:-1]) | (starts_read[1:] != stops[order[:-1]])
+        firsts = np.append(0, apart.nonzero()[0] + 1)
+        files, offsets = files[firsts], starts_read[firsts].tolist()
+        lengths, pieces = np.diff(edges[firsts], append=edges[-1]).tolist(), list[bytes]()
+        for a, b in pairwise([0, *(np.diff(files).nonzero()[0] + 1).tolist(), len(files)]):
+            with self._opened(int(files[a])) as descriptor:
+                pieces += map(os.pread, repeat(descriptor), lengths[a:b], offsets[a:b])
+        at = np.empty_like(starts)
+        at[order] = edges[:-1]
+        if len(data := b"".join([*pieces, SLACK])) != edges[-1] + len(SLACK):
+            raise _changed(self.paths[files[np.not_equal(lengths, list(map(len, pieces))).argmax()]])
+        return data, at
+
     def places(self, kind: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's group, and the offsets in its file at which its record, with the length, starts and stops."""
-        groups, ends = self._firsts.searchsorted(indices, "right") - 1, self._ends.of[kind]
+        groups, ends = self._firsts.searchsorted(indices, "right") - 1, self._walked.ends[kind]
         later = indices > self._firsts[groups]
         for row in ((ends[indices] == 0) | (ends[indices - later] == 0)).nonzero()[0].tolist():
             if not (ends[indices[row]] and ends[indices[row] - later[row]]):
@@ -180,9 +192,13 @@ class MindFiles:
         start, stop = int(self._starts[kind][group]), int(self._stops[kind][group])
         first, after = self._firsts[group : group + 2].tolist()
         with self._opened(int(self._files[group])) as descriptor:
-            ends = _walked(descriptor, start, stop - start, after - first)
-        if len(ends) == after - first and ends[-1] == stop - start:
-            self._ends.of[kind, first:after] = ends
+            ends = _record_ends(descriptor, start, stop - start, after - first)
+            kept = self._walked.raw if kind == RAW else None
+            run = os.pread(descriptor, stop - start, start) if kept else b""
+        if len(ends) == after - first and ends[-1] == stop - start:  # and the file is known not to have changed
+            if kept:
+                kept[self._kept_at[group] : self._kept_at[group + 1]] = run
+            self._walked.ends[kind, first:after] = ends
             return None
         *_, before, last = 0, 0, *ends
         return (
@@ -223,7 +239,7 @@ def until_bad(read: Callable[[np.ndarray], T], parts: Iterable[tuple[int, np.nda
             raise fault
 
 
-def _walked(descriptor: int, start: int, size: int, rows: int) -> list[int]:
+def _record_ends(descriptor: int, start: int, size: int, rows: int) -> list[int]:
     """Where each of a run's records ends, up to the first that leaves no room for another."""
     window = 8 if size > _LARGE_RECORD * rows else _WINDOW
     ends: list[int] = []

@@ -1,19 +1,20 @@
 """Parts of one buffer, a part for each row, so that NumPy can parse many records at once."""
 
 from collections.abc import Callable
+from mmap import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamlib._base.errors import BadRow
 
-SLACK = bytes(8)  # ends every buffer, so that a whole word can be read at the end of its last span
+SLACK = bytes(32)  # ends every buffer, so that four words can be read at the end of its last span
 
 
 class RowSpans(NamedTuple):
-    """Each span has at least 8 bytes of the buffer before it, and as many after it."""
+    """Each span has at least 8 bytes of the buffer before it, and `SLACK` after it."""
 
-    data: bytes
+    data: bytes | mmap
     starts: np.ndarray
     sizes: np.ndarray
 
