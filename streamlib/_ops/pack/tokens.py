@@ -59,35 +59,37 @@ class Filler(NamedTuple):
 
     def rows(self, documents: Sequence[RaggedColumn], layout: RaggedColumn) -> list[Column]:
         """Each column of the documents, then the positions and the segments."""
-        pieces, counts = layout.values, np.diff(layout.offsets)
-        sizes = pieces[:, SIZE]
-        starts = documents[0].offsets[pieces[:, DOCUMENT]] + pieces[:, FIRST]
-        segments = np.arange(1, len(pieces) + 1) - np.repeat(layout.offsets[:-1], counts)
-        numbers = np.arange(self.length, dtype=np.int32)
-        filled = np.add.reduceat(sizes, layout.offsets[:-1]).astype(np.int32)
-        used = None if filled.min() == self.length else numbers < filled[:, None]
-        flat = [
-            *(_spans(column.values, starts, sizes) for column in documents),
-            _spans(numbers, np.zeros_like(sizes), sizes),
-            np.repeat(segments.astype(np.int32), sizes),
-        ]
-        return [self._padded(values, pad, used) for values, pad in zip(flat, [*self.pad_values, 0, 0], strict=True)]
+        pieces, edges = layout.values, layout.offsets
+        starts, sizes = documents[0].offsets[pieces[:, DOCUMENT]] + pieces[:, FIRST], pieces[:, SIZE]
+        segments = np.arange(1, len(pieces) + 1) - np.repeat(edges[:-1], np.diff(edges))
+        # Padding is one more piece, of segment 0, at the end of each row that is not full.
+        free = self.length - np.add.reduceat(sizes, edges[:-1])
+        ends, free = edges[1:][free > 0], free[free > 0]
+        starts, sizes, segments = np.insert(starts, ends, 0), np.insert(sizes, ends, free), np.insert(segments, ends, 0)
+        columns = [(each.values, starts, pad) for each, pad in zip(documents, self.pad_values, strict=True)]
+        columns.append((np.arange(self.length, dtype=np.int32), np.zeros_like(starts), 0))
+        flat = [_spans(values, at, sizes, segments == 0, self._blank(values, pad)) for values, at, pad in columns]
+        flat.append(np.repeat(segments.astype(np.int32), sizes))
+        return [values.reshape(len(layout), self.length, *values.shape[1:]) for values in flat]
 
-    def _padded(self, values: np.ndarray, pad: Any, used: np.ndarray | None) -> np.ndarray:
-        try:  # even if no row needs it, so that a wrong value fails at once and not at the end of the epoch
+    def _blank(self, values: np.ndarray, pad: Any) -> np.ndarray:
+        """A row of padding. It is made even if none is needed, so that a wrong value fails at once."""
+        try:
             filler = Padding((1,), pad).stack(RaggedColumn(np.empty(0, values.dtype), offsets_of([0])))[0, 0]
         except BadRow as bad:
             raise PipelineError(f"{self.label} failed: {bad}") from None
-        if used is None:
-            return values.reshape(-1, self.length, *values.shape[1:])
-        rows = empty((*used.shape, *values.shape[1:]), values.dtype)
-        rows[...] = filler
-        rows[used] = values
-        return rows
+        return np.full((self.length, *values.shape[1:]), filler, values.dtype)
 
 
-def _spans(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    if (total := int(sizes.sum())) < _LONG_PIECE * len(sizes):
-        return RaggedColumn.of_spans(values, starts, sizes).values
-    spans = [values[start:stop] for start, stop in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)]
-    return np.concatenate(spans, out=empty((total, *values.shape[1:]), values.dtype))
+def _spans(
+    values: np.ndarray, starts: np.ndarray, sizes: np.ndarray, pads: np.ndarray, blank: np.ndarray
+) -> np.ndarray:
+    """Parts of `values`, or of `blank` where `pads` says so, end to end."""
+    edges = offsets_of(sizes)
+    found = empty((int(edges[-1]), *values.shape[1:]), values.dtype)
+    if len(found) < _LONG_PIECE * len(sizes) and len(values):
+        values.take(np.repeat(starts - edges[:-1], sizes) + np.arange(len(found)), 0, found, "clip")
+        found[np.repeat(pads, sizes)] = blank[0]
+        return found
+    spans = zip(starts.tolist(), (starts + sizes).tolist(), pads.tolist(), strict=True)
+    return np.concatenate([(blank if pad else values)[start:stop] for start, stop, pad in spans], out=found)
