@@ -38,8 +38,9 @@ docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict --site-dir build/site
 
 # Each peer that needs one gets an environment of its own. One that cannot be installed shows as such in the table.
-PEERS := main tensorflow mindspore paddle
-PACKAGES_main := -e '.[vision]' matplotlib psutil 'ray[data]' spdl==0.8.* torch==2.13.0
+PEERS := main grain tensorflow mindspore paddle
+PACKAGES_main := -e '.[vision]' datasets==5.2.* matplotlib psutil 'ray[data]' spdl==0.8.* torch==2.13.0
+PACKAGES_grain := grain==0.2.* pyarrow
 PACKAGES_tensorflow := tensorflow-cpu==2.22.*
 PACKAGES_mindspore := mindspore==2.10.0 numpy==1.26.4
 PACKAGES_paddle := paddlepaddle==3.3.1 setuptools

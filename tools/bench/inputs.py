@@ -12,6 +12,7 @@ CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.
 FILES = 4
 SPIN_STEPS = 7000  # about 0.3 ms of pure Python
 MEAN, STD = [123.7, 116.3, 103.5], [58.4, 57.1, 57.4]
+PACKED_LENGTH = 2048
 CSV_DEFAULTS = [0] + [0.0] * 13 + [0] * 26
 
 
@@ -208,6 +209,36 @@ def mindrecord(folder: Path, scale: int) -> list[str]:
                 )
                 writer.write_raw_data([dict(zip(names, row, strict=True), label=n % 10) for n, row in enumerate(ids)])
     return paths
+
+
+def arrow(folder: Path, scale: int) -> list[str]:
+    """The one file of a saved Hugging Face dataset."""
+    path = folder / "arrow" / "data-00000-of-00001.arrow"
+    if not path.with_name("state.json").exists():
+        import datasets
+
+        ids = np.random.default_rng(0).integers(0, 50_000, (200_000, 256), np.int32)
+        datasets.Dataset.from_dict({"input_ids": ids}).save_to_disk(path.parent, num_shards=1)
+    return [str(path)] * scale
+
+
+def document_lengths() -> np.ndarray:
+    """Lognormal, with a mean of 300."""
+    return np.ceil(np.random.default_rng(0).lognormal(np.log(300) - 0.5, 1, 200_000)).astype(np.int32)
+
+
+def documents(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        import pyarrow as pa
+
+        offsets = np.append(0, document_lengths().cumsum()).astype(np.int32)
+        table = pa.table(
+            {"input_ids": pa.ListArray.from_arrays(offsets, random.integers(1, 50_000, offsets[-1], np.int32))}
+        )
+        with pa.ipc.new_file(str(path), table.schema) as writer:
+            writer.write_table(table)
+
+    return _written(folder, "documents", ["{}.arrow"], write, scale)
 
 
 def slots(folder: Path, scale: int) -> list[str]:

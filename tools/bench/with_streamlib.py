@@ -1,5 +1,7 @@
 """streamlib, through its public API and with its defaults, but for a seed."""
 
+from pathlib import Path
+
 import streamlib as ds
 
 from . import inputs
@@ -50,6 +52,19 @@ def nested(job):
     )
     with source.batch(job.batch).to_torch() as loader:
         yield from ([*batch["seen"].values(), batch["index"]] for batch in loader)
+
+
+def arrow(job):
+    with ds.ArrowDataset([Path(file).parent for file in job.files]).batch(job.batch).to_torch() as loader:
+        yield from (list(batch.values()) for batch in loader)
+
+
+def pack(job, method="concat"):
+    return batches(ds.ArrowDataset(job.files).pack(inputs.PACKED_LENGTH, "input_ids", method=method), job)
+
+
+def pack_best_fit(job):
+    return pack(job, "best_fit")
 
 
 def unbatched(job):

@@ -40,6 +40,8 @@ LOADERS = {
     "tf.data": Loader("tensorflow", "with_tensorflow", "tensorflow"),
     "Paddle": Loader("paddle", "with_paddle", "paddle", (CPUS,)),
     "pyarrow": Loader("main", "with_pyarrow", "pyarrow", (CPUS, 0)),
+    "datasets": Loader("main", "with_datasets", "datasets", (CPUS, 0)),
+    "Grain": Loader("grain", "with_grain", "grain"),
     "Ray Data": Loader("main", "with_ray_data", "ray", (CPUS,)),
     "MindSpore": Loader("mindspore", "with_mindspore", "mindspore", (CPUS, 1)),
 }
@@ -59,6 +61,9 @@ WORKLOADS = {
     # Everyday workloads, which end in tensors.
     "dicts": Workload(100_000, 32, ("PyTorch",), target=2.5),
     "nested": Workload(30_000, 64, ("PyTorch",), target=1),
+    "arrow": Workload(200_000, 64, ("datasets",), inputs.arrow, 5),
+    "pack": Workload(200_000, 8, ("Grain",), inputs.documents, 10),
+    "pack_best_fit": Workload(200_000, 8, ("Grain",), inputs.documents, 10),
     # Ordinary cases, which have no target but must have no cliff.
     "unbatched": Workload(200_000, 1, ("PyTorch",)),
     "quoted": Workload(400_000, 256, ("tf.data",), inputs.quoted),
@@ -71,4 +76,7 @@ WORKLOADS = {
 
 
 def expected_rows(name: str, rows: int) -> int:
+    if name.startswith("pack"):  # those that the tokens would fill, so that padding does not count as speed
+        lengths = inputs.document_lengths()
+        return -(-int(lengths.sum()) * (rows // len(lengths)) // inputs.PACKED_LENGTH)
     return rows * 9 // 10 if name == "filtered" else rows
