@@ -43,7 +43,7 @@ class RecordBuffer:
     def __init__(self, starts: np.ndarray, sizes: np.ndarray, *, lines: bool) -> None:
         offsets = offsets_of(sizes)
         self._records = Bytes(np.empty(offsets[-1], np.uint8), offsets)
-        self._table = np.stack([starts.astype(np.int64), offsets[:-1], offsets[1:]], 1)
+        self._table = np.stack([starts.astype(np.int64), offsets[:-1], offsets[1:]])
         self._lines = lines  # whether a file's last record was given the line end that it lacked
 
     def read(self, path: str, seen: Seen, rows: np.ndarray) -> None:
@@ -51,7 +51,7 @@ class RecordBuffer:
         view, whole = self._records.values.data, True
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            for start, first, stop in self._table[rows].tolist():
+            for start, first, stop in zip(*self._table.take(rows, 1).tolist(), strict=True):
                 if missing := stop - first - os.preadv(descriptor, (view[first:stop],), start):
                     view[stop - 1], whole = LF, whole and self._lines and missing == 1
         finally:
@@ -60,7 +60,7 @@ class RecordBuffer:
             raise changed(path, "other content")
 
     def put(self, row: int, record: bytes) -> None:
-        self._records.values.data[self._table[row, 1] : self._table[row, 2]] = record
+        self._records.values.data[self._table[1, row] : self._table[2, row]] = record
 
     def records(self) -> Bytes:
         if self._lines:  # where the file has grown since, a byte of the next line has been read in its place
