@@ -8,6 +8,7 @@ from streamlib._data.columns import cells
 from streamlib._graph.node import Node
 from streamlib._graph.sampler import BaseSampler, BuiltinSampler
 from streamlib._ops.cache.sampled import FilledCache
+from streamlib._ops.concat import Concat
 from streamlib._ops.indices import Indices
 from streamlib._ops.read import Read
 from streamlib._ops.round_robin import RoundRobin
@@ -15,7 +16,8 @@ from streamlib._ops.take import Take
 from streamlib._ops.user_sampler import UserBatchSampler, UserSampler
 from streamlib._runtime.execution import peek
 
-from .samplers import DistributedSampler, PKSampler, SubsetSampler
+from .sampled_concat import as_one_source, interleaved, unsampled
+from .samplers import DistributedSampler, PKSampler, RandomSampler, SubsetSampler
 
 
 def sampled(sampler: Any, read: Read, *inputs: Node) -> Node:
@@ -41,18 +43,35 @@ def resampled(node: Node, sampler: Any, *, replace: bool) -> Node:
         return node.over(sampled(sampler, node.op, *inputs))
     if node.op.one_to_one and not node.op.reads:
         return node.over(resampled(node.inputs[0], sampler, replace=replace))
-    given = sampler._recipe().given if isinstance(sampler, DistributedSampler) else {}
-    if not given or "shuffle" in given or "offset" in given or sampler.get_child():
+    return _sampled_stream(unsampled(node) if replace else node, sampler)
+
+
+def _sampled_stream(node: Node, sampler: Any) -> Node:
+    """Any stream can be dealt to shards, a cache indexed, and a concat shuffled or, if its parts can be, indexed."""
+    dealing, is_concat = isinstance(sampler, DistributedSampler), isinstance(node.op, Concat)
+    known = (dealing or isinstance(sampler, RandomSampler)) and not sampler.get_child()
+    given = sampler._recipe().given if known else {}
+    shuffles = not dealing or "shuffle" in given
+    plain = known and not ({"offset", "replacement"} & given.keys() or (shuffles and hasattr(sampler, "__iter__")))
+    if shuffles or not plain:
         if node.op.caches:
-            read = FilledCache(node, peek)
-            return Node(read, (sampled(sampler, read),))
+            cached = FilledCache(node, peek)
+            return Node(cached, (sampled(sampler, cached),))
+        if is_concat and (source := as_one_source(node)):
+            joined, indices = source
+            return Node(joined, (sampled(sampler, joined, indices),))
+    if not plain or (shuffles and not is_concat):
+        others = "RandomSampler() and DistributedSampler(num_shards, shard_id)"
         raise ValueError(
-            f"Rows that have been through {node.op.label} cannot be indexed, so the only sampler that they take is "
-            "DistributedSampler(num_shards, shard_id, shuffle=False). Give the sampler to the source, or cache() first."
+            f"Rows that have been through {node.op.label} cannot be indexed, so they take only "
+            f"{others if is_concat else 'DistributedSampler(num_shards, shard_id, shuffle=False)'}. "
+            f"Give the sampler to the source, {'join the sources before any other step, ' * is_concat}or cache() first."
         )
-    inputs = node.inputs if replace and isinstance(node.op, RoundRobin) else (node,)
-    dealt = Node(RoundRobin(given["num_shards"], given["shard_id"], padded=True, seeks=node.can_seek), inputs)
-    return Node(Take(sampler.num_samples), (dealt,)) if sampler.num_samples else dealt
+    if shuffles:
+        node = interleaved(node)
+    if dealing:
+        node = Node(RoundRobin(given["num_shards"], given["shard_id"], padded=True, seeks=node.can_seek), (node,))
+    return Node(Take(sampler.num_samples), (node,)) if sampler.num_samples else node
 
 
 def settled(node: Node) -> Node:

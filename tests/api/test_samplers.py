@@ -72,7 +72,7 @@ def test_padding_rows_and_then_sharding_a_concat():
     dataset.use_sampler(ds.DistributedSampler(2, 0, shuffle=False))
     assert (values(dataset), len(dataset)) == ([-1, 1, 3], 3)
     with pytest.raises(ValueError, match="cannot be indexed"):
-        dataset.use_sampler(ds.RandomSampler())
+        dataset.add_sampler(ds.RandomSampler())
 
 
 class Rotating:
