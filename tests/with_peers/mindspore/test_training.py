@@ -7,6 +7,7 @@ import mindspore as ms
 import mindspore.dataset as md
 import numpy as np
 import pytest
+from manual_sections import run_section
 from mindspore import nn
 from mindspore.train import Callback, Model, SummaryCollector
 from support import numbers
@@ -208,3 +209,7 @@ def test_a_generator_without_a_length_trains_and_a_fault_reaches_the_trainer():
     assert log.labels == [[[1], [1]], [[2], [3]]] * 2
     with source.batch(2).to_mindspore() as loader, pytest.raises(ds.PipelineError, match="ZeroDivisionError"):
         linear().train(1, loader)
+
+
+def test_the_manuals_code_runs(tmp_path):
+    run_section("mindspore-paddle.md", "MindSpore", tmp_path)
