@@ -47,8 +47,7 @@ class AdjustBrightness(ImageTransform):
 class AdjustContrast(ImageTransform):
     """Move an image away from its mean grey level, or towards it.
 
-    An array must be RGB, of uint8 or floats. The mean of floats is not rounded to a whole level, as MindSpore's is. A
-    PIL image stays a PIL image.
+    An array must be RGB, of uint8 or floats. A PIL image stays a PIL image.
 
     Args:
         contrast_factor: 0 gives one grey, 1 changes nothing, and 2 doubles the contrast.
