@@ -160,6 +160,7 @@ def test_ordinary_use_is_not_warned_of(tmp_path):
         assert warned(table(tmp_path, SORTED, shuffle=mode)) == []
     assert warned(table(tmp_path, SORTED, shuffle=False).shuffle(16)) == []
     assert warned(table(tmp_path, SORTED).shuffle(1000)) == []
+    assert warned(table(tmp_path, SORTED).cache().shuffle(1000)) == []
 
 
 def test_shuffled_labels_never_look_sorted():

@@ -31,7 +31,7 @@ class CachedShuffle(BufferShuffle):
 
     def tuned(self, node: Node) -> Node:
         """With the copy of the cache that this run reads."""
-        (below,) = node.inputs
+        (below,) = (node := super().tuned(node)).inputs
         if below.op.reads:  # it is whole already
             return below.over(Node(BufferShuffle(self._size), below.inputs, node.seed_words))
         rows = below.size() if below.inputs and all(op.knows_size for op in below.ops()) else None
