@@ -4,6 +4,7 @@ MindSpore's own engine reads ahead, so a state taken behind it would be ahead of
 nothing else can do: data sinking, and the steps that a program adds afterwards.
 """
 
+import atexit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -12,6 +13,7 @@ from typing import Any, Self
 import mindspore
 import numpy as np
 from mindspore.dataset import GeneratorDataset
+from mindspore.dataset.engine.iterators import _cleanup as stop_engine
 
 from streamlib._base import checks
 from streamlib._data.columns import cells
@@ -41,7 +43,7 @@ class MindSporeLoader(Loader[Any], GeneratorDataset):
     def __init__(self, runner: Runner[Values], dataset: Any) -> None:
         Loader.__init__(self, runner)
         self._dataset = dataset
-        GeneratorDataset.__init__(self, partial(_for_engine, runner), list(runner.node.columns), shuffle=False)
+        GeneratorDataset.__init__(self, _EngineSource(runner), list(runner.node.columns), shuffle=False)
 
     def __iter__(self) -> Iterator[Any]:
         self._note_iter()
@@ -134,12 +136,19 @@ class MindSporeLoader(Loader[Any], GeneratorDataset):
         """Return what `Dataset.get_class_indexing` does."""
         return self._dataset.get_class_indexing()
 
+    def close(self) -> None:
+        """End the workers now. Rows that were handed out stay valid, and `state_dict` still answers."""
+        self.source.refusal = self._closed_message
+        super().close()
+
     def parse(self, children: Any = None) -> Any:
         """MindSpore calls this to build its own pipeline. Told the size, it does not read an epoch to count it."""
         self._check_open()
         size = None if self._runner.node.endless else self._runner.epoch_size()
         self.source_len = -1 if size is None else size
         self.num_samples = 0  # which means all. Otherwise it would not read to the end, where an epoch is counted
+        atexit.unregister(stop_engine)
+        atexit.register(stop_engine)  # so it runs before the workers end, for which the engine's thread may be waiting
         return super().parse(children)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -190,10 +199,26 @@ class EpochIterator:
     release = stop
 
 
-def _for_engine(runner: Runner[Values]) -> Iterator[Values]:
-    """An epoch that was not read to its end is given again, since MindSpore's getters read a first row."""
-    runner.set_epoch(runner.epoch)
-    yield from map(partial(map_leaves, partial(_leaf, shareable)), runner.loop())
+class _EngineSource:
+    """What MindSpore's engine calls, on a thread of its own, for each epoch."""
+
+    def __init__(self, runner: Runner[Values]) -> None:
+        self._runner = runner
+        self.refusal = ""  # once the loader is closed
+
+    def __call__(self) -> Iterator[Values]:
+        """An epoch that was not read to its end is given again, since MindSpore's getters read a first row."""
+        if self.refusal:
+            raise RuntimeError(self.refusal)
+        self._runner.set_epoch(self._runner.epoch)
+        return map(partial(map_leaves, _for_engine), self._runner.loop())
+
+
+def _for_engine(value: Any) -> Any:
+    """It takes no array of objects, which is how a batch of very uneven text comes."""
+    if isinstance(value, np.ndarray) and value.dtype.hasobject and all(isinstance(each, str) for each in value.flat):
+        return value.astype(str)
+    return _leaf(shareable, value)
 
 
 def _converter(output_numpy: bool) -> Callable[[Any], Any]:

@@ -10,7 +10,7 @@ import pytest
 from manual_sections import run_section
 from mindspore import nn
 from mindspore.train import Callback, Model, SummaryCollector
-from support import numbers
+from support import children, numbers, started
 
 import streamlib as ds
 
@@ -170,6 +170,35 @@ def test_mindspores_own_engine_reads_the_same_epochs():
         iterator = renamed.create_tuple_iterator(num_epochs=2)
         assert [first_column(iterator) for _ in range(2)] == epochs[:2]
         assert first_column(renamed.create_tuple_iterator(num_epochs=1)) == epochs[2]
+
+
+def test_uneven_text_passes_through_the_engine():
+    texts = ["a"] * 63 + ["b" * 100_000]
+    dataset = ds.GeneratorDataset([(text,) for text in texts], "text", shuffle=False).batch(64)
+    with dataset.to_mindspore() as loader:
+        ((batch,),) = loader.rename("text", "other")
+    assert dataset.output_types() == [object] and batch.tolist() == texts
+
+
+def test_a_closed_loader_is_not_started_again_by_the_engine():
+    with numbers(4).map(abs).to_mindspore() as loader:
+        iterator = loader.batch(2).create_tuple_iterator()
+        next(iterator)
+    with pytest.raises(RuntimeError, match="This loader is closed"):
+        for _ in range(1000):  # the engine has read ahead
+            list(iterator)
+    assert children() == []
+
+
+def test_a_program_ends_quietly_while_the_engine_is_reading(tmp_path):
+    program = """
+        loader = ds.NumpySlicesDataset(np.arange(4)).map(abs).to_mindspore()
+        iterator = loader.batch(2).create_dict_iterator()
+        next(iterator)
+    """
+    with started(tmp_path, program) as process:
+        _, err = process.communicate(timeout=300)
+    assert process.returncode == 0 and "MD(" not in err, err  # that begins each line of the engine's log
 
 
 def test_an_iterator_gives_its_epochs_and_then_raises():
