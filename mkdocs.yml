@@ -37,6 +37,7 @@ nav:
       - recipes/nested.md
       - recipes/tables.md
       - recipes/text.md
+      - recipes/language-models.md
       - recipes/images.md
       - recipes/remote.md
       - recipes/mixing.md

@@ -329,6 +329,12 @@ def cached(case, folder=None):
     return case._replace(dataset=case.dataset.cache(folder))
 
 
+def permuted(case, folder):
+    if "shard" in case.dataset.explain():
+        return case
+    return case._replace(dataset=case.dataset.cache(folder).shuffle(ds.Shuffle.ROWS), known=False)
+
+
 def per_batch(case, build, size):
     def tag(rows, info):
         return rows, [(info.get_epoch_num(), info.get_batch_num(), random.random()) for _ in rows]
@@ -371,6 +377,7 @@ STEPS = {
     "cache in a folder": lambda c, b, k: cached(c, b.folder / "cache"),
     "cache, shuffled": lambda c, b, k: STEPS["shuffle"](cached(c, b.folder / "cache"), b, k),
     "unbatch": lambda c, b, k: multiplied(c, b),
+    "cache, permuted": lambda c, b, k: permuted(c, b.folder / "cache" if k % 2 else None),
     "per-batch map": per_batch,
     "varying batch": lambda c, b, k: rebatched(
         c, lambda d: d.batch(lambda info: [k, 1][info.get_batch_num() % 2]), [k, 1]

@@ -42,6 +42,7 @@ from streamlib._runtime import counting
 from . import sampling, saving
 from .dataset_cache import DatasetCache, with_cache
 from .readable import Columns, Readable, node_of
+from .samplers import RandomSampler
 
 BatchSize = int | Callable[[BatchInfo], int]
 
@@ -370,15 +371,20 @@ class Dataset(Readable):
         """
         return self._then(Itemize(self._node.columns), Unbatch())
 
-    def shuffle(self, buffer_size: int) -> Dataset:
+    def shuffle(self, buffer_size: int | str) -> Dataset:
         """Shuffle through a buffer, anew on each pass.
 
         The buffer fills, gives out a uniformly chosen row, and refills. Put this step before your maps, where it holds
         only indices or raw records.
 
         Args:
-            buffer_size: The rows that the buffer holds, at least 2.
+            buffer_size: The rows that the buffer holds, at least 2. Right after `cache`, `Shuffle.ROWS` permutes all
+                the rows without a buffer, and fills the cache before it gives the first.
         """
+        if isinstance(buffer_size, str) and buffer_size == "rows":
+            if not self._node.op.caches:
+                raise ValueError("shuffle(Shuffle.ROWS) goes right after cache(). Give a source shuffle=Shuffle.ROWS.")
+            return Dataset(sampling.resampled(self._node, RandomSampler(shuffle=buffer_size), replace=False))
         size, last = checks.integer("buffer_size", buffer_size, 2, 2**62), self._node.op
         return self._then(CachedShuffle(size, last) if isinstance(last, Cache) else BufferShuffle(size))
 

@@ -247,6 +247,7 @@ STEPS = {
     "unbatch": lambda: numbers().batch(7).unbatch().shuffle(5),
     "cache": lambda: numbers().cache(),
     "cache draws shuffle": lambda: numbers().map(user.noise).cache().shuffle(15),
+    "cache shuffle ROWS": lambda: numbers().map(user.noise).cache().shuffle(ds.Shuffle.ROWS).shard(2, 1),
     "cache named": lambda: numbers().cache(HERE + "inner").map(operator.neg),
     "cache named shuffle": lambda: files("?.csv").cache(HERE + "inner").shuffle(15),
 }
