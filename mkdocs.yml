@@ -39,6 +39,7 @@ nav:
       - recipes/text.md
       - recipes/language-models.md
       - recipes/images.md
+      - recipes/detection.md
       - recipes/remote.md
       - recipes/mixing.md
       - recipes/bad-samples.md

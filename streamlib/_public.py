@@ -29,6 +29,7 @@ from streamlib._sources.arrow.dataset import ArrowDataset as ArrowDataset
 from streamlib._sources.cifar import Cifar10Dataset as Cifar10Dataset
 from streamlib._sources.cifar import Cifar100Dataset as Cifar100Dataset
 from streamlib._sources.clue import CLUEDataset as CLUEDataset
+from streamlib._sources.coco.dataset import CocoDataset as CocoDataset
 from streamlib._sources.csv.dataset import CSVDataset as CSVDataset
 from streamlib._sources.files.listing import Shuffle as Shuffle
 from streamlib._sources.generator import GeneratorDataset as GeneratorDataset
@@ -43,5 +44,6 @@ from streamlib._sources.parquet.dataset import ParquetDataset as ParquetDataset
 from streamlib._sources.schema import Schema as Schema
 from streamlib._sources.text_file import TextFileDataset as TextFileDataset
 from streamlib._sources.tfrecord.dataset import TFRecordDataset as TFRecordDataset
+from streamlib._sources.voc import VOCDataset as VOCDataset
 from streamlib._sources.webdataset.dataset import WebDataset as WebDataset
 from streamlib.dtype import *  # noqa: F403

@@ -6,6 +6,7 @@ an array of them) as its first column; the model follows that column.
 
 import io
 import itertools
+import json
 import random
 import tarfile
 from typing import NamedTuple
@@ -160,9 +161,32 @@ def images(build, sampler):
     dataset = ds.ImageFolderDataset(
         build.folder / "images", sampler=sampler, decode=True, num_parallel_workers=build.workers
     )
-    augment = [ds.vision.RandomCrop(4), ds.transforms.RandomApply([ds.vision.HorizontalFlip()])]
+    augment = [
+        ds.vision.RandAugment(),
+        ds.vision.RandomCrop(4),
+        ds.transforms.RandomApply([ds.vision.HorizontalFlip()]),
+    ]
     dataset = dataset.map(augment, "image").map(ds.transforms.TypeCast(ds.int64), "label")
     return dataset.project(["label", "image"]).rename(["label", "image"], ["x", build.name()])
+
+
+def coco(build, count):
+    """Each image's category is its number. A crop may drop its second box."""
+    Image.fromarray(np.arange(90, dtype=np.uint8).reshape(6, 5, 3)).save(build.folder / "coco.png")
+    content = {
+        "images": [{"id": n, "file_name": "coco.png"} for n in range(count + 1)],
+        "categories": [{"id": n, "name": str(n)} for n in range(count + 1)],
+        "annotations": [
+            {"image_id": n, "category_id": n, "bbox": box}
+            for n in range(count + 1)
+            for box in ([0, 0, 5, 6], [0, 0, 1, 1])
+        ],
+    }
+    (path := build.folder / f"coco{count}.json").write_text(json.dumps(content))
+    dataset = ds.CocoDataset(build.folder, path, decode=True, num_parallel_workers=build.workers)
+    dataset = dataset.map(ds.vision.RandomCropWithBBox(4), ["image", "bbox", "category_id"])
+    dataset = dataset.map(lambda ids: np.int64(ids[0, 0]), "category_id")
+    return dataset.project(["category_id", "image"]).rename(["category_id", "image"], ["x", build.name()])
 
 
 def tokens(build, count):
@@ -203,6 +227,7 @@ SOURCES = {
     ),
     "slices, chained": lambda b, n: Case(slices(b, n, sampler=chained(n)), upto(n + 1)[::2], False),
     "images": lambda b, n: Case(images(b, ds.PKSampler(n // 3 + 1, shuffle=True)), upto(n // 3 * 3 + 3), False),
+    "coco": lambda b, n: Case(coco(b, n), upto(n + 1), False),
     "tokens": lambda b, n: Case(tokens(b, n), upto(n + 1)),
     "csv": lambda b, n: Case(csv_files(b, n, shuffle=False), upto(n + 1)),
     "csv, shuffled": lambda b, n: Case(csv_files(b, n), upto(n + 1), False),

@@ -28,6 +28,7 @@ _OLD_PATHS: dict[str, tuple[str, str | None]] = {
     "transforms.vision": ("vision", None),
     "transforms.vision.c_transforms": ("vision", "C_TRANSFORMS"),
     "transforms.vision.py_transforms": ("vision", "PY_TRANSFORMS"),
+    "transforms.vision.py_transforms_util": ("vision.py_transforms_util", None),
     "vision.c_transforms": ("vision", "C_TRANSFORMS"),
     "vision.py_transforms": ("vision", "PY_TRANSFORMS"),
     "vision.transforms": ("vision", None),
@@ -56,13 +57,13 @@ _LACKING = {
     "": {
         "Read the files in a GeneratorDataset.": """
             AGNewsDataset AmazonReviewDataset CMUArcticDataset Caltech101Dataset Caltech256Dataset CelebADataset
-            CityscapesDataset CoNLL2000Dataset CocoDataset DBpediaDataset DIV2KDataset EMnistDataset EnWik9Dataset
-            FlickrDataset Flowers102Dataset Food101Dataset GTZANDataset IMDBDataset IWSLT2016Dataset IWSLT2017Dataset
-            KITTIDataset KMnistDataset LFWDataset LJSpeechDataset LSUNDataset LibriTTSDataset ManifestDataset
-            Multi30kDataset OmniglotDataset PennTreebankDataset PhotoTourDataset Places365Dataset QMnistDataset
-            RenderedSST2Dataset SBDataset SBUDataset SQuADDataset SST2Dataset STL10Dataset SUN397Dataset SVHNDataset
-            SemeionDataset SogouNewsDataset SpeechCommandsDataset TedliumDataset UDPOSDataset USPSDataset VOCDataset
-            WIDERFaceDataset WikiTextDataset YahooAnswersDataset YelpReviewDataset YesNoDataset""",
+            CityscapesDataset CoNLL2000Dataset DBpediaDataset DIV2KDataset EMnistDataset EnWik9Dataset FlickrDataset
+            Flowers102Dataset Food101Dataset GTZANDataset IMDBDataset IWSLT2016Dataset IWSLT2017Dataset KITTIDataset
+            KMnistDataset LFWDataset LJSpeechDataset LSUNDataset LibriTTSDataset ManifestDataset Multi30kDataset
+            OmniglotDataset PennTreebankDataset PhotoTourDataset Places365Dataset QMnistDataset RenderedSST2Dataset
+            SBDataset SBUDataset SQuADDataset SST2Dataset STL10Dataset SUN397Dataset SVHNDataset SemeionDataset
+            SogouNewsDataset SpeechCommandsDataset TedliumDataset UDPOSDataset USPSDataset WIDERFaceDataset
+            WikiTextDataset YahooAnswersDataset YelpReviewDataset YesNoDataset""",
         "Download the files, and read them with MindDataset.": "OBSMindDataset",
         "Make the rows in a GeneratorDataset.": "FakeImageDataset RandomDataset",
         "Every step returns a plain Dataset.": """
@@ -90,15 +91,9 @@ _LACKING = {
     },
     "vision": {
         _FUNCTION: """
-            AdjustBrightness AdjustContrast AdjustGamma AdjustHue AdjustSaturation AdjustSharpness Affine AutoAugment
-            AutoAugmentPolicy AutoContrast BoundingBoxAugment ConvertColor ConvertMode DecodeVideo Equalize Erase
-            FiveCrop GaussianBlur Grayscale HsvToRgb Invert LinearTransformation MixUp PadToSize Perspective Posterize
-            RandAugment RandomAdjustSharpness RandomAffine RandomAutoContrast RandomColor RandomCropWithBBox
-            RandomEqualize RandomHorizontalFlipWithBBox RandomInvert RandomLighting RandomPerspective RandomPosterize
-            RandomResizeWithBBox RandomResizedCropWithBBox RandomSelectSubpolicy RandomSolarize
-            RandomVerticalFlipWithBBox ResizeWithBBox ResizedCrop RgbToHsv Rotate SliceMode SlicePatches
-            SoftDvppDecodeRandomCropResizeJpeg SoftDvppDecodeResizeJpeg Solarize TenCrop ToNumpy TrivialAugmentWide
-            UniformAugment""",
+            ConvertColor ConvertMode DecodeVideo Erase HsvToRgb LinearTransformation MixUp Perspective
+            RandomLighting RandomPerspective ResizedCrop RgbToHsv SliceMode SlicePatches
+            SoftDvppDecodeRandomCropResizeJpeg SoftDvppDecodeResizeJpeg ToNumpy UniformAugment""",
         "Use Pillow or OpenCV directly.": """
             ImageReadMode VideoDecoder encode_jpeg encode_png get_image_num_channels get_image_size read_file
             read_image read_video read_video_timestamps write_file write_jpeg write_png""",

@@ -60,12 +60,12 @@ def test_import_is_light_and_old_paths_reach_spawned_workers(tmp_path):
     [
         ("streamlib", "OBSMindDataset"),
         ("streamlib.mindrecord", "MindPage"),
-        ("streamlib.engine", "CocoDataset"),
+        ("streamlib.engine", "CelebADataset"),
         ("streamlib.config", "set_video_backend"),
         ("streamlib.text", "JiebaTokenizer"),
         ("streamlib.transforms.c_transforms", "Unique"),
-        ("streamlib.vision", "AutoAugment"),
-        ("streamlib.vision.py_transforms", "FiveCrop"),
+        ("streamlib.vision", "RandomLighting"),
+        ("streamlib.vision.py_transforms", "MixUp"),
     ],
 )
 def test_a_name_that_streamlib_lacks(module, name):

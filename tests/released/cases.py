@@ -385,6 +385,69 @@ def decoded(make):
     return ds.ImageFolderDataset(HERE + "jpeg").map(make(), "image")
 
 
+def with_boxes(make):
+    boxes = np.tile(np.float32([[0, 0, 4, 4], [6, 5, 10, 12], [15, 16, 5, 4]]), (6, 1, 1))
+    columns = {
+        "image": np.stack([picture(5 * n) for n in range(6)]),
+        "bbox": boxes,
+        "label": np.tile([7, 8, 9], (6, 1)),
+    }
+    return ds.NumpySlicesDataset(columns).map(make(), list(columns))
+
+
+AUGMENTATIONS = {
+    "AdjustBrightness": partial(vision.AdjustBrightness, 1.4),
+    "AdjustContrast": partial(vision.AdjustContrast, 1.4),
+    "AdjustGamma": partial(vision.AdjustGamma, 0.6, 1.1),
+    "AdjustHue": partial(vision.AdjustHue, 0.2),
+    "AdjustSaturation": partial(vision.AdjustSaturation, 0.4),
+    "AdjustSharpness": partial(vision.AdjustSharpness, 3),
+    "Affine": partial(vision.Affine, 20, (0.1, -0.2), 1.2, (5, 9), vision.Inter.BILINEAR, 128),
+    "AutoAugment": partial(vision.AutoAugment, interpolation=vision.Inter.BILINEAR, fill_value=128),
+    "AutoAugment CIFAR10": partial(vision.AutoAugment, vision.AutoAugmentPolicy.CIFAR10, vision.Inter.BILINEAR, 128),
+    "AutoAugment SVHN": partial(vision.AutoAugment, vision.AutoAugmentPolicy.SVHN, vision.Inter.BILINEAR, 128),
+    "AutoContrast RandomAutoContrast": lambda: [vision.AutoContrast(2), vision.RandomAutoContrast(20)],
+    "GaussianBlur Grayscale": lambda: [vision.GaussianBlur(9), vision.Grayscale(3)],
+    "RandAugment": partial(vision.RandAugment, 1, 20, interpolation=vision.Inter.BILINEAR, fill_value=128),
+    "RandomAdjustSharpness": partial(vision.RandomAdjustSharpness, 30),
+    "RandomAffine": partial(vision.RandomAffine, 30, (-0.2, 0.2, 0, 0.2), (0.8, 1.2), 10, vision.Inter.BILINEAR, 128),
+    "RandomColor": vision.RandomColor,
+    "Rotate": partial(vision.Rotate, 30, vision.Inter.BILINEAR, fill_value=128),
+    "TrivialAugmentWide": partial(vision.TrivialAugmentWide, interpolation=vision.Inter.BILINEAR, fill_value=128),
+}
+EXACT_AUGMENTATIONS = {
+    "Equalize Invert Posterize Solarize": lambda: [
+        vision.Equalize(),
+        vision.Invert(),
+        vision.Posterize(5),
+        vision.Solarize(99),
+    ],
+    "FiveCrop": lambda: [vision.FiveCrop(5), user.stacked],
+    "PadToSize": partial(vision.PadToSize, 41, fill_value=7),
+    "RandomEqualize RandomInvert": lambda: [vision.RandomEqualize(), vision.RandomInvert()],
+    "RandomPosterize RandomSolarize": lambda: [vision.RandomPosterize((2, 6)), vision.RandomSolarize()],
+    "RandomSelectSubpolicy": lambda: vision.RandomSelectSubpolicy(
+        [[(vision.Invert(), 0.5), (vision.RandomCrop(20), 0.7)], [(vision.RandomVerticalFlip(), 1)]]
+    ),
+    "TenCrop": lambda: [vision.TenCrop(5), user.stacked],
+}
+for title, make in (AUGMENTATIONS | EXACT_AUGMENTATIONS).items():
+    case(title, mapped, make, coarse=title in AUGMENTATIONS)
+WITH_BOXES = {
+    "BoundingBoxAugment": lambda: vision.BoundingBoxAugment(vision.RandomInvert(0.8), 0.6),
+    "RandomCropWithBBox": partial(vision.RandomCropWithBBox, 10, 2),
+    "RandomHorizontalFlipWithBBox": vision.RandomHorizontalFlipWithBBox,
+    "RandomResizeWithBBox": partial(vision.RandomResizeWithBBox, 10),
+    "RandomResizedCropWithBBox": partial(vision.RandomResizedCropWithBBox, 16, (0.6, 1.0)),
+    "RandomVerticalFlipWithBBox": vision.RandomVerticalFlipWithBBox,
+    "ResizeWithBBox": partial(vision.ResizeWithBBox, 10),
+}
+for title, make in WITH_BOXES.items():
+    case(title, with_boxes, make, coarse="Resize" in title)
+case("CocoDataset", lambda: ds.CocoDataset(HERE + "images", HERE + "detection/coco.json"))
+case("VOCDataset", lambda: ds.VOCDataset(HERE + "detection", "Detection"))
+
+
 def two_columns():
     return pictures().map(transforms.Duplicate(), "image", ["a", "b"]).map(flips()[:2], ["a", "b"])
 

@@ -114,6 +114,19 @@ def stored_gzip(data):
     return b"\x1f\x8b\x08" + bytes(7) + body + b"\x01\0\0\xff\xff" + struct.pack("<II", zlib.crc32(data), len(data))
 
 
+def detection():
+    images = [{"id": n, "file_name": f"{'abc'[n % 3]}/{n}.bmp"} for n in range(12)]
+    boxes = [{"image_id": n % 12, "bbox": [n, 1, 2.5, 3], "category_id": n % 2} for n in range(20)]
+    categories = [{"id": n, "name": "ab"[n]} for n in range(2)]
+    yield "detection/coco.json", json.dumps({"images": images, "annotations": boxes, "categories": categories}).encode()
+    yield "detection/ImageSets/Main/train.txt", b"".join(b"%d\n" % n for n in range(12))
+    for n in range(12):
+        box = f"<bndbox><xmin>{n}</xmin><ymin>1</ymin><xmax>15.5</xmax><ymax>4</ymax></bndbox>"
+        objects = "".join(f"<object><name>{name}</name>{box}</object>" for name in "cab"[n % 3 :])
+        yield f"detection/Annotations/{n}.xml", f"<annotation>{objects}</annotation>".encode()
+        yield f"detection/JPEGImages/{n}.bmp", bmp(picture(n))
+
+
 def small():
     for ending, content in FORMATS.items():
         for part, rows in enumerate(PARTS):
@@ -124,6 +137,7 @@ def small():
     yield "ids.slots", b"".join(b"1 id%d 1 %d\n" % (n % 20, n) for n in range(40))
     for n in range(18):
         yield f"images/{'abc'[n % 3]}/{n}.bmp", bmp(picture(n))
+    yield from detection()
     pixels = np.random.RandomState(0).randint(0, 256, (30, 3072)).astype(np.uint8)
     labels = np.arange(30, dtype=np.uint8)[:, None] % 10
     yield "cifar10/data_batch_1.bin", np.hstack([labels, pixels])[:20].tobytes()

@@ -153,3 +153,7 @@ class RandomDarken(StackTransform):
 
     def _stack(self, draws, pixels):
         pixels.replace(pixels.settle() >> np.asarray(draws.below(4), np.uint8).reshape(-1, 1, 1, 1))
+
+
+def stacked(*images):
+    return np.stack(images)

@@ -11,8 +11,6 @@ from PIL import Image
 from support import debug_mode, exact, rows
 
 import streamlib as ds
-from streamlib._sources.coco.dataset import CocoDataset
-from streamlib._sources.voc import VOCDataset
 
 PIXELS = np.random.RandomState(0).randint(0, 256, (20, 30, 3), np.uint8)
 
@@ -50,7 +48,7 @@ def document():
 
 def coco(content, task="Detection", **arguments):
     Path("a.json").write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    return CocoDataset("JPEGImages", "a.json", task, **{"shuffle": False} | arguments)
+    return ds.CocoDataset("JPEGImages", "a.json", task, **{"shuffle": False} | arguments)
 
 
 def changed(part, index, **values):
@@ -162,7 +160,7 @@ def voc(*contents, listing="a\nb 1\n", **arguments):
     for name, content in zip(("a", "b 1"), contents, strict=True):
         data = content if isinstance(content, bytes) else f"<annotation>{content}</annotation>".encode()
         Path(f"Annotations/{name}.xml").write_bytes(data)
-    return VOCDataset(".", "Detection", shuffle=False, **arguments)
+    return ds.VOCDataset(".", "Detection", shuffle=False, **arguments)
 
 
 HEAD = thing("head", (2, 2, 3, 3)).replace("object", "part")
@@ -224,7 +222,7 @@ def test_a_bad_list_names_the_line():
     with pytest.raises(ds.PipelineError, match=r"line 1: .* Save the list as UTF-8"):
         voc(FIRST, FIRST, listing="a\n".encode("utf-16"))
     with pytest.raises(ValueError, match=r"task='Segmentation' and usage='train'. There are \['ImageSets/Main/train"):
-        VOCDataset(".")
+        ds.VOCDataset(".")
 
 
 @pytest.mark.slow
@@ -234,14 +232,14 @@ def test_voc_masks_in_workers():
     mask = Image.new("P", (30, 20), 1)
     mask.putpalette([0, 0, 0, 128, 0, 0])
     mask.save("SegmentationClass/d.png")
-    iterator = VOCDataset(".", usage="val", shuffle=False, decode=True).create_tuple_iterator(
+    iterator = ds.VOCDataset(".", usage="val", shuffle=False, decode=True).create_tuple_iterator(
         num_epochs=1, output_numpy=True
     )
     assert exact(list(next(iterator))) == exact([PIXELS, np.full_like(PIXELS, (128, 0, 0))])
     with pytest.raises(ds.PipelineError, match=r"JPEGImages/missing\.jpg"):
         next(iterator)
     with pytest.raises(ValueError, match="class_indexing is not supported"):
-        VOCDataset(".", usage="val", class_indexing={"a": 1})
+        ds.VOCDataset(".", usage="val", class_indexing={"a": 1})
 
 
 @pytest.mark.slow
