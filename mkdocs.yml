@@ -40,6 +40,7 @@ nav:
       - recipes/language-models.md
       - recipes/images.md
       - recipes/detection.md
+      - recipes/shuffling.md
       - recipes/remote.md
       - recipes/mixing.md
       - recipes/bad-samples.md

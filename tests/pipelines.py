@@ -85,10 +85,10 @@ def text_file(build, count, **arguments):
     return dataset.map(ds.text.ToNumber(ds.int64), "text", "x")
 
 
-def json_lines(build, count, **arguments):
-    path = build.folder / f"{count}.jsonl"
+def json_lines(build, count, pad=0, **arguments):
+    path = build.folder / f"{count}-{pad}.jsonl"
     if not path.exists():
-        path.write_text("".join(f'{{"x": {number}}}\n' for number in range(count + 1)))
+        path.write_text("".join(f'{{"x": {number}{" " * pad}}}\n' for number in range(count + 1)))
     return ds.JSONLinesDataset(path, num_parallel_workers=build.workers, **arguments)
 
 
@@ -241,6 +241,15 @@ SOURCES = {
     "arrow": lambda b, n: Case(arrow_file(b, n, shuffle=False), upto(n + 1)),
     "arrow, rows": lambda b, n: Case(arrow_file(b, n, shuffle=ds.Shuffle.ROWS), upto(n + 1), False),
     "csv, blocks": lambda b, n: Case(csv_files(b, n, shuffle=ds.Shuffle.BLOCKS), upto(n + 1), False),
+    "slices, rows": lambda b, n: Case(slices(b, n, shuffle=ds.Shuffle.ROWS), upto(n + 1), False),
+    "csv, rows": lambda b, n: Case(csv_files(b, n, shuffle=ds.Shuffle.ROWS), upto(n + 1), False),
+    "tar, rows, index": lambda b, n: Case(
+        tar_shard(b, n, shuffle=ds.Shuffle.ROWS, index=b.folder / "index"), upto(n + 1), False
+    ),
+    "csv, shard, index": lambda b, n: Case(
+        csv_files(b, n, shuffle=False, num_shards=2, shard_id=1, index=b.folder / "index"), second_half(upto(n + 1))
+    ),
+    "json lines, references": lambda b, n: Case(json_lines(b, n, pad=3000), upto(n + 1), False),
     "text": lambda b, n: Case(text_file(b, n, shuffle=False, num_samples=50), upto(n + 1)[:50]),
 }
 

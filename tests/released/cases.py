@@ -82,6 +82,12 @@ for kind, reader in READERS.items():
         case(f"{title} {mode} 2 shards", partial(files, num_shards=2, shard_id=1), f"?.{kind}", mode)
         case(f"{title} {mode} 4 shards", partial(files, num_shards=4, shard_id=3), f"?.{kind}", mode)
     case(f"{title} num_samples", partial(files, num_samples=20), f"?.{kind}")
+for kind in sorted(READERS.keys() - {"parquet"}):
+    case(f"{kind} ROWS", files, f"?.{kind}", "ROWS")
+case("csv ROWS shard", files, "?.csv", "ROWS", (3, 1))
+case("csv ROWS 2 shards", partial(files, num_shards=2, shard_id=1), "?.csv", "ROWS")
+case("ROWS of a table", lambda: numbers(4096, shuffle=ds.Shuffle.ROWS, num_samples=40))
+case("ROWS of a cipher", lambda: numbers(4097, shuffle=ds.Shuffle.ROWS, num_samples=40))
 for kind in PACKED:
     for mode in ("GLOBAL", "BLOCKS"):
         case(f"{kind} {mode}", files, f"?.{kind}", mode)
