@@ -34,6 +34,29 @@ class Ready:
         return self.arrays[index % 64], index % 10
 
 
+class Mapped(Ready):
+    def __init__(self, rows, function):
+        super().__init__(rows)
+        self.function = function
+
+    def __getitem__(self, index):
+        return self.function(self.arrays[index % 64]), index % 10
+
+
+class Windows:
+    """Stretches of 1,024 tokens in a mapped file, as a language model is trained on."""
+
+    def __init__(self, rows: int, path: str) -> None:
+        self.rows, self.tokens = rows, np.memmap(path, np.uint16, "r")
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        start = index * 256 % (len(self.tokens) - 1024)
+        return self.tokens[start : start + 1024].astype(np.int64)
+
+
 class Dicts:
     """What a tokenised data set holds: two arrays of 128 ids, and a label."""
 
@@ -106,6 +129,13 @@ def _written(folder: Path, kind: str, names: list[str], write: Callable, scale: 
 
 def _parts(ending: str, count: int = FILES) -> list[str]:
     return [f"{{}}-{number}.{ending}" for number in range(count)]
+
+
+def tokens(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        random.integers(50_000, size=200_000 * 256, dtype=np.uint16).tofile(path)
+
+    return _written(folder, "tokens", ["{}.bin"], write, 1)
 
 
 def cifar(folder: Path, scale: int) -> list[str]:

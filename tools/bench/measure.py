@@ -67,19 +67,23 @@ def epoch(make, job: Trial, name: str, limit: float) -> dict:
     }
 
 
+def checksum(batches) -> int:
+    total = 0
+    for batch in batches:
+        for column in batch:
+            total = zlib.crc32(np.asarray(column).tobytes(), total)
+    return total
+
+
 def check(make, job: Trial, name: str, limit: float) -> dict:
-    """Compares the rows with debug mode's, and measures the calling thread's own time from one batch to the next."""
+    """Compares the rows with debug mode's, or a DataLoader's with torch's, and measures the calling thread's time."""
     import streamlib as ds
 
-    marks = [time.thread_time() for _ in make(job)]
-    checksums = [0, 0]
-    for debug in (False, True):
-        ds.config.set_debug_mode(debug)
-        for batch in make(job):
-            for column in batch:
-                checksums[debug] = zlib.crc32(np.asarray(column).tobytes(), checksums[debug])
-    if checksums[0] != checksums[1]:
-        sys.exit(f"{name}: the rows differ from debug mode's.")
+    marks, found = [time.thread_time() for _ in make(job)], checksum(make(job))
+    ds.config.set_debug_mode(True)
+    oracle = getattr(importlib.import_module("bench.with_torch"), name) if name.startswith("loader_") else make
+    if found != checksum(oracle(job)):
+        sys.exit(f"{name}: the rows differ from {'those of debug mode' if oracle is make else 'those of torch'}.")
     return {"caller us": (marks[-1] - marks[0]) / (len(marks) - 1) * 1e6}
 
 
@@ -90,7 +94,8 @@ def main(action: str, loader: str, name: str, workers: str, scale: str, folder: 
         with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
             shutil.copyfileobj(file, nowhere)
     job = Trial(workload.rows * times, workload.batch, files, json.loads(workers))
-    make = getattr(importlib.import_module(f"bench.{LOADERS[loader].module}"), name)
+    module = "with_data_loader" if loader == "streamlib" and name.startswith("loader_") else LOADERS[loader].module
+    make = getattr(importlib.import_module(f"bench.{module}"), name)
     limit = PART_SECONDS if loader == "MindSpore" or (loader != "streamlib" and not workload.target) else np.inf
     figures = {"epoch": epoch, "start": first_batch, "check": check}[action](make, job, name, limit)
     print("\n" + json.dumps(figures), flush=True)

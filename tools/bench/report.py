@@ -18,14 +18,14 @@ def ratio(figures: dict, peer: str) -> float:
 
 
 def show_workload(name: str, figures: dict) -> None:
-    print(f"\n{name:24}{'rows/s':>11}{'spread':>8}{'ratio':>8}" + "".join(f"{key:>11}" for key in _COLUMNS))
+    print(f"\n{name:26}{'rows/s':>11}{'spread':>8}{'ratio':>8}" + "".join(f"{key:>11}" for key in _COLUMNS))
     for loader, each in figures.items():
         if not each:
-            print(f"  {loader:22}not installed")
+            print(f"  {loader:24}not installed")
             continue
         rest = "".join(f"{each[key]:11{form}}" if key in each else " " * 11 for key, form in _COLUMNS.items())
         spread = "" if each["spread"] is None else f"{each['spread']:.0%}"
-        print(f"  {loader:22}{each['rows/s']:11,.0f}{spread:>8}{ratio(figures, loader):8.2f}{rest}")
+        print(f"  {loader:24}{each['rows/s']:11,.0f}{spread:>8}{ratio(figures, loader):8.2f}{rest}")
     ours = figures["streamlib"]
     if "tenfold" in ours:
         print(

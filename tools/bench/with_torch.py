@@ -8,17 +8,11 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from . import inputs
+from .data_loaders import programs
 from .images import cifar_example, jpeg_example
-from .inputs import Ready
+from .inputs import Mapped, Ready
 
-
-class Mapped(Ready):
-    def __init__(self, rows, function):
-        super().__init__(rows)
-        self.function = function
-
-    def __getitem__(self, index):
-        return self.function(self.arrays[index % 64]), index % 10
+globals().update(programs(DataLoader))
 
 
 class Examples:

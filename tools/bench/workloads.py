@@ -36,6 +36,7 @@ class Loader(NamedTuple):
 LOADERS = {
     "streamlib": Loader("main", "with_streamlib", "streamlib"),
     "PyTorch": Loader("main", "with_torch", "torch", (CPUS, 0)),
+    "PyTorch, same arguments": Loader("main", "with_torch", "torch"),
     "SPDL": Loader("main", "with_spdl", "spdl", (CPUS,)),
     "tf.data": Loader("tensorflow", "with_tensorflow", "tensorflow"),
     "Paddle": Loader("paddle", "with_paddle", "paddle", (CPUS,)),
@@ -45,6 +46,8 @@ LOADERS = {
     "Ray Data": Loader("main", "with_ray_data", "ray", (CPUS,)),
     "MindSpore": Loader("mindspore", "with_mindspore", "mindspore", (CPUS, 1)),
 }
+
+_SAME = ("PyTorch, same arguments",)
 
 WORKLOADS = {
     "big": Workload(12_800, 32, ("PyTorch", "MindSpore"), target=8),
@@ -64,6 +67,13 @@ WORKLOADS = {
     "arrow": Workload(200_000, 64, ("datasets",), inputs.arrow, 5),
     "pack": Workload(200_000, 8, ("Grain",), inputs.documents, 10),
     "pack_best_fit": Workload(200_000, 8, ("Grain",), inputs.documents, 10),
+    # streamlib.DataLoader, with a worker for each CPU.
+    "loader_big": Workload(12_800, 32, _SAME, target=4),
+    "loader_dicts": Workload(100_000, 32, _SAME, target=4),
+    "loader_nested": Workload(30_000, 64, _SAME, target=4),
+    "loader_memmap": Workload(200_000, 32, _SAME, inputs.tokens, 4),
+    "loader_pil": Workload(2048, 64, _SAME, inputs.jpeg, 1),
+    "loader_cpu": Workload(16_000, 64, _SAME, target=1),
     # Ordinary cases, which have no target but must have no cliff.
     "unbatched": Workload(200_000, 1, ("PyTorch",)),
     "quoted": Workload(400_000, 256, ("tf.data",), inputs.quoted),
