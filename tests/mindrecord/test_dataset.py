@@ -72,7 +72,7 @@ def test_a_group_larger_than_one_read_and_an_array_longer_than_one_slab(tmp_path
     given = random_rows(np.random.default_rng(0), schema, 700, longest=7000)
     path = write_plain(tmp_path / "a", schema, given, group_rows=700)
     assert list(ds.mindrecord.FileReader(path).get_next()) == given
-    ids = np.arange(-20_000, 20_001) ** 3
+    ids = np.arange(-30_000, 30_001) ** 3 >> np.arange(60_001) % 4 * 13  # most fours are of several widths
     path = write_plain(tmp_path / "b", {"ids": {"type": "int64", "shape": [-1]}}, [{"ids": ids}])
     assert exact(ds.MindDataset(path)[0]) == exact([ids])
 

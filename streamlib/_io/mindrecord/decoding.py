@@ -101,7 +101,7 @@ def _blob_column(spans: RowSpans, field: MindField, packed: bool) -> Column:
 
 
 def _unpacked(spans: RowSpans, field: MindField) -> tuple[np.ndarray, np.ndarray]:
-    stored, counts = unpack(spans, field.name)
+    stored, counts = unpack(spans, field.name, field.type)
     values = stored.astype(field.type, copy=False)
     if values.itemsize < stored.itemsize and (changed := values != stored).any():
         at = int(changed.argmax())

@@ -33,8 +33,11 @@ def pack(array: np.ndarray) -> bytes:
     return len(values).to_bytes(4, "big") + (codes.reshape(-1, 4) @ _PLACES).tobytes() + stored.tobytes()
 
 
-def unpack(spans: RowSpans, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The values of all rows, end to end, as int8 or int64, and how many each row has. `name` is for messages."""
+def unpack(spans: RowSpans, name: str, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    """The values of all rows, end to end, and how many each row has. `name` is for messages.
+
+    They have this type, unless one is stored in 8 bytes: then they are int64.
+    """
     data, starts, sizes = spans
     refuse(sizes < 4, lambda row: f"field {name!r} has {sizes[row]} bytes, too few for a packed array.")
     counts = spans.at_each_byte(">u4")[starts].astype(np.int64)
@@ -48,7 +51,9 @@ def unpack(spans: RowSpans, name: str) -> tuple[np.ndarray, np.ndarray]:
     lasts = edges[filled + 1] - 1
     codes[lasts] &= (255 << 2 * spare[filled]).astype(np.uint8)
     if not codes.any() and (counts == room).all():  # as in a mask
-        return RowSpans(data, firsts, counts).joined().view(np.int8), counts
+        values = empty((int(counts.sum()),), dtype)
+        values[:] = RowSpans(data, firsts, counts).joined().view(np.int8)
+        return values, counts
 
     places = offsets_of(_TOTALS.take(codes))
     needed = np.diff(places[edges]) - spare
@@ -56,7 +61,8 @@ def unpack(spans: RowSpans, name: str) -> tuple[np.ndarray, np.ndarray]:
         needed != room,
         lambda row: f"field {name!r} has {room[row]:,} bytes of values, but its codes ask for {needed[row]:,}.",
     )
-    values = (np.empty if len(filled) else empty)((len(codes), 4), np.int64)
+    dtype = "int64" if (codes & codes >> 1 & 0b01010101).any() else dtype
+    values = (np.empty if len(filled) else empty)((len(codes), 4), dtype)
     _fill(values, spans, codes, places[:-1] + np.repeat(firsts - places[edges[:-1]], fours))
     if not len(filled):
         return values.reshape(-1), counts
@@ -71,8 +77,10 @@ def _fill(values: np.ndarray, spans: RowSpans, codes: np.ndarray, places: np.nda
     code = max(range(4), key=lambda code: np.count_nonzero(codes == 0b01010101 * code))
     values.reshape(-1)[:] = spans.at_each_byte(f"V{4 << code}")[places].view(f"<i{1 << code}")
     others, words = (codes != 0b01010101 * code).nonzero()[0], spans.at_each_byte("<i8")
+    four = f"V{4 * values.itemsize}"
     for first in range(0, len(others), _SLAB):
         # Each value is the top of the word that ends with it, and the shift extends its sign.
         slab = others[first : first + _SLAB]
         at = _WORDS.take(own := codes[slab], 0) + places[slab].repeat(4).reshape(-1, 4)
-        values.view("V32")[slab, 0] = (words[at] >> _SHIFTS.take(own, 0)).view("V32")[:, 0]
+        mended = (words[at] >> _SHIFTS.take(own, 0)).astype(values.dtype, copy=False)
+        values.view(four)[slab, 0] = mended.view(four)[:, 0]
