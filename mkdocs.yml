@@ -30,6 +30,7 @@ nav:
   - tutorial.md
   - concepts.md
   - Recipes:
+      - recipes/dataloader.md
       - recipes/pytorch.md
       - recipes/ranks.md
       - recipes/resume.md

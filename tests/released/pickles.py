@@ -52,6 +52,10 @@ def enums():
     }
 
 
+def released_members(kind):
+    return [member for member in kind if member is not getattr(ds.Shuffle, "ROWS", None)]
+
+
 # For each name: how to make the value, and what is compared of it.
 VALUES = {
     "Ragged": (lambda: slots.Ragged(np.arange(5), np.array([0, 2, 5])), array),
@@ -67,7 +71,9 @@ VALUES = {
     "BatchInfo": (batch_info, lambda info: (type(info), info.get_epoch_num(), info.get_batch_num())),
     "PKSampler": (partial(ds.PKSampler, 4, shuffle=True), drawn),
 }
-VALUES |= {name: (partial(list, kind), lambda members: list(map(id, members))) for name, kind in enums().items()}
+VALUES |= {
+    name: (partial(released_members, kind), lambda found: list(map(id, found))) for name, kind in enums().items()
+}
 VALUES |= {name: (make, drawn) for name, make in cases.SAMPLERS.items() if name != "list as sampler"}
 for table, build in cases.TRANSFORMS:
     VALUES |= {name: (make, partial(applied, build)) for name, make in table.items()}

@@ -12,6 +12,7 @@ import pytest
 import torch
 from loaders import Rows, Stream, draws, plain, seed_everything
 from support import output_of
+from test_docs import ROOT, run_page
 from torch.utils import data
 
 import streamlib as ds
@@ -217,3 +218,7 @@ def test_on_windows_it_is_torchs_own_loader_and_says_so_once(tmp_path):
             print("WSL" in str(error))
     """
     assert output_of(tmp_path, program) == "[tensor([1, 2])] 1\nTrue"
+
+
+def test_the_pages_code_runs(tmp_path):
+    assert "bottleneck: " in run_page(ROOT / "docs/recipes/dataloader.md", tmp_path)
