@@ -72,6 +72,7 @@ class Pool(OrderedPool[_ProcessWorker]):
     def close(self, *, gently: bool = False) -> None:
         processes = [worker.process for worker in self._workers]
         self._workers.clear()
+        self._broken = self._broken or WorkerError(f"The workers of {self._name} have been ended.")
         try:
             if gently:
                 ask_to_end(processes)
