@@ -80,8 +80,8 @@ def _is_shuffled(node: Node) -> bool:
     shuffled = after_shuffle or _shuffles(op)
     if shuffled and _chooses_rows(op):
         raise RuntimeError(
-            f"cache= keeps one epoch's rows, but {op.label} gives others in each epoch. Leave cache= out, or call "
-            ".cache() to keep those of one epoch."
+            f"cache= keeps one epoch's rows, but {op.label} gives others in each epoch. Cache the rows with "
+            "shuffle=False and no sampler, and then shuffle them or call use_sampler()."
         )
     return shuffled
 

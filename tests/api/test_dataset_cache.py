@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import streamlib as ds
-from streamlib._api.dataset_cache import DatasetCache
 
-CACHE = DatasetCache(session_id=1, size=0, spilling=True)
+CACHE = ds.DatasetCache(session_id=1, size=0, spilling=True)
 
 
 def cifar(folder, rows=40, **arguments):
@@ -95,8 +94,15 @@ def test_a_sampler_that_may_choose_anew_is_refused(tmp_path, arguments):
         cifar(tmp_path, cache=CACHE, **arguments)
 
 
+def test_the_way_out_is_a_sampler_after_the_cache(tmp_path):
+    dataset = cifar(tmp_path, cache=CACHE, shuffle=False)
+    dataset.use_sampler(sampler := ds.RandomSampler(True, 60))
+    orders = epochs(dataset)
+    assert list(map(len, orders)) == [sampler.num_samples] * 3 and len(set(map(frozenset, orders))) == 3
+
+
 def test_bad_arguments(tmp_path):
     with pytest.raises(ValueError, match="must be streamlib's DatasetCache"):
         cifar(tmp_path, cache=True)
     with pytest.raises(TypeError, match="session_id"):
-        DatasetCache("1")
+        ds.DatasetCache("1")
