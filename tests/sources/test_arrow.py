@@ -140,6 +140,14 @@ def test_arrays_in_memory_tell_their_lengths_too(longest):
     assert plain([step.lengths(name, indices) for name in data]) == [[2, longest, longest, 0], [4] * 4, None]
 
 
+def test_the_features_of_older_datasets_are_understood():
+    files = [{"bytes": b"a", "path": None}]
+    features = {"listed": [{"_type": "Image"}], "columns": {"_type": "Sequence", "feature": {"a": {"_type": "Image"}}}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pa.table({"listed": [files], "columns": [{"a": files}]}, metadata=metadata)
+    assert read(table) == [{"listed": [b"a"], "columns": {"a": [b"a"]}}]
+
+
 def test_media_features_give_bytes_from_the_table_or_from_their_files(tmp_path):
     (tmp_path / "b.png").write_bytes(b"from a file")
     files = [{"bytes": b"held\0", "path": None}, {"bytes": None, "path": str(tmp_path / "b.png")}]

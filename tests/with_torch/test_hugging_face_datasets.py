@@ -85,6 +85,14 @@ def test_audio_comes_encoded():
     assert read(clips.cast_column("audio", datasets.Audio())) == [{"audio": b"RIFF\0"}]
 
 
+def test_json_features_are_parsed():
+    anything = datasets.Json()
+    features = datasets.Features({"tool": anything, "messages": datasets.List({"content": anything})})
+    columns = {"tool": [{"a": 1}, {"b": ["x", None]}], "messages": [[{"content": {"n": 1}}, {"content": [2]}], []]}
+    dataset = datasets.Dataset.from_dict(columns, features)
+    assert read(dataset) == list(dataset) and read(dataset)[1]["tool"] == {"b": ["x", None]}
+
+
 def test_a_cache_tells_selections_apart(saved, tmp_path):
     for chosen in ([5, 1], [7, 2], [5, 1]):
         dataset = ds.ArrowDataset(datasets.load_from_disk(saved).select(chosen), ["x"], shuffle=False)

@@ -27,6 +27,8 @@ from .pages import DamagedCache, Pages, page_checksums
 VERSION = 2  # 1 had neither trees nor objects with buffers
 PART_BYTES = 2 << 20
 PART_BLOCKS = 4096  # bounds what is held of a stream that comes a row at a time
+_DENSE_ROWS = 256  # so many rows of a part touch most of its pages, and are quicker to take from a view of all of it
+_KEPT_VIEWS = 4096
 
 Fields = list[tuple[np.ndarray, np.ndarray]]  # a part's offsets and data
 
@@ -116,7 +118,7 @@ class CacheReader:
         self._forms = list(map(json.loads, layouts))
         self._pages = Pages(np.frombuffer(mapped, np.uint8), len(self._index), 2 * len(self._arrow.schema))
         self._added = np.zeros(len(self._index), bool)  # to `_pages`
-        self._trees: dict[tuple[int, int], Column] = {}  # views, by field and part
+        self._views: dict[tuple[int, int], Column] = {}  # by field and part
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -133,6 +135,9 @@ class CacheReader:
     def take(self, positions: np.ndarray) -> Iterator[Block]:
         """The rows at these positions, in blocks of a bounded size."""
         homes = np.searchsorted(self._starts, positions, "right") - 1
+        if (np.diff(positions) == 1).all():
+            yield from (self._stretch(part, positions[group]) for part, group in groups(homes))
+            return
         cuts = np.flatnonzero(np.diff(np.cumsum(self._row_bytes[homes]) // BLOCK_BYTES)) + 1
         for wanted, parts in zip(np.split(positions, cuts), np.split(homes, cuts), strict=True):
             self._add(parts)
@@ -152,27 +157,40 @@ class CacheReader:
         starts, stops = self._spans(column + 1, parts, positions - self._starts[parts])
         return (stops - starts) // widths[self._layouts[parts]]
 
-    def _rows(self, forms: list[Any], parts: np.ndarray, rows: np.ndarray) -> Block:
-        """Of parts that have the same forms."""
-        origin, *values = (self._column(field, form, parts, rows) for field, form in enumerate(forms))
+    def _stretch(self, part: int, positions: np.ndarray) -> Block:
+        """Consecutive rows of one part."""
+        self._add(np.array([part]))
+        rows = slice(first := int(positions[0] - self._starts[part]), first + len(positions))
+        origin, *values = (copy_of(self._view(field, part)[rows]) for field in range(len(self._arrow.schema)))
         return Block(values, np.asarray(origin))
 
-    def _column(self, field: int, form: list[Any], parts: np.ndarray, rows: np.ndarray) -> Column:
-        if form == ["tree"]:
-            found = list(groups(parts))
-            return opened(
-                columns.join([self._tree(field, part)[rows[group]] for part, group in found])[ungrouped(found)]
-            )
-        starts, stops = self._spans(field, parts, rows)
-        return opened(view_of(form, offsets_of(stops - starts), self._pages.copy(2 * field + 1, parts, starts, stops)))
+    def _rows(self, forms: list[Any], parts: np.ndarray, rows: np.ndarray) -> Block:
+        """Of parts that have the same forms."""
+        dense = len(rows) >= _DENSE_ROWS * (1 + np.count_nonzero(np.diff(np.sort(parts))))
+        found = list(groups(parts)) if dense or ["tree"] in forms else []
+        chosen, order = [(part, rows[group]) for part, group in found], ungrouped(found) if found else rows
+
+        def column(field: int, form: list[Any]) -> Column:
+            if dense or form == ["tree"]:
+                return columns.join([opened(self._view(field, part)[own]) for part, own in chosen])[order]
+            starts, stops = self._spans(field, parts, rows)
+            data = self._pages.copy(2 * field + 1, parts, starts, stops)
+            return opened(view_of(form, offsets_of(stops - starts), data))
+
+        origin, *values = (column(field, form) for field, form in enumerate(forms))
+        return Block(values, np.asarray(origin))
 
     def _spans(self, field: int, parts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._pages.words(2 * field, parts, rows), self._pages.words(2 * field, parts, rows + 1)
 
-    def _tree(self, field: int, part: int) -> Column:
-        if (field, part) not in self._trees:
-            self._trees[field, part] = view_of(["tree"], np.empty(0), self._pages.view(2 * field + 1, part))
-        return self._trees[field, part]
+    def _view(self, field: int, part: int) -> Column:
+        """A part's whole column."""
+        if (field, part) not in self._views:
+            if len(self._views) >= _KEPT_VIEWS:
+                self._views.clear()
+            offsets, data = (self._pages.view(2 * field + buffer, part) for buffer in (0, 1))
+            self._views[field, part] = view_of(self._index[part]["forms"][field], offsets.view("<i8"), data)
+        return self._views[field, part]
 
     def _add(self, parts: np.ndarray) -> None:
         for number in np.unique(parts[~self._added[parts]]).tolist():

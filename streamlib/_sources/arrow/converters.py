@@ -1,6 +1,7 @@
 """How the gathered arrays of a table's fields become columns, whose memory is never the table's."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,13 @@ import numpy as np
 from streamlib._base.errors import PipelineError
 from streamlib._data import arrow_trees
 from streamlib._data.arrow_trees import Blame
-from streamlib._data.columns import Bytes, Column, Nested, Nullable, Records, Scalars, evened, owned
+from streamlib._data.columns import Bytes, Cells, Column, Nested, Nullable, Records, Scalars, evened, owned
 from streamlib._sources import fills
 from streamlib._sources.parquet import leaves
 from streamlib._sources.parquet.leaves import Faults, Leaf
 
 
-def converters(schema: Any, media: Collection[str], fill_nulls: Mapping[str, Any]) -> list["ToArrays | ToTrees"]:
+def converters(schema: Any, features: Mapping[str, Any], fill_nulls: Mapping[str, Any]) -> list["ToArrays | ToTrees"]:
     found: list[ToArrays | ToTrees] = []
     for field in schema:
         if not arrow_trees.makes_tree(field.type):
@@ -25,8 +26,9 @@ def converters(schema: Any, media: Collection[str], fill_nulls: Mapping[str, Any
                 "Name the other columns in columns_list."
             )
         leaf, *_ = leaves.leaves([field])
-        if len(leaf.path) > 1:
-            found.append(ToTrees(field.name, field.name in media, fill_nulls))
+        feature = features.get(field.name)
+        if len(leaf.path) > 1 or '"_type": "Json"' in json.dumps(feature):
+            found.append(ToTrees(field.name, feature, fill_nulls))
         else:
             found.append(
                 ToArrays(leaf, leaves.filler(leaf, fill_nulls[leaf.name]) if leaf.name in fill_nulls else None)
@@ -52,16 +54,16 @@ class ToArrays:
 
 
 class ToTrees:
-    """For a field with structs. With `media`, each {bytes, path} in it stands for the content of a file."""
+    """For a field with structs or JSON. `feature` is Hugging Face's account of it, if there is one."""
 
     gives_arrays, fixed_length = False, None
 
-    def __init__(self, name: str, media: bool, fill_nulls: Mapping[str, Any]) -> None:
-        self._name, self._media = name, media
+    def __init__(self, name: str, feature: Any, fill_nulls: Mapping[str, Any]) -> None:
+        self._name, self._feature = name, feature
         self._fill = fills.WholeFill(deepcopy(fill_nulls[name])) if name in fill_nulls else None
 
     def stated(self) -> tuple[str, Any]:
-        return "media" if self._media else "tree", fills.stated(self._fill)
+        return "tree", fills.stated(self._fill)
 
     def __call__(self, array: Any, faults: Faults) -> Column:
         def blame(rows: np.ndarray, reason: str) -> None:
@@ -69,7 +71,7 @@ class ToTrees:
                 faults.setdefault(row, f"column {self._name!r} {reason}")
 
         column = arrow_trees.to_tree(array, blame)
-        column = owned(_encoded(column, blame) if self._media else column)
+        column = owned(_decoded(column, self._feature, blame))
         if not isinstance(column, Nullable):
             return column.parts[0] if isinstance(column, Scalars) else column
         present, absent = column.parts[0], np.diff(column.offsets) == 0
@@ -81,21 +83,42 @@ class ToTrees:
         return fills.with_fill(present, absent, np.array(value, object) if isinstance(value, bytes) else value)
 
 
-def _encoded(column: Column, blame: Blame) -> Column:
-    """The same tree with bytes for each {bytes, path}."""
-    if not isinstance(column, Nested) or isinstance(column, Scalars):
+def _decoded(column: Column, feature: Any, blame: Blame) -> Column:
+    """The same tree with JSON parsed, and with bytes for each file. Images, audio and the like are {bytes, path}."""
+    feature = {"_type": "List", "feature": feature[0]} if isinstance(feature, list) else feature
+    if not isinstance(column, Nested) or not isinstance(feature, dict):
         return column
-    if isinstance(column, Records) and column.tag.keys == ("bytes", "path"):
-        if isinstance(column.parts[0], Scalars):
-            return column.parts[0]
-        pieces = [_content(file, row, blame) for row, file in enumerate(column.cells())]
-        return Scalars("python", [Bytes.of(pieces)])
-    offsets = column.offsets
+    kind, inner, offsets = feature.get("_type"), feature.get("feature"), column.offsets
+    if isinstance(column, Scalars):
+        return (
+            Cells([_parsed(text, row, blame) for row, text in enumerate(column.cells())]) if kind == "Json" else column
+        )
+    if not isinstance(column, Records):
+        features = [feature if isinstance(column, Nullable) else inner]
+    elif not isinstance(kind, str):
+        features = list(map(feature.get, column.tag.keys))
+    elif isinstance(inner, dict):  # a `Sequence` of a dict is stored as a dict of lists
+        features = [[inner.get(key)] for key in column.tag.keys]
+    elif column.tag.keys != ("bytes", "path"):
+        return column
+    elif isinstance(column.parts[0], Scalars):
+        return column.parts[0]
+    else:
+        return Scalars("python", [Bytes.of([_content(file, row, blame) for row, file in enumerate(column.cells())])])
 
     def blame_owners(indices: np.ndarray, reason: str) -> None:
         blame(indices if offsets is None else arrow_trees.owners(indices, offsets), reason)
 
-    return type(column)(column.tag, [_encoded(part, blame_owners) for part in column.parts], offsets)
+    parts = [_decoded(part, own, blame_owners) for part, own in zip(column.parts, features, strict=True)]
+    return type(column)(column.tag, parts, offsets)
+
+
+def _parsed(text: str, row: int, blame: Blame) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        blame(np.array([row]), f"is a Json feature, but holds {text!r:.60}: {error}. Cast it to a string to read it.")
+        return None
 
 
 def _content(file: dict[str, Any], row: int, blame: Blame) -> bytes:

@@ -28,7 +28,7 @@ class ArrowDataset(IndexedDataset):
 
     Numbers, text and lists of them come as from `ParquetDataset`. A struct is a dict, and a list of structs, such as
     the messages of a chat, is a list of dicts. Hugging Face's image, audio, video and PDF features give their encoded
-    bytes.
+    bytes, and its `Json` feature gives the parsed value.
 
     Args:
         source: A `pyarrow.Table`, a `datasets.Dataset`, a folder that `save_to_disk` wrote, or local Arrow IPC files as
@@ -84,7 +84,7 @@ class ReadArrow(Read):
         self.names = store.names
         self._store = store
         checks.column_indices("fill_nulls", list(fill_nulls), self.names)
-        self._converters = converters(store.chunks.schema, store.media, fill_nulls)
+        self._converters = converters(store.chunks.schema, store.features, fill_nulls)
         self._count, self._row_bytes = len(store), store.chunks.row_bytes()
         self._gathered = tuple(at for at in range(len(self.names)) if not store.chunks.has_plain_lists(at))
 

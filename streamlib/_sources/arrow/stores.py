@@ -27,7 +27,6 @@ from .chunks import Chunks
 
 Wanted = tuple[str, ...] | None
 
-_MEDIA = ("Image", "Audio", "Video", "Pdf", "Nifti")  # Hugging Face's features that are stored as {bytes, path}
 _SECONDS_A_FILE = 1e-4  # between two looks at all the files, so that those take a few percent of the time
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -83,8 +82,8 @@ class Store:
         self._watches = watches(list(self.files), counted=True, grows=False)
         schema = self.chunks.schema
         self.names = checks.names("The columns", schema.names)
-        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
-        self.media = {name for name in self.names if _has_media(features.get(name))}
+        stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        self.features: dict[str, Any] = stated.get("info", {}).get("features") or {}  # Hugging Face's, by column
 
     def _tables(self) -> Iterator[tuple[str, Any]]:
         """Each with its place in words."""
@@ -234,9 +233,3 @@ def _disagreement(first: str, schema: Any, place: str, other: Any) -> PipelineEr
         f"The columns are {here} in {place}, but {there} in {first}. "
         "Name in columns_list only the columns on which all files agree."
     )
-
-
-def _has_media(feature: Any) -> bool:
-    if isinstance(feature, Mapping):
-        return feature.get("_type") in _MEDIA or any(map(_has_media, feature.values()))
-    return isinstance(feature, list) and any(map(_has_media, feature))
