@@ -293,7 +293,11 @@ def unshared(column: Column) -> Column:
     """Rows that have been taken by their numbers are copies, except for `Cells`. This copies those too."""
     if isinstance(column, Nested):
         return type(column)(column.tag, list(map(unshared, column.parts)), column.offsets)
-    return Cells(list(map(deepcopy, column.items))) if isinstance(column, Cells) else column
+    return Cells(list(map(_copied, column.items))) if isinstance(column, Cells) else column
+
+
+def _copied(cell: Any) -> Any:
+    return cell.copy("K") if type(cell) is np.ndarray and not cell.dtype.hasobject else deepcopy(cell)
 
 
 def owned(column: Column) -> Column:

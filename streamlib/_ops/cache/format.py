@@ -16,19 +16,18 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
-from streamlib._data import arrow, columns
+from streamlib._data import arrow
 from streamlib._data.block import BLOCK_BYTES, Block, join
 from streamlib._data.columns import Column, groups, offsets_of, ungrouped
 from streamlib._graph import migration
 
-from .forms import Raw, copy_of, field_of, item_bytes, opened, to_raw, view_of
+from .forms import Raw, copy_of, field_of, item_bytes, opened, scalar_bytes, to_raw, view_of
 from .pages import DamagedCache, Pages, page_checksums
 
 VERSION = 2  # 1 had neither trees nor objects with buffers
 PART_BYTES = 2 << 20
 PART_BLOCKS = 4096  # bounds what is held of a stream that comes a row at a time
 _DENSE_ROWS = 256  # so many rows of a part touch most of its pages, and are quicker to take from a view of all of it
-_KEPT_VIEWS = 4096
 
 Fields = list[tuple[np.ndarray, np.ndarray]]  # a part's offsets and data
 
@@ -118,7 +117,8 @@ class CacheReader:
         self._forms = list(map(json.loads, layouts))
         self._pages = Pages(np.frombuffer(mapped, np.uint8), len(self._index), 2 * len(self._arrow.schema))
         self._added = np.zeros(len(self._index), bool)  # to `_pages`
-        self._views: dict[tuple[int, int], Column] = {}  # by field and part
+        self._verified = np.zeros(len(self._index), bool)  # as a whole
+        self._parts: dict[int, Block] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -126,21 +126,17 @@ class CacheReader:
     def blocks(self, position: int) -> Iterator[Block]:
         """From that row, or one before it."""
         for number in range(int(np.searchsorted(self._starts, position, "right")) - 1, len(self._index)):
-            fields, _ = self._fields(number)
-            self._verify(number, fields)
-            forms = self._index[number]["forms"]
-            origin, *values = (copy_of(view_of(form, *field)) for form, field in zip(forms, fields, strict=True))
-            yield Block(values, np.asarray(origin), int(self._starts[number]))
+            yield _copied(self._part(number))
 
     def take(self, positions: np.ndarray) -> Iterator[Block]:
         """The rows at these positions, in blocks of a bounded size."""
         homes = np.searchsorted(self._starts, positions, "right") - 1
-        if (np.diff(positions) == 1).all():
-            yield from (self._stretch(part, positions[group]) for part, group in groups(homes))
+        if len(positions) > 1 and (np.diff(positions) == 1).all():
+            for part in map(self._part, range(homes[0], homes[-1] + 1)):
+                yield _copied(part[max(int(positions[0]) - part.start, 0) : int(positions[-1]) + 1 - part.start])
             return
         cuts = np.flatnonzero(np.diff(np.cumsum(self._row_bytes[homes]) // BLOCK_BYTES)) + 1
         for wanted, parts in zip(np.split(positions, cuts), np.split(homes, cuts), strict=True):
-            self._add(parts)
             rows, found = wanted - self._starts[parts], list(groups(self._layouts[parts]))
             block = join([self._rows(self._forms[layout], parts[group], rows[group]) for layout, group in found])
             yield block if len(found) == 1 else block[ungrouped(found)]
@@ -154,43 +150,37 @@ class CacheReader:
         if not len(positions):
             return np.empty(0, np.int64)
         self._add(parts := np.searchsorted(self._starts, positions, "right") - 1)
-        starts, stops = self._spans(column + 1, parts, positions - self._starts[parts])
+        starts, stops = self._pages.spans(2 * column + 2, parts, positions - self._starts[parts])
         return (stops - starts) // widths[self._layouts[parts]]
-
-    def _stretch(self, part: int, positions: np.ndarray) -> Block:
-        """Consecutive rows of one part."""
-        self._add(np.array([part]))
-        rows = slice(first := int(positions[0] - self._starts[part]), first + len(positions))
-        origin, *values = (copy_of(self._view(field, part)[rows]) for field in range(len(self._arrow.schema)))
-        return Block(values, np.asarray(origin))
 
     def _rows(self, forms: list[Any], parts: np.ndarray, rows: np.ndarray) -> Block:
         """Of parts that have the same forms."""
-        dense = len(rows) >= _DENSE_ROWS * (1 + np.count_nonzero(np.diff(np.sort(parts))))
-        found = list(groups(parts)) if dense or ["tree"] in forms else []
-        chosen, order = [(part, rows[group]) for part, group in found], ungrouped(found) if found else rows
-
-        def column(field: int, form: list[Any]) -> Column:
-            if dense or form == ["tree"]:
-                return columns.join([opened(self._view(field, part)[own]) for part, own in chosen])[order]
-            starts, stops = self._spans(field, parts, rows)
-            data = self._pages.copy(2 * field + 1, parts, starts, stops)
-            return opened(view_of(form, offsets_of(stops - starts), data))
-
-        origin, *values = (column(field, form) for field, form in enumerate(forms))
+        if ["tree"] in forms or len(rows) >= _DENSE_ROWS * (1 + np.count_nonzero(np.diff(np.sort(parts)))):
+            found = list(groups(parts))
+            chosen = [(self._kept_part(number), rows[group]) for number, group in found]
+            taken = [Block([opened(each[own]) for each in part.columns], part.origin[own]) for part, own in chosen]
+            return join(taken)[ungrouped(found)]
+        self._add(parts)
+        origin, *values = (self._column(field, form, parts, rows) for field, form in enumerate(forms))
         return Block(values, np.asarray(origin))
 
-    def _spans(self, field: int, parts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._pages.words(2 * field, parts, rows), self._pages.words(2 * field, parts, rows + 1)
+    def _column(self, field: int, form: list[Any], parts: np.ndarray, rows: np.ndarray) -> Column:
+        size = scalar_bytes(form)
+        starts, stops = (rows * size, (rows + 1) * size) if size else self._pages.spans(2 * field, parts, rows)
+        return opened(view_of(form, offsets_of(stops - starts), self._pages.copy(2 * field + 1, parts, starts, stops)))
 
-    def _view(self, field: int, part: int) -> Column:
-        """A part's whole column."""
-        if (field, part) not in self._views:
-            if len(self._views) >= _KEPT_VIEWS:
-                self._views.clear()
-            offsets, data = (self._pages.view(2 * field + buffer, part) for buffer in (0, 1))
-            self._views[field, part] = view_of(self._index[part]["forms"][field], offsets.view("<i8"), data)
-        return self._views[field, part]
+    def _kept_part(self, number: int) -> Block:
+        if number not in self._parts:
+            self._parts[number] = self._part(number)
+        return self._parts[number]
+
+    def _part(self, number: int) -> Block:
+        """As views of the file."""
+        fields, _ = self._fields(number)
+        self._verify(number, fields)
+        forms = self._index[number]["forms"]
+        origin, *values = (view_of(form, *field) for form, field in zip(forms, fields, strict=True))
+        return Block(values, np.asarray(origin), int(self._starts[number]))
 
     def _add(self, parts: np.ndarray) -> None:
         for number in np.unique(parts[~self._added[parts]]).tolist():
@@ -216,8 +206,13 @@ class CacheReader:
         return fields, (metadata or {}).get(b"streamlib.pages.crc32c")
 
     def _verify(self, number: int, fields: Fields) -> None:
-        if _checksum(fields) != self._index[number]["crc32c"]:
+        if not self._verified[number] and _checksum(fields) != self._index[number]["crc32c"]:
             raise DamagedCache(f"part {number} has the wrong checksum")
+        self._verified[number] = True
+
+
+def _copied(view: Block) -> Block:
+    return Block(list(map(copy_of, view.columns)), view.origin.copy(), view.start)
 
 
 def _buffers(fields: Fields) -> list[np.ndarray]:

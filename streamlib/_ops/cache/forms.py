@@ -99,6 +99,11 @@ def item_bytes(form: list[Any]) -> int:
     return _dtype(form[1]).itemsize * prod(form[2]) if form[0] == "arrays" else 0
 
 
+def scalar_bytes(form: list[Any]) -> int:
+    """Of a row, or 0 unless the rows are scalars."""
+    return _dtype(form[1]).itemsize if form[0] == "scalars" else 0
+
+
 def view_of(form: list[Any], offsets: np.ndarray, data: np.ndarray) -> Column:
     kind, *details = form
     if kind == "tree":

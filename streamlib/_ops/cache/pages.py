@@ -49,9 +49,10 @@ class Pages:
         self._places[:, part], self._sizes[:, part], self._first_pages[:, part] = places, sizes, pages[:-1]
         self._count = own.stop
 
-    def words(self, buffer: int, parts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """One int64 of this buffer in each of these parts."""
-        return self._even(self._verified_places(buffer, parts, 8 * numbers, 8 * numbers + 8), 8).view("<i8")
+    def spans(self, buffer: int, parts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where these rows of these parts start and stop, by a buffer of offsets."""
+        edges = self._even(self._verified_places(buffer, parts, 8 * rows, 8 * rows + 16), 16).view("<i8")
+        return edges[::2], edges[1::2]
 
     def copy(self, buffer: int, parts: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """A span of this buffer in each of these parts, end to end."""
@@ -63,28 +64,25 @@ class Pages:
         spans = zip(places[np.r_[0, gaps + 1]].tolist(), ends[np.r_[gaps, -1]].tolist(), strict=True)
         return np.concatenate([self._file[a:b] for a, b in spans], out=empty((int(sizes.sum()),), np.dtype(np.uint8)))
 
-    def view(self, buffer: int, part: int) -> np.ndarray:
-        size = self._sizes[buffer, part : part + 1]
-        (place,) = self._verified_places(buffer, np.array([part]), 0 * size, size)
-        return self._file[place : place + size[0]]
-
     def _even(self, places: np.ndarray, size: int) -> np.ndarray:
+        if size in (1, 2, 4, 8) and not (places & size - 1).any():  # numbers are quicker to gather
+            return np.ndarray(len(self._file) // size, f"u{size}", self._file)[places // size].view(np.uint8)
         spans = np.ndarray((len(self._file) - size + 1,), f"V{size}", self._file, strides=(1,))
         return spans[places].view(np.uint8)
 
     def _verified_places(self, buffer: int, parts: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """Where in the file these spans start."""
-        if (beyond := stops > self._sizes[buffer, parts]).any():
+        if (beyond := stops > self._sizes[buffer][parts]).any():
             raise DamagedCache(f"part {parts[beyond][0]} is shorter than its offsets say")
         homes, pages = parts, starts // PAGE_BYTES
         if ((counts := np.where(stops > starts, (stops - 1) // PAGE_BYTES + 1 - pages, 0)) != 1).any():
             edges = offsets_of(counts)
             homes, pages = np.repeat(parts, counts), np.repeat(pages - edges[:-1], counts) + np.arange(edges[-1])
-        numbers = self._first_pages[buffer, homes] + pages
+        numbers = self._first_pages[buffer][homes] + pages
         if len(new := np.flatnonzero(~self._verified[numbers])):
             new = new[np.unique(numbers[new], return_index=True)[1]]
             self._verify(buffer, homes[new], pages[new] * PAGE_BYTES, numbers[new])
-        return self._places[buffer, parts] + starts
+        return self._places[buffer][parts] + starts
 
     def _verify(self, buffer: int, parts: np.ndarray, starts: np.ndarray, numbers: np.ndarray) -> None:
         places, stops = self._places[buffer, parts], np.minimum(starts + PAGE_BYTES, self._sizes[buffer, parts])
