@@ -9,6 +9,7 @@ import pytest
 from support import debug_mode, exact, numbers, rows, values
 
 import streamlib as ds
+from streamlib._data.columns import cells
 from streamlib._ops.cache import format as cache_format
 
 
@@ -92,7 +93,8 @@ def test_shuffling_rows_is_refused_where_they_cannot_be_indexed():
 def test_a_stream_in_a_cache_resumes_on_another_number_of_ranks(tmp_path, shuffle, whole_at_first):
     def make(ranks, rank):
         dataset = ds.GeneratorDataset(lambda: iter(range(60)), "x").cache(tmp_path)
-        dataset = whole(dataset) if whole_at_first else dataset
+        if whole_at_first:
+            rows(dataset)
         dataset = dataset.shuffle(shuffle) if shuffle else dataset
         return dataset.shard(ranks, rank).batch(6 // ranks).create_tuple_iterator(num_epochs=1)
 
@@ -123,6 +125,36 @@ def test_a_rank_reads_only_its_own_pages_and_notices_damage_in_those(tmp_path):
         assert [ids[0] for ids in values(cached.shard(2, 0))] == list(range(1000, 1040, 2))
         with pytest.raises(ds.PipelineError, match="it is damaged, as part 0 has the wrong checksum"):
             values(cached.shard(2, 1))
+
+
+@pytest.mark.slow
+def test_no_changed_byte_gives_a_wrong_row(tmp_path):
+    data = {"x": np.arange(4), "ids": [np.arange(size) for size in range(4)], "text": list("abcd")}
+    whole(ds.NumpySlicesDataset(data, shuffle=False).cache(tmp_path))
+    (path,) = tmp_path.iterdir()
+    content, refused = path.read_bytes(), 0
+
+    def read(content):
+        path.write_bytes(content)
+        with open(path, "rb") as file:
+            (block,) = cache_format.CacheReader(file.fileno(), path.stem).take(np.array([3, 0, 2, 1]))
+        return [exact(list(cells(column))) for column in [block.origin, *block.columns]]
+
+    expected = read(content)
+    for at in range(len(content)):
+        try:
+            assert read(content[:at] + bytes([content[at] ^ 8]) + content[at + 1 :]) == expected, at
+        except cache_format.DamagedCache:
+            refused += 1
+    assert refused > 200
+
+
+@pytest.mark.parametrize("step", [1, -1, 400])
+def test_many_rows_of_each_part_and_few(small_parts, step):
+    cached = numbers(3000).cache()
+    cached.use_sampler(ds.SubsetSampler(order := list(range(3000))[5:][::step]))
+    with debug_mode():
+        assert np.concatenate(values(cached.batch(3000))).tolist() == order
 
 
 def test_lengths_are_told_without_the_values(tmp_path, small_parts):

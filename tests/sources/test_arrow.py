@@ -55,6 +55,7 @@ def write(path, table, new=pa.ipc.new_stream, chunk=7, **options):
     return path
 
 
+@pytest.mark.slow_except("table-150", "stream-7")
 @pytest.mark.parametrize("chunk", [1, 7, 150])
 @pytest.mark.parametrize("form", ["table", "stream", "file", "compressed"])
 def test_any_rows_in_any_order_are_arrows_own(tmp_path, form, chunk):
