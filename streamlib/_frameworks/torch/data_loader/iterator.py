@@ -210,7 +210,7 @@ class DataLoaderIterator:
     def _draw_loop(self, last: Loop | None, sampling: Sampling | None) -> Loop:
         samplers, pipe_seed = self._setting.samplers, self._draw_pipe_seed()
         if last:
-            return Loop(last.seed, last.number + 1, pipe_seed)
+            return Loop(last.seed, last.number + 1, pipe_seed, samplers.seeding())
         if self._workers:
             iter(samplers.outermost)  # torch opens the sampler twice, and it may draw each time
         elif sampling and not samplers.takes_epoch:
@@ -218,7 +218,7 @@ class DataLoaderIterator:
         seed = self._draw_seed()
         if self._workers:
             self._draw_pipe_seed()  # and it draws this twice
-        return Loop(seed, 0, pipe_seed)
+        return Loop(seed, 0, pipe_seed, samplers.seeding())
 
     def _draw_seed(self) -> int:
         return int(torch.empty((), dtype=torch.int64).random_(generator=self._generator))

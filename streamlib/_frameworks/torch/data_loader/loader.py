@@ -1,6 +1,5 @@
 """The class itself: torch's arguments and attributes, and the saved state."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Iterable
 from copy import deepcopy
@@ -12,6 +11,7 @@ from torch.utils import data
 from streamlib._base import checks
 from streamlib._base.errors import PipelineWarning
 
+from . import lightning
 from .iterator import DataLoaderIterator, source_of
 from .progress import History, Progress, Setting, State, checked, misfit, rank
 from .sampling import Sampling
@@ -75,10 +75,11 @@ class DataLoader(data.DataLoader[Sample]):
         in_order: bool = True,
         snapshot_every_n_steps: int | None = 1,
     ) -> None:
-        super().__init__(
-            dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory, drop_last,
-            timeout, worker_init_fn, multiprocessing_context, generator, prefetch_factor=prefetch_factor,
-            persistent_workers=persistent_workers, pin_memory_device=pin_memory_device,
+        super().__init__(  # by name, as Lightning may note these arguments, and replace some to build another
+            dataset, batch_size=batch_size, shuffle=shuffle, sampler=sampler, batch_sampler=batch_sampler,
+            num_workers=num_workers, collate_fn=collate_fn, pin_memory=pin_memory, drop_last=drop_last, timeout=timeout,
+            worker_init_fn=worker_init_fn, multiprocessing_context=multiprocessing_context, generator=generator,
+            prefetch_factor=prefetch_factor, persistent_workers=persistent_workers, pin_memory_device=pin_memory_device,
         )  # fmt: skip
         self.in_order = in_order  # which torch takes only from 2.6 on
         every = snapshot_every_n_steps
@@ -123,8 +124,9 @@ class DataLoader(data.DataLoader[Sample]):
             return
         state, setting = checked(state_dict), Setting(self)
         reason = misfit(state, setting)
-        if _called_by_lightning():  # it never asks for the end of a loop, and loads states without being told to
+        if lightning.is_calling():  # it never asks for the end of a loop, and loads states without being told to
             state["finished"] |= state["position"] == state["shape"].get("batches", -1) or bool(reason)
+            state["finished"] |= state["position"] >= lightning.batch_limit(self)
             if reason and state["position"] != state["shape"].get("batches"):
                 warnings.warn(f"{reason} So the epoch starts again.", PipelineWarning, stacklevel=2)
         elif reason:
@@ -149,11 +151,6 @@ class DataLoader(data.DataLoader[Sample]):
                 source_of(self).replica(in_worker=False).restore(place | {"again": True})
 
     def _get_iterator(self) -> Any:
+        if state := lightning.take_unloaded_state(self):
+            self.load_state_dict(state | {"finished": True})
         return DataLoaderIterator(self, self._history, source_of(self))
-
-
-def _called_by_lightning() -> bool:
-    frame = inspect.currentframe()
-    while frame and not frame.f_globals.get("__name__", "").startswith(("lightning.pytorch.", "pytorch_lightning.")):
-        frame = frame.f_back
-    return frame is not None

@@ -50,6 +50,7 @@ class Loop(NamedTuple):
     seed: int  # the workers' base seed
     number: int  # among the loops of the same workers
     pipe_seed: int | None  # for a DataPipe's shuffles
+    seeding: list[int] | None = None  # what `Samplers.seeding` gives, which then decides the batches' draws
 
 
 class EndOfReplica(Exception):
@@ -78,8 +79,8 @@ class MapReplica:
         self._fetch = source.fetcher().fetch
 
     def begin(self, loop: Loop, place: Place | None) -> None:
-        key = key_for((loop.seed,), (loop.number,))
-        self._draws = UserDraws(key, (), loop.number, restore=not self._in_worker)
+        seed, number, self._skipped = loop.seeding or (loop.seed, loop.number, 0)
+        self._draws = UserDraws(key_for((seed,), (number,)), (), number, restore=not self._in_worker)
         if place:
             self.restore(place)
 
@@ -87,7 +88,7 @@ class MapReplica:
         load_state(self._dataset, place["states"][0])
 
     def fetch(self, position: int, digest: int, keys: Any) -> Any:
-        generator = torch.default_generator
+        generator, position = torch.default_generator, position + self._skipped
         seed = generator.initial_seed()
         with self._draws:
             self._draws.begin(position << 32 | zlib.crc32(position.to_bytes(8), digest))

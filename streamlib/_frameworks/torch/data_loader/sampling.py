@@ -47,6 +47,14 @@ class Samplers:
     def epochs(self) -> list[int | None]:
         return [None if (name := _epoch_name(each)) is None else getattr(each, name) for each in self._chain]
 
+    def seeding(self) -> list[int] | None:
+        """[seed, epoch, batches skipped] under accelerate's seedable sampler: all that Trainer resumes from."""
+        own = {type(each).__name__: each for each in self._chain if type(each).__module__.startswith("accelerate.")}
+        if (seedable := own.get("SeedableRandomSampler")) is None:
+            return None
+        skipped = getattr(own.get("SkipBatchSampler"), "skip_batches", 0)
+        return [seedable.initial_seed % 2**64, int(seedable.epoch), int(skipped)]
+
     def restore_epochs(self, epochs: list[int | None]) -> None:
         for each, epoch in zip(self._chain, epochs, strict=False):
             if epoch is not None and (name := _epoch_name(each)) and getattr(each, name) != epoch:
