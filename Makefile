@@ -20,6 +20,11 @@ test-slow: .venv/installed-dev .venv-all/installed
 
 test-all: test test-slow
 
+# It needs a CUDA device, and a build of torch for that.
+test-gpu: .venv-all/installed
+	.venv-all/bin/python -m pytest -q tests/with_gpu
+	.venv-all/bin/python tools/device_benchmark.py
+
 # The quick tests on the oldest Python with every version floor in setup.cfg, and on the newest Python.
 test-oldest test-newest: test-%: .venv-%/installed
 	.venv-$*/bin/python $(PYTEST) -m "not slow"

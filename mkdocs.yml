@@ -32,6 +32,7 @@ nav:
   - Recipes:
       - recipes/dataloader.md
       - recipes/pytorch.md
+      - recipes/trainers.md
       - recipes/ranks.md
       - recipes/resume.md
       - recipes/own-data.md

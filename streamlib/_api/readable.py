@@ -117,17 +117,20 @@ class Readable(Unhinted):
         self._note_iter()
         return TupleIterator(runner)
 
-    def to_torch(self, device: Any = None) -> "TorchLoader":
+    def to_torch(self, device: Any = None, *, as_tuple: bool = False, keep_dtypes: bool = False) -> "TorchLoader":
         """Start the workers, and return a `TorchLoader`, which stands in for a DataLoader. It needs the extra `torch`.
 
         Args:
             device: A torch device to move every tensor to, one batch ahead of you. None leaves them on the CPU.
+            as_tuple: Give each batch as a tuple in the order of the columns, for `for x, y in loader`.
+            keep_dtypes: Leave int32 and the unsigned types as they are, where they would become int64, and give
+                bfloat16 and float8 back as those, where they would become float32.
         """
         with needs_extra("torch", "to_torch"):
-            from streamlib._frameworks.torch.loader import TorchLoader, as_tensors
+            from streamlib._frameworks.torch.loader import AsTensors, TorchLoader
 
-        deliver = as_tensors(self._node, device)
-        return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.next_for_loader()))
+        deliver = AsTensors(self._node, device, as_tuple, keep_dtypes)
+        return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.next_for_loader()), deliver)
 
     def to_mindspore(self) -> "MindSporeLoader":
         """Start the workers, and return a dataset of MindSpore's, which `Model.train`, `fit` and `eval` take.

@@ -1,8 +1,10 @@
 """to_torch: values, epochs, states and devices."""
 
+import collections.abc
 import contextlib
 import io
 import itertools
+import threading
 import types
 import weakref
 
@@ -10,11 +12,10 @@ import numpy as np
 import pytest
 import torch
 from resuming import check_resume
-from support import children, numbers, values
+from support import children, eventually, lease_of, numbers, values
 
 import streamlib as ds
 from streamlib.slots import Ragged
-from streamlib.workers.memory import lease_of
 
 DEVICES = pytest.mark.parametrize("device", [None, "cpu"])
 
@@ -276,9 +277,11 @@ class LateCuda:
     device = torch.device("cuda", 0)
 
     def __init__(self, monkeypatch):
-        self.current, self.queued, self.started, self.ended, self.recorded = "trainer", [], 0, 0, []
-        cuda = {"is_available": lambda: True, "Stream": lambda device: self, "stream": self.made_current}
-        for name, value in (cuda | {"current_stream": lambda device: self.current}).items():
+        self.queued, self.started, self.ended, self.recorded, self.chosen = [], 0, 0, [], []
+        self.local = threading.local()
+        cuda = {"is_available": lambda: True, "device_count": lambda: 1, "set_device": self.chosen.append}
+        cuda |= {"Stream": lambda device: self, "stream": self.made_current}
+        for name, value in (cuda | {"current_stream": lambda device: getattr(self.local, "stream", "trainer")}).items():
             monkeypatch.setattr(torch.cuda, name, value)
         monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
         monkeypatch.setattr(torch.Tensor, "to", lambda *given, **named: self.copy(*given, **named))
@@ -286,12 +289,13 @@ class LateCuda:
 
     @contextlib.contextmanager
     def made_current(self, stream):
-        self.current = stream
+        self.local.stream = stream
         yield
-        self.current = "trainer"
+        del self.local.stream
 
     def copy(self, source, device, non_blocking):
-        assert (self.current, device, non_blocking) == (self, self.device, True)
+        assert (self.local.stream, device, non_blocking) == (self, self.device, True)
+        assert threading.current_thread() is not threading.main_thread()
         assert source.untyped_storage().resizable(), "it is NumPy's memory, not the pinned copy"
         self.queued.append((weakref.ref(source), target := torch.full_like(source, -1)))
         self.started += 1
@@ -314,7 +318,104 @@ def test_cuda_copies_run_ahead_on_a_side_stream_and_keep_their_memory(monkeypatc
     with dataset.to_torch("cuda") as loader:
         for step, batch in enumerate(loader, 1):
             assert batch["x"].tolist() == expected[step - 1]
-            assert (cuda.started, cuda.ended, loader.state_dict()["position"]) == (min(step + 1, 6), step, step)
-        assert cuda.recorded == ["trainer"] * 6
+            eventually(lambda: cuda.started == min(step + 1, 6))  # noqa: B023
+            assert (cuda.ended, loader.state_dict()["position"]) == (step, step)
+        assert (cuda.recorded, cuda.chosen) == (["trainer"] * 6, [0])
         xs(loader, 2)
     assert cuda.started == cuda.ended == 9
+    assert not [thread for thread in threading.enumerate() if "pinning" in thread.name]
+
+
+def test_cuda_gets_the_tensors_of_any_mapping_and_other_objects_pin_themselves(monkeypatch):
+    class Own:
+        def pin_memory(self):
+            return "pinned"
+
+    class Frozen(collections.abc.Mapping):
+        def __init__(self, items):
+            self.inner = items
+
+        __getitem__ = lambda self, key: self.inner[key]  # noqa: E731
+        __iter__ = lambda self: iter(self.inner)  # noqa: E731
+        __len__ = lambda self: len(self.inner)  # noqa: E731
+
+    dataset = numbers(2).batch(2, collate_fn=lambda rows: [Own(), Frozen({"n": torch.tensor(len(rows))})])
+    cuda = LateCuda(monkeypatch)
+    own, frozen = only(dataset, "cuda")
+    assert (own, type(frozen).__name__, frozen["n"].item(), cuda.ended) == ("pinned", "Frozen", 2, 1)
+    with pytest.raises(ValueError, match="only 1 CUDA device"):
+        dataset.to_torch("cuda:1")
+
+
+def test_a_batch_may_be_a_tuple():
+    dataset = ds.NumpySlicesDataset({"x": np.int32([1, 2]), "name": ["a", "b"]}, shuffle=False).batch(2)
+    ((x, name),) = dataset.to_torch(as_tuple=True)
+    assert (x.tolist(), x.dtype, name) == ([1, 2], torch.int64, ["a", "b"])
+    with pytest.raises(TypeError, match="as_tuple"):
+        dataset.to_torch(as_tuple="yes")
+
+
+KINDS = [torch.int32, torch.uint16, torch.uint64, torch.bfloat16, torch.float8_e5m2, torch.float32]
+WAYS = {
+    "batch": lambda rows: rows.batch(4),
+    "shuffle": lambda rows: rows.map(lambda x: x).filter(lambda x: True).shuffle(3).batch(4),
+    "padded": lambda rows: rows.padded_batch(4),
+    "nested": lambda rows: rows.map(lambda x: {"inner": [x]}).batch(4),
+    "cache": lambda rows: rows.cache().batch(4),
+}
+
+
+@pytest.mark.parametrize("width", [3, 5000])
+@pytest.mark.parametrize("way", WAYS)
+def test_dtypes_may_be_kept_as_a_dataloader_keeps_them(way, width):
+    for kind in KINDS:
+        table = torch.utils.data.TensorDataset((torch.arange(6 * width).reshape(6, width) % 7).to(kind))
+        with WAYS[way](ds.GeneratorDataset(table, "x", shuffle=False)).to_torch(keep_dtypes=True) as loader:
+            for _ in range(2):
+                got = [leaf for batch in loader for leaf in torch.utils._pytree.tree_leaves(batch)]
+                assert {leaf.dtype for leaf in got} == {kind}
+                rows = [row for leaf in got for row in leaf.reshape(-1, width).float().tolist()]
+                assert sorted(rows) == sorted(table.tensors[0].float().tolist())
+
+
+def test_keeping_dtypes_never_rounds_what_a_map_has_worked_out():
+    halves = ds.GeneratorDataset([torch.tensor([1, torch.nan], dtype=torch.bfloat16)], "x")
+    (batch,), (thirds,) = halves.to_torch(keep_dtypes=True), halves.map(lambda x: x / 3).to_torch(keep_dtypes=True)
+    assert (batch["x"].dtype, only(halves)["x"].dtype) == (torch.bfloat16, torch.float32)
+    assert thirds["x"][0].item() == np.float32(1) / 3
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_the_sampler_names_the_epoch_before_or_after_the_loop_has_begun(sharded):
+    expected = epochs(shuffled(sharded))
+    with shuffled(sharded).to_torch() as loader:
+        loader.sampler.set_epoch(2)
+        assert xs(loader, 2) == expected[2][:2]
+        loader.sampler.set_epoch(0)
+        batches = iter(loader)
+        loader.sampler.set_epoch(1)
+        assert xs(batches) == expected[1]
+        for epoch in (2, 0):  # Lightning takes a batch first, where there is no length
+            first = xs(batches := iter(loader), 1)
+            loader.sampler.set_epoch(epoch)
+            assert first + xs(batches) == [expected[2][0], *expected[epoch][1:]]
+            loader.sampler.set_epoch(2)
+
+
+def test_a_state_in_mid_epoch_counts_even_if_the_trainer_numbers_its_epochs_otherwise():
+    with shuffled().to_torch() as first, shuffled().to_torch() as second:
+        xs(first, 3)
+        second.load_state_dict(first.state_dict())
+        second.sampler.set_epoch(2)
+        assert xs(second) == epochs(shuffled())[0][3:]
+
+
+def test_a_source_that_keeps_state_goes_on_from_a_state_of_its_last_batch():
+    def loader():
+        return ds.GeneratorDataset(Counting(), "x").to_torch()
+
+    with loader() as first, loader() as second:
+        xs(first, 3)
+        second.load_state_dict(first.state_dict())
+        second.sampler.set_epoch(1)
+        assert xs(second) == [20, 21, 22]

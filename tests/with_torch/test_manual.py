@@ -20,6 +20,12 @@ def test_the_pages_code_runs(tmp_path, monkeypatch):
     assert runpy.run_path("page.py")["batch"]["label"].dtype == torch.int64
 
 
+def test_the_trainers_page_runs(tmp_path):
+    (tmp_path / "page.py").write_text(code(ROOT / "docs/recipes/trainers.md"))
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "PipelineWarning" not in done.stderr, done.stderr
+
+
 @pytest.mark.parametrize("name", [name for name in DOCTESTS if needs_torch(name)])
 def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

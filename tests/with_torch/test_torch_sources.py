@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from resuming import check_resume
 from support import output_of, rows, values
 from torch.utils import data
 
@@ -167,3 +168,27 @@ def test_a_generator_that_a_function_holds_is_seeded_for_each_task():
     assert draws(3) == found and len(set(found)) == 200
     ds.config.set_debug_mode(True)
     assert draws(2) == found and torch.equal(generator.get_state(), before)
+
+
+def hugging_face_rows(shards):
+    for shard in shards:
+        yield from ({"x": shard * 10 + row} for row in range(10))
+
+
+@pytest.mark.filterwarnings("ignore:.*may keep state")
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_hugging_face_stream_resumes_with_every_row_of_this_epoch_and_the_next(shuffled, tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
+
+    def make(workers):
+        stream = datasets.IterableDataset.from_generator(hugging_face_rows, gen_kwargs={"shards": [0, 1, 2]})
+        stream = stream.map(lambda row: {"y": -row["x"]})
+        stream = stream.shuffle(seed=0, buffer_size=6) if shuffled else stream
+        return ds.GeneratorDataset(stream, ["x", "y"]).create_tuple_iterator(num_epochs=2)
+
+    check_resume(make, every_step=True)
+    with make(1) as iterator:
+        next(iterator), next(iterator)
+        assert (iterator.state_dict()["seek"] is None) == shuffled

@@ -2,68 +2,99 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from operator import call
 from typing import Any
 
 import torch
 
+from .pinning import Pinner
 from .tensors import each_tensor
 
-Batch = dict[str, Any]
-Parts = Iterator[tuple[Any, Iterator[Batch]]]
-Arrival = Callable[[], Batch]  # waits until a batch is on its device, and returns it
+Parts = Iterator[tuple[Any, Iterator[Any]]]
+Arrival = Callable[[], Any]  # waits until a batch is on its device, and returns it
+Sender = Callable[[], AbstractContextManager[Callable[[Any], Arrival]]]  # is entered for an epoch
 
 
-def sender(device: Any) -> Callable[[Batch], Arrival]:
-    if (device := torch.device(device)).type != "cuda":
-        return partial(_send_to, device)
+def sender(device: Any) -> Sender:
+    if device is None or (device := torch.device(device)).type != "cuda":
+        return lambda: nullcontext(partial(_send_to, device))
     if not torch.cuda.is_available():
         raise ValueError(f"device is {str(device)!r}, but torch finds no CUDA device. Leave device out.")
-    return partial(_send_on, torch.cuda.Stream(device))
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(f"device is {str(device)!r}, but torch finds only {count} CUDA device(s), numbered from 0.")
+    return _CudaSender(device).epoch
 
 
-def one_ahead(send: Callable[[Batch], Arrival], parts: Parts) -> Parts:
+def one_ahead(sender: Sender, parts: Parts, on_last: Callable[[], None]) -> Parts:
     """Each batch as a part of its own, once the next is on its way. A fault comes after the batches before it."""
     sent: deque[tuple[Any, Arrival]] = deque()
 
-    def oldest() -> tuple[Any, Iterator[Batch]]:
+    def oldest() -> tuple[Any, Iterator[Any]]:
         seek, arrival = sent.popleft()
         return seek, map(call, [arrival])
 
-    try:
-        for seek, batches in parts:
-            for arrival in map(send, batches):
-                sent.append((seek, arrival))
-                if len(sent) > 1:
-                    yield oldest()
-            del batches
-        yield from [oldest()] if sent else ()
-    except Exception:
-        yield from [oldest()] if sent else ()
-        raise
-    finally:
-        for _, arrival in sent:
-            arrival()  # its copy must end before its memory is let go
+    with sender() as send:
+        try:
+            for seek, batches in parts:
+                for arrival in map(send, batches):
+                    sent.append((seek, arrival))
+                    if len(sent) > 1:
+                        yield oldest()
+                del batches
+            on_last()
+            yield from [oldest()] if sent else ()
+        except Exception:
+            yield from [oldest()] if sent else ()
+            raise
+        finally:
+            for _, arrival in sent:
+                with suppress(Exception):  # nobody has asked for this batch
+                    arrival()  # its copy must end before its memory is let go
 
 
-def _send_to(device: torch.device, batch: Batch) -> Arrival:
-    moved = each_tensor(lambda tensor: tensor.to(device), batch)
+def _send_to(device: torch.device | None, batch: Any) -> Arrival:
+    moved = batch if device is None else each_tensor(lambda tensor: tensor.to(device), batch)
     return lambda: moved
 
 
-def _send_on(stream: torch.cuda.Stream, batch: Batch) -> Arrival:
-    """The ring's slot is done with once `pin_memory` returns. The pinned copy is kept until the event has passed."""
-    with torch.cuda.stream(stream):
-        pinned = [each_tensor(torch.Tensor.pin_memory, batch)]
-        moved = each_tensor(lambda tensor: tensor.to(stream.device, non_blocking=True), pinned[0])
-    copied = stream.record_event()
+class _CudaSender:
+    """Plain "cuda" means the device that is current at the first batch, as a launcher may choose one late."""
 
-    def arrival() -> Batch:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream: Any = None
+
+    @contextmanager
+    def epoch(self) -> Iterator[Callable[[Any], Arrival]]:
+        if self._stream is None:
+            self._stream = torch.cuda.Stream(self._device)
+        with closing(Pinner(self._pin_and_copy, self._stream.device)) as pinner:
+            yield lambda batch: partial(self._arrival, pinner.submit(batch))
+
+    def _pin_and_copy(self, batch: Any) -> tuple[Any, list[Any], Any]:
+        """On the pinner's thread. The ring's slot is done with once this returns."""
+        stream, pinned = self._stream, []
+
+        def copy(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.is_cpu and tensor.layout == torch.strided:
+                pinned.append(tensor := tensor.pin_memory())
+            return tensor.to(stream.device, non_blocking=True)
+
+        with torch.cuda.stream(stream):
+            moved = each_tensor(copy, batch, other=_pinned)
+        return moved, pinned, stream.record_event()
+
+    def _arrival(self, started: Callable[[], tuple[Any, list[Any], Any]]) -> Any:
+        moved, pinned, copied = started()
         copied.synchronize()
         pinned.clear()
         # Their memory belongs to the side stream, whose next copy must not take it while the trainer's kernels read it.
-        each_tensor(lambda tensor: tensor.record_stream(torch.cuda.current_stream(stream.device)), moved)
+        trainer = torch.cuda.current_stream(self._stream.device)
+        each_tensor(lambda tensor: tensor.record_stream(trainer) or tensor, moved)
         return moved
 
-    return arrival
+
+def _pinned(value: Any) -> Any:
+    return value.pin_memory() if hasattr(value, "pin_memory") else value

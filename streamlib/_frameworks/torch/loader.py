@@ -1,21 +1,54 @@
 """What `dataset.to_torch()` returns."""
 
 from collections.abc import Iterator
+from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
-from streamlib._base import checks
+import torch
+
+from streamlib._base import checks, ranks
+from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
 from streamlib._data.columns import cells
+from streamlib._frameworks.loader import Loader
 from streamlib._graph.node import Node
-from streamlib._runtime.front import Front
-from streamlib._runtime.runner import Delivery, by_block
+from streamlib._runtime.runner import Runner, by_block
 
-from .devices import Batch, one_ahead, sender
+from . import accelerating
+from .devices import Parts, one_ahead, sender
+from .epoch_sampler import EpochSampler, KeysAsBatches
+from .real_rows import RealRows
 from .tensors import converted
 
 
-class TorchLoader(Front[Batch]):
-    """What `Dataset.to_torch` returns. Each loop over it is one epoch, and each batch a dict of tensors.
+class AsTensors:
+    """The delivery of a `TorchLoader`."""
+
+    def __init__(self, node: Node, device: Any, as_tuple: bool, keep_dtypes: bool) -> None:
+        self._names, self._bare = node.columns, node.bare
+        self._as_tuple, self._keep_dtypes = checks.flag("as_tuple", as_tuple), checks.flag("keep_dtypes", keep_dtypes)
+        self._sender = sender(device)
+        self._on_device = device is not None
+        self.at_last = False  # whether the latest batch is its epoch's last. Only looking ahead can tell
+
+    def __call__(self, blocks: Iterator[Block]) -> Parts:
+        parts, self.at_last = by_block(self._batches)(blocks), False
+        looks_ahead = self._on_device or accelerating.is_running()
+        return one_ahead(self._sender, parts, lambda: setattr(self, "at_last", True)) if looks_ahead else parts
+
+    def _batches(self, block: Block) -> Iterator[Any]:
+        return map(self._batch, *map(cells, block.columns))
+
+    def _batch(self, *values: Any) -> Any:
+        if self._bare:
+            return values[0]
+        tensors = [converted(value, name, self._keep_dtypes) for value, name in zip(values, self._names, strict=True)]
+        return tuple(tensors) if self._as_tuple else dict(zip(self._names, tensors, strict=True))
+
+
+class TorchLoader(Loader[Any]):
+    """What `Dataset.to_torch` returns. Each loop over it is one epoch, and each batch a dict or tuple of tensors.
 
     Only one loop can run at a time. The workers stay from one epoch to the next. They end on `close()` or at the end of
     a `with` block, and when the loader is dropped.
@@ -27,74 +60,56 @@ class TorchLoader(Front[Batch]):
     """
 
     _closed_message = "This loader is closed. Call to_torch() for another."
-    _closed = False
 
-    def __iter__(self) -> Iterator[Batch]:
+    # accelerate's `skip_first_batches` makes a DataLoader of these, of `batch_sampler` and of `generator`.
+    dataset = KeysAsBatches()
+    collate_fn = itemgetter(0)
+    prefetch_factor = None
+
+    def __init__(self, runner: Runner[Any], delivery: AsTensors) -> None:
+        super().__init__(runner)
+        self._delivery = delivery
+        self._real_rows = RealRows(runner)
+
+    def __iter__(self) -> Iterator[Any]:
         self._note_iter()
-        self._check_open()
-        return self._runner.loop()
-
-    def __len__(self) -> int:
-        """Return the batches of a whole epoch, as `Dataset.get_dataset_size` counts them, so a filter costs a pass.
-
-        Raises:
-            TypeError: The source is a generator without a length, and `get_dataset_size()` has not been called.
-        """
-        self._refuse_hint()
-        if (size := self._runner.epoch_size()) is None:
-            raise TypeError(
-                "This loader has no length, as its source has none. If it ends, call dataset.get_dataset_size() first."
-            )
-        return size
+        return self._loop(0)
 
     @property
-    def epoch(self) -> int:
-        """The epoch that is being read or, after a whole loop, the next.
+    def sampler(self) -> EpochSampler:
+        """Has `set_epoch`, by which Lightning and programs written for `DistributedSampler` name the epoch."""
+        return EpochSampler(self._loop, self._follow_epoch, self.__len__)
 
-        A new loader starts at 0, or after the last epoch that a loader of the same dataset object has finished.
-        """
-        return self._runner.epoch
+    batch_sampler = sampler
 
-    def set_epoch(self, epoch: int) -> None:
-        """Have the next loop give an epoch: from its start, or from a state of it that was just loaded.
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """Decides nothing. A DataLoader that is made of this loader would otherwise draw from torch's global one."""
+        return torch.Generator()
 
-        Args:
-            epoch: Its number, from 0.
-        """
+    def _loop(self, skip: int) -> Iterator[Any]:
+        self._check_open()
+        batches, delivery = self._runner.loop(skip), self._delivery
+        self._warn_if_unsharded()
+        if accelerating.is_running():
+            return accelerating.Loop(batches, lambda: delivery.at_last, self._real_rows)
+        return batches
+
+    def _follow_epoch(self, epoch: int) -> None:
         epoch = checks.integer("epoch", epoch, 0)
         self._check_open()
-        self._runner.set_epoch(epoch)
+        self._runner.follow_epoch(epoch)
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Have the next loop give the rest of the saved epoch, with the same rows and draws.
-
-        Args:
-            state_dict: What `state_dict` returned. A state of another pipeline, or of other data, is refused with the
-                reason.
-        """
-        self._check_open()
-        super().load_state_dict(state_dict)
-
-    def close(self) -> None:
-        """End the workers now. Batches that were handed out stay valid, and `state_dict` still answers."""
-        self._closed = True
-        super().close()
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise RuntimeError(self._closed_message)
-
-
-def as_tensors(node: Node, device: Any) -> Delivery[Batch]:
-    names, bare = node.columns, node.bare
-
-    def batch(*values: Any) -> Batch:
-        return values[0] if bare else dict(zip(names, map(converted, values, names), strict=True))
-
-    def batches(block: Block) -> Iterator[Batch]:
-        return map(batch, *map(cells, block.columns))
-
-    if device is None:
-        return by_block(batches)
-    send = sender(device)
-    return lambda blocks: one_ahead(send, by_block(batches)(blocks))
+    def _warn_if_unsharded(self) -> None:
+        """A sampler of the user's, such as torch's `DistributedSampler`, is taken to know what it does."""
+        group, ops = ranks.in_group(), self._runner.node.ops()
+        if (
+            group
+            and group.size > 1
+            and not any(op.shard or (op.user_code and op.draws is Draw.SOURCE_ORDER) for op in ops)
+        ):
+            self._runner.warn(
+                "unsharded",
+                f"This pipeline has no shard, so each of the {group.size} ranks gets all of its rows. Call shard() "
+                "after the source. If this rank is meant to read them all, say so with shard(1, 0).",
+            )

@@ -1,6 +1,6 @@
 """NumPy's arrays as the tensors that a trainer expects."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from copy import copy
 from functools import partial
 from typing import Any
@@ -8,46 +8,68 @@ from typing import Any
 import numpy as np
 import torch
 
-from streamlib._base.errors import PipelineError
 from streamlib._data.sparse import Ragged
 from streamlib._data.trees import map_leaves
+from streamlib._frameworks.arrays import is_numeric, widened
 
 
-def converted(value: Any, column: str) -> Any:
-    return _leaf(column, value) if isinstance(value, np.ndarray) else map_leaves(partial(_leaf, column), value)
+def converted(value: Any, column: str, keep_dtypes: bool) -> Any:
+    leaf = partial(_leaf, column, keep_dtypes)
+    return leaf(value) if isinstance(value, np.ndarray) else map_leaves(leaf, value)
 
 
-def _leaf(column: str, value: Any) -> Any:
+def _leaf(column: str, keep_dtypes: bool, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "SUO":
-            return converted(value.tolist(), column) if value.dtype.kind == "O" else value.tolist()
-        return _tensor(value, column) if value.dtype.kind in "biufc" and value.dtype.char not in "gG" else value
+            return converted(value.tolist(), column, keep_dtypes) if value.dtype.kind == "O" else value.tolist()
+        if not is_numeric(value):
+            return value
+        return _as_it_was(value) if keep_dtypes else _tensor(_for_losses(value, column))
     if isinstance(value, Ragged):  # the arguments of an EmbeddingBag
-        return {"input": _leaf(column, value.values), "offsets": _tensor(value.offsets[:-1], column)}
+        leaf = partial(_leaf, column, keep_dtypes)
+        return {"input": leaf(value.values), "offsets": leaf(value.offsets[:-1])}
     return value
 
 
-def _tensor(array: np.ndarray, column: str) -> torch.Tensor:
-    if array.dtype.kind == "u" and array.itemsize > 1:  # torch can do little with these
-        array = array.view(np.int64) if array.dtype == np.uint64 else array.astype(np.int64)
-        if array.min(initial=0) < 0:
-            raise PipelineError(
-                f"to_torch failed at column {column!r}: the uint64 {int(array.min()) + 2**64} does not fit int64. "
-                "In a map, reduce the values, as with `% buckets`, or keep their bits with `.view(np.int64)`."
-            )
-    elif array.dtype.kind == "i" and array.itemsize == 4 and array.ndim <= 2:  # labels and token ids, for a loss
-        array = array.astype(np.int64)
+def _for_losses(array: np.ndarray, column: str) -> np.ndarray:
+    if array.dtype.kind == "i" and array.itemsize == 4 and array.ndim <= 2:  # labels and token ids
+        return array.astype(np.int64)
+    return widened(array, "to_torch", column)
+
+
+def _as_it_was(array: np.ndarray) -> torch.Tensor:
+    """A type that NumPy lacks travels as float32, with its name in the dtype. Arithmetic may have outgrown it since."""
+    tensor = _tensor(array)
+    if name := array.dtype.metadata and array.dtype.metadata.get("torch"):
+        narrow = tensor.to(getattr(torch, name))
+        if torch.allclose(narrow.to(tensor.dtype), tensor, rtol=0, atol=0, equal_nan=True):
+            return narrow
+    return tensor
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
     if not array.flags.writeable or not array.dtype.isnative or min(array.strides, default=0) < 0:
         array = array.astype(array.dtype.newbyteorder("="), "C")
     return torch.from_numpy(array)
 
 
-def each_tensor(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """It also reaches into other mappings than dicts, such as the output of a tokenizer."""
+def each_tensor(
+    function: Callable[[torch.Tensor], Any], value: Any, other: Callable[[Any], Any] = lambda item: item
+) -> Any:
+    """It also reaches into other mappings than dicts, such as the output of a tokenizer. `other` gets the rest."""
 
     def leaf(item: Any) -> Any:
+        if isinstance(item, torch.Tensor):
+            return function(item)
+        if not isinstance(item, Mapping):
+            return other(item)
+        values = map_leaves(leaf, dict(item))
         if isinstance(item, MutableMapping):
-            (item := copy(item)).update(map_leaves(leaf, dict(item)))
-        return function(item) if isinstance(item, torch.Tensor) else item
+            (item := copy(item)).update(values)
+            return item
+        try:
+            return type(item)(values)  # type: ignore[call-arg]
+        except TypeError:  # torch's pinning gives a dict then too
+            return values
 
     return map_leaves(leaf, value)
