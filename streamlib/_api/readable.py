@@ -197,8 +197,9 @@ class Readable(Unhinted):
         return [kind for _, kind in self._first_rows(1)[0]]
 
     def get_batch_size(self) -> int:
-        """Return the size of the last `batch`: -1 if it varies, and 1 if there is none."""
-        return next((op.batch_size or -1 for op in self._trunk() if op.gives_groups), 1)
+        """Return the size of the last `batch`: -1 if it varies, and 1 if there is none or `unbatch` follows it."""
+        last = next((op for op in self._trunk() if op.gives_groups or op.ungroups), None)
+        return 1 if last is None or last.ungroups else last.batch_size or -1
 
     def get_repeat_count(self) -> int:
         """Return the count of the last `repeat`: -1 if it is endless, and 1 if there is none."""

@@ -33,7 +33,7 @@ def test_it_undoes_a_batch():
     dataset = ds.NumpySlicesDataset(data, shuffle=False)
     again = dataset.batch(3, ragged=["ids"]).unbatch()
     assert repr(rows(again)) == repr(rows(dataset))
-    assert (len(again), again.get_col_names()) == (7, list(data))
+    assert (len(again), again.get_col_names(), again.get_batch_size()) == (7, list(data), 1)
 
 
 @pytest.mark.parametrize(
