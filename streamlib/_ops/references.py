@@ -96,6 +96,8 @@ class JoinedRead(DerivedRead):
     `step` and `numbers` are for messages: what has joined them, and how the user counts them.
     """
 
+    locate = None
+
     def __init__(self, step: str, reads: Sequence[Read], numbers: Sequence[int] | None = None) -> None:
         super().__init__(" | ".join(dict.fromkeys(read.label for read in reads)), reads[0].names, reads)
         self._step, self._numbers = step, numbers or range(len(reads))
@@ -106,11 +108,6 @@ class JoinedRead(DerivedRead):
     def firsts(self) -> np.ndarray:
         """The index of each source's first row."""
         return offsets_of(list(map(len, self.reads_from)))[:-1]
-
-    def locate(self, index: int) -> str:  # type: ignore[override]
-        ((source, _, (within,)),) = self._by_source(np.array([index]))
-        locate = self.reads_from[source].locate
-        return f"dataset {self._numbers[source]}" + (f", {locate(int(within))}" if locate else "")
 
     def labels(self) -> np.ndarray:
         return np.concatenate([read.labels() for read in self.reads_from])
@@ -148,7 +145,7 @@ class JoinedRead(DerivedRead):
             own, done = block[:] if len(rows) == len(block) else block[rows], 0
             own.origin = within
             try:
-                for part in self.reads_from[source].apply(own, context):
+                for part in self._read(source, own, context):
                     self._check(source, part, context)
                     parts.append(part)
                     done += len(part)
@@ -160,6 +157,15 @@ class JoinedRead(DerivedRead):
         if not len(order):
             return None, bad
         return join(parts) if len(places) == 1 else join(parts)[order], bad
+
+    def _read(self, source: int, block: Block, context: StepContext) -> Iterator[Block]:
+        read = self.reads_from[source]
+        try:
+            yield from read.apply(block, context)
+        except BadRow as bad:
+            place = f", {read.locate(int(block.origin[bad.index]))}" if read.locate else ""
+            message = read.failure(block.key(bad.index), f"dataset {self._numbers[source]}{place}", str(bad))
+            raise BadRow(bad.index, message) from bad.__cause__
 
     def _sources(self, indices: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.firsts, indices, "right") - 1
@@ -187,7 +193,8 @@ class JoinedRead(DerivedRead):
             return []
 
     def failure(self, row: int, location: str, reason: str) -> str:
-        return reason if reason.startswith(f"{self._step} failed") else super().failure(row, location, reason)
+        """The source has worded it."""
+        return reason
 
 
 def _first_reference(read: Read) -> Block:

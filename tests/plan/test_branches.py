@@ -48,7 +48,7 @@ JOINS = {
 }
 
 
-@pytest.mark.slow_except("mix-mapped-6", "concat-lines-6", "nested-arrays-20")
+@pytest.mark.slow_except("mix-mapped-6", "nested-arrays-20")
 @pytest.mark.parametrize("count", [6, 20])
 @pytest.mark.parametrize("source", [arrays, mapped, lines, generator])
 @pytest.mark.parametrize("join", JOINS)
@@ -66,6 +66,19 @@ def test_any_number_of_sources_share_one_pool_and_give_the_same_bytes(tmp_path, 
         first = list(iterator)
         assert len(children()) <= 3 + (count if source is generator and count <= 16 else 0)
         assert exact([first, list(iterator)]) == expected
+
+
+@pytest.mark.slow
+def test_workers_that_are_spawned_share_a_pool_and_read_planned_rows(tmp_path):
+    def make():
+        packed = ds.mix([corpus(number, 20).pack(8, "ids") for number in range(2)]).project("segment_ids")
+        return rows(ds.mix([mapped(tmp_path, 0, 9), mapped(tmp_path, 1, 9)])), rows(packed)
+
+    ds.config.set_seed(1)
+    expected = make()
+    ds.config.set_multiprocessing_start_method("spawn")
+    ds.config.set_num_parallel_workers(1)
+    assert exact(list(make())) == exact(list(expected))
 
 
 def test_a_map_runs_in_no_more_processes_than_it_was_given():
@@ -188,6 +201,7 @@ def steps(method, ranks, count, state=None, **arguments):
     return np.stack(found, axis=3).reshape(count, 3, 12, 16), job[-1].state_dict()
 
 
+@pytest.mark.slow_except("best_fit")
 @pytest.mark.parametrize("method", ["concat", "best_fit"])
 def test_a_mix_of_packed_sources_weighs_tokens_and_gives_the_same_batches_on_any_ranks(method):
     with debug_mode():
