@@ -13,7 +13,7 @@ from streamlib._base.randomness import Draw
 from streamlib._base.settings import Settings, current
 from streamlib._data.block import Block, Cursor, after
 from streamlib._graph.context import Pass
-from streamlib._graph.contract import Code, Op
+from streamlib._graph.contract import Code, Op, Where
 from streamlib._graph.node import Node
 from streamlib._ops.snapshots import holds_snapshot
 from streamlib._plan import rewrite
@@ -144,9 +144,13 @@ def _stream(plan: Plan) -> Stream:
 def _replays(ops: list[Op]) -> bool:
     """Whether a resume must run the whole pipeline from its start.
 
-    A source that keeps state can catch up by itself, as long as each of its passes was read to the end.
+    A source that keeps state can catch up by itself, as long as each of its passes was read to the end, and no other
+    branch goes through the same object in between.
     """
-    cut = not all(op.reads_all for op in ops)
+    held = [
+        id(op.recipe().contents[0]) for op in ops if op.passes_made() is not None and op.where is Where.CALLING_THREAD
+    ]
+    cut = not all(op.reads_all for op in ops) or len(set(held)) < len(held)
     return any(op.has_history and (cut or op.passes_made() is None) for op in ops)
 
 

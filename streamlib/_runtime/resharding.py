@@ -13,7 +13,8 @@ from streamlib._graph.node import Node
 WAY_OUT = (
     "The form that resumes on any ranks calls shard() once and last, with only maps and batch after it, as in "
     "source.filter(f).shuffle(n).repeat().shard().batch(n). A file source with shard() right after it needs "
-    "shuffle=Shuffle.ROWS. In place of ErrorSamplesMode.SKIP, use REPLACE."
+    "shuffle=Shuffle.ROWS, or a step in between, as in files.batch(n).shard(). In place of "
+    "ErrorSamplesMode.SKIP, use REPLACE."
 )
 
 

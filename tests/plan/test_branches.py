@@ -6,6 +6,7 @@ import os
 import signal
 
 import numpy as np
+import pipelines
 import pytest
 from resuming import EPOCHS, check_resume
 from support import children, debug_mode, exact, rows, until_fault, values
@@ -143,17 +144,24 @@ def test_a_small_source_gives_whole_passes_each_in_a_new_order(tmp_path, source)
     assert (np.sort(passes) == 1000 + np.arange(6)).all() and len(np.unique(passes, axis=0)) > 80
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("join", [lambda both: both[0] + both[1], lambda both: ds.mix(both, on_exhausted="continue")])
+def test_one_sampler_that_keeps_state_in_two_branches_resumes_at_every_step(join):
+    def make(workers):
+        dataset = part(0, 5, sampler=pipelines.Reshuffler(5))
+        return join([dataset, dataset.skip(1)]).create_tuple_iterator(num_epochs=EPOCHS)
+
+    check_resume(make, every_step=True)
+
+
 def test_a_fault_in_a_late_restart_comes_after_the_rows_before_it():
     def unlucky(x):
         assert np.random.random() > 0.01
         return x
 
     ds.config.set_seed(3)
-    small = part(1, 2).map(unlucky)
-    with debug_mode():
-        expected, _ = until_fault(small.repeat())
-    got, error = until_fault(ds.mix([small, part(0, 999)], on_exhausted="restart"))
-    assert "map(unlucky) failed" in str(error) and len(expected) > 4
+    got, error = until_fault(ds.mix([part(1, 2).map(unlucky), part(0, 999)], on_exhausted="restart"))
+    assert "map(unlucky) failed" in str(error) and len(got) > 12
     assert abs(sum(x >= 1000 for x in got) - sum(x < 1000 for x in got)) <= 1 < len(got)
 
 
