@@ -129,8 +129,8 @@ class Iterated(Source):
         return iter(source if iterable else source())
 
     def _read(self, context: FlowContext, seek: Any, draws: UserDraws, position: int) -> Iterator[Block]:
-        def warn(message: str) -> None:
-            context.warn("state_dict", f"{self.label} {message}")
+        def warn(cause: str, message: str) -> None:
+            context.warn(cause, f"{self.label} {message}")
 
         history, me = self._history, object()
         items, again, ended, taken = None, False, False, snapshots.Snapshots(self._source, history.passes, warn)
@@ -162,7 +162,9 @@ class Iterated(Source):
                 draws.pause()
             if rows := len(collector):
                 history.had_rows = True
-                yield Block(collector.columns(), np.arange(position, position + rows), position, seek)
+                made = [Block(collector.columns(), np.arange(position, position + rows), position)]
+                made[0].seek = seek = taken.checked(seek, made[0])
+                yield made.pop()
             position += rows
             if fault is not None:
                 raise PipelineError(f"{self.label} failed at row {position}: {explain(fault)}") from fault

@@ -1,7 +1,8 @@
 """The state that an iterated source gives of itself, by `state_dict`, as a seek.
 
-That seek is ["snapshot", position, passes made, text]. The text is JSON and never a pickle, so loading a saved state
-runs no code of its author's. It is a stored format: a value that JSON would change is {its kind: its contents}.
+That seek is ["snapshot", position, passes made, text, checksum of the next row]. The text is JSON and never a pickle,
+so loading a saved state runs no code of its author's. It is a stored format: a value that JSON would change is
+{its kind: its contents}.
 """
 
 import base64
@@ -9,6 +10,7 @@ import json
 import pickle
 import random
 import sys
+import zlib
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -18,6 +20,8 @@ import numpy as np
 
 from streamlib._base.errors import USER_FAULTS, BadValue, explain
 from streamlib._base.randomness import _frameworks
+from streamlib._data.block import Block
+from streamlib._data.columns import cells
 
 _MARK = "snapshot"
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -28,7 +32,7 @@ _BYTES_PER_ROW = 256  # snapshots are spaced so that they cost no more than this
 class Snapshots:
     """Of one pass."""
 
-    def __init__(self, source: Any, passes: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, source: Any, passes: int, warn: Callable[[str, str], None]) -> None:
         self._source, self._passes, self._warn = source, passes, warn
         self._seeded: Any = None  # the global generators at its start. None once no snapshot can be had
         self._due = 0  # the position
@@ -50,11 +54,28 @@ class Snapshots:
             states = [None if each is None else [_encoded(each.state_dict())] for each in parts]
         except USER_FAULTS as error:
             self._seeded = None
-            self._warn(f"will be replayed by a resume, as its state_dict() cannot be saved: {explain(error)}")
+            self._warn(
+                "state_dict", f"will be replayed by a resume, as its state_dict() cannot be saved: {explain(error)}"
+            )
             return None
         text = json.dumps(states, separators=(",", ":"))
         self._due = position + len(text) // _BYTES_PER_ROW
         return [_MARK, position, self._passes, text]
+
+    def checked(self, seek: Any, block: Block) -> Any:
+        """The seek for a block. The first row after a snapshot is noted, and must be the same after a resume."""
+        if not seek or seek[1] != block.start:
+            return seek
+        row = [cell for column in block[:1].columns for cell in cells(column)]
+        arrays = [cell for cell in row if isinstance(cell, np.ndarray) and not cell.dtype.hasobject]
+        checksum = zlib.crc32(b"".join([array.tobytes().rstrip(b"\0") for array in arrays]))  # text may be padded
+        if seek[4:] not in ([], [checksum]):
+            self._warn(
+                "load_state_dict",
+                f"gives another row {block.start} after load_state_dict() than it did at first, so rows may be lost or "
+                "repeated. Its state must be up to date before each yield, and __iter__ must go on from it.",
+            )
+        return [*seek[:4], checksum]
 
 
 def can_restore(source: Any, seek: Any) -> bool:

@@ -179,6 +179,46 @@ def test_a_state_that_cannot_be_saved_gives_a_warning_and_a_replay():
         assert rest(dataset(), saved_after(dataset(), 9, 1), 1) == list(range(9, ROWS))
 
 
+class Rewinding(Stream):
+    def __iter__(self):
+        self.at = 0
+        return super().__iter__()
+
+
+class Late(Stream):
+    def __iter__(self):
+        while self.at < ROWS:
+            yield self.at
+            self.at += 1
+
+
+@pytest.mark.parametrize("kind", [Rewinding, Late])
+def test_a_source_whose_state_does_not_lead_to_the_next_row_is_named(kind):
+    def dataset():
+        return ds.GeneratorDataset(kind(os.devnull), "x", python_multiprocessing=False)
+
+    with pytest.warns(ds.PipelineWarning, match=rf"{kind.__name__}\) gives another row \d+ after load_state_dict"):
+        rest(dataset(), saved_after(dataset(), 9, 1), 1)
+
+
+@pytest.mark.filterwarnings("error::streamlib.PipelineWarning")
+def test_rows_of_any_form_are_known_again():
+    class Varied(Stream):
+        def __iter__(self):
+            return (("é" * (n % 5), np.arange(n % 3), {"a": n}, n or None) for n in super().__iter__())
+
+    def make():
+        return ds.GeneratorDataset(
+            Varied(os.devnull), list("abcd"), python_multiprocessing=False
+        ).create_tuple_iterator()
+
+    states = []
+    whole = trace(make(), 1, states)
+    for step in (9, 17, 26, 39):
+        (resumed := make()).load_state_dict(states[step])
+        assert trace(resumed, 1) == whole[step:]
+
+
 def test_a_state_that_the_source_refuses_is_an_error():
     class Refusing(Stream):
         def load_state_dict(self, state):
