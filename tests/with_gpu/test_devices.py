@@ -103,12 +103,13 @@ def test_a_pipelines_batch_is_not_overwritten_while_kernels_wait_to_read_it(own_
 def test_a_pipeline_moves_the_tensors_of_any_container():
     def collate(rows):
         x = torch.stack([torch.as_tensor(row) for row in rows])
-        return [collections.UserDict(pair=Pair(x, "text")), Own(x), types.SimpleNamespace(n=len(rows))]
+        return [collections.UserDict(pair=Pair(x, "text")), Own(x), types.SimpleNamespace(n=len(rows)), x.to_sparse()]
 
     source = ds.GeneratorDataset(Filled(), "x", shuffle=False).take(4)
-    ((mapping, own, other),) = source.batch(4, collate_fn=collate).to_torch(DEVICE)
+    ((mapping, own, other, sparse),) = source.batch(4, collate_fn=collate).to_torch(DEVICE)
     assert (type(mapping), type(mapping["pair"]), other.n) == (collections.UserDict, Pair, 4)
     assert (mapping["pair"].left.device.type, mapping["pair"].left[:, 0].tolist()) == (DEVICE, [0, 1, 2, 3])
+    assert sparse.is_sparse and torch.equal(sparse.to_dense(), mapping["pair"].left)
     assert not CUDA or (own.tensor.is_pinned() and own.pinned_on[0].startswith("streamlib pinning"))
 
 

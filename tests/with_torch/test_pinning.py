@@ -53,6 +53,15 @@ def test_the_thread_ends_when_it_is_dropped_or_closed_from_within():
     eventually(lambda: not threads())
 
 
+def test_the_thread_refuses_to_wait_for_itself():
+    pinner, results, queued = Pinner(), [], threading.Event()
+    results.append(pinner.submit(Pinnable(lambda: queued.wait() and results[0]())))
+    queued.set()
+    with pytest.raises(RuntimeError, match="wait for itself"):
+        results[0]()
+    pinner.close()
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_fork_waits_for_the_batch_in_hand_and_the_child_can_pin_anew():
     lock, begun, forking = threading.Lock(), threading.Event(), threading.Event()

@@ -78,7 +78,9 @@ class _CudaSender:
         stream, pinned = self._stream, []
 
         def copy(tensor: torch.Tensor) -> torch.Tensor:
-            if tensor.is_cpu and tensor.layout == torch.strided:
+            if tensor.layout != torch.strided:  # a sparse one has no `record_stream`, so it moves as it arrives
+                return tensor
+            if tensor.is_cpu:
                 pinned.append(tensor := tensor.pin_memory())
             return tensor.to(stream.device, non_blocking=True)
 
@@ -90,10 +92,14 @@ class _CudaSender:
         moved, pinned, copied = started()
         copied.synchronize()
         pinned.clear()
-        # Their memory belongs to the side stream, whose next copy must not take it while the trainer's kernels read it.
-        trainer = torch.cuda.current_stream(self._stream.device)
-        each_tensor(lambda tensor: tensor.record_stream(trainer) or tensor, moved)
-        return moved
+        return each_tensor(self._hand_over, moved)
+
+    def _hand_over(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout != torch.strided:
+            return tensor.to(self._stream.device)
+        # Its memory belongs to the side stream, whose next copy must not take it while the trainer's kernels read it.
+        tensor.record_stream(torch.cuda.current_stream(self._stream.device))
+        return tensor
 
 
 def _pinned(value: Any) -> Any:

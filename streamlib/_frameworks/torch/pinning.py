@@ -36,11 +36,13 @@ class Pinner:
     def submit(self, batch: Any) -> Callable[[], Any]:
         """Start on a batch. The result waits for it, and returns it pinned or raises its error."""
         self._check_owner()
-        pinned, check_owner = self._thread.submit(_work, self._pin, [batch]), self._check_owner
+        pinned = self._thread.submit(_work, self._pin, [batch])
 
         def result() -> Any:
             if not pinned.done():
-                check_owner()
+                self._check_owner()
+                if threading.get_ident() == self._ident:  # where the collector may end a loop
+                    raise RuntimeError("The pinning thread cannot wait for itself.")
             return pinned.result()
 
         return result
