@@ -50,8 +50,8 @@ def choose_sampler(sampler: Any, num_samples: Any, shuffle: Any, num_shards: Any
 def wants_shuffle(shuffle: Any, *, default: bool) -> bool:
     if shuffle is Shuffle.ROWS:
         raise ValueError(
-            "Shuffle.ROWS needs a source with __getitem__ and __len__, and this one can only be iterated. Pass "
-            "shuffle=False, and call cache() and then shuffle() on the dataset."
+            "Shuffle.ROWS needs a source with __getitem__ and __len__, and this one can only be iterated. Leave "
+            "shuffle out, and call cache().shuffle(Shuffle.ROWS) on the dataset."
         )
     if isinstance(shuffle, Shuffle):
         if shuffle not in (Shuffle.GLOBAL, Shuffle.FALSE):

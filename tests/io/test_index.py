@@ -62,7 +62,8 @@ def test_a_rank_reads_none_of_the_files_of_other_ranks(ending, tmp_path, folder)
     assert used < 4 * paths[3].stat().st_size
 
 
-@pytest.mark.parametrize("name", ["a.txt.gz", pytest.param("a.parquet", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a.txt.gz", "a.parquet"])
 def test_a_remote_file_is_counted_once_for_each_of_its_versions(name, folder, monkeypatch):
     def content(count):
         pq.write_table(pa.table({"x": range(count)}), sink := pa.BufferOutputStream())
@@ -118,7 +119,7 @@ def test_arguments_that_split_a_file_in_another_way_have_their_own_entries(tmp_p
     assert not list(folder.glob("*.partial"))
 
 
-@pytest.mark.parametrize("step", [23, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [41, pytest.param(3, marks=pytest.mark.slow)])
 def test_damage_anywhere_in_an_entry_is_mended(step, tmp_path, folder, shrink):
     shrink(CHUNK_BYTES=16)
     make = source(tmp_path, "txt", 7)

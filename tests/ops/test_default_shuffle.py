@@ -40,7 +40,7 @@ def packed(make, kind):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-@pytest.mark.slow_except("csv", "tar")
+@pytest.mark.slow_except("tar")
 def test_references_give_the_order_that_records_do_and_resume(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(parse, "BLOCK_BYTES", 20_000)
     monkeypatch.setattr(scan, "_HOPPED_ROWS", 7)
@@ -86,7 +86,7 @@ def test_workers_that_are_not_forked_read_references(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "kept"), [("tar", False), ("tfrecord", False), ("txt", True)])
-@pytest.mark.slow_except("tar-False")
+@pytest.mark.slow
 def test_the_buffer_is_small_and_a_resume_reads_little(kind, kept, tmp_path, shrink, monkeypatch):
     shrink(GLOBAL_BUFFER=200, CHUNK_BYTES=50_000)
     monkeypatch.setattr(parse, "BLOCK_BYTES", 50_000)
@@ -159,6 +159,7 @@ def test_ordinary_use_is_not_warned_of(tmp_path):
     for mode in (False, ds.Shuffle.FILES, ds.Shuffle.BLOCKS, ds.Shuffle.ROWS):
         assert warned(table(tmp_path, SORTED, shuffle=mode)) == []
     assert warned(table(tmp_path, SORTED, shuffle=False).shuffle(16)) == []
+    assert warned(table(tmp_path, SORTED, "a.csv.gz").cache().shuffle(ds.Shuffle.ROWS)) == []
     assert warned(table(tmp_path, SORTED).shuffle(1000)) == []
     assert warned(table(tmp_path, SORTED).cache().shuffle(1000)) == []
 

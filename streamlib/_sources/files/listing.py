@@ -23,7 +23,7 @@ from . import interleave
 _LOCATION_BITS = 63 - row_order.FILE_BITS  # a row's origin is its file's number, then its line, offset or row
 WHOLE = Shard(1, 0, "pad")
 
-WITHOUT_ROWS = "pass shuffle=Shuffle.BLOCKS, or for a full shuffle pass shuffle=False and call cache().shuffle(rows)."
+WITHOUT_ROWS = "pass shuffle=Shuffle.BLOCKS, or for a full shuffle call cache().shuffle(Shuffle.ROWS)."
 _FOR_STREAMS = f"These files cannot take Shuffle.ROWS, so {WITHOUT_ROWS}"
 
 
