@@ -234,11 +234,16 @@ class PKSampler(BuiltinSampler):
     ) -> None:
         if num_class is not None:
             raise NotImplementedError("PKSampler draws from every class: leave num_class out.")
-        (self.class_column,) = checks.names("class_column", [class_column])
+        checks.names("class_column", [class_column])
         self._each = checks.integer("num_val", num_val, 1)
         self._shuffle = checks.flag("shuffle", shuffle)
-        column = None if class_column == "label" else class_column
-        super().__init__(num_samples, num_val=self._each, shuffle=self._shuffle, class_column=column)
+        column = {} if class_column == "label" else {"class_column": class_column}  # stored keys lack the default
+        super().__init__(num_samples, num_val=self._each, shuffle=self._shuffle, **column)
+
+    @property
+    def class_column(self) -> str:
+        """The column of the classes."""
+        return str(self._shown.get("class_column", "label"))
 
     def _available(self, rows: Population) -> int:
         return len(np.unique(rows.labels)) * self._each
