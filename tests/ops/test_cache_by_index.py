@@ -127,6 +127,19 @@ def test_a_rank_reads_only_its_own_pages_and_notices_damage_in_those(tmp_path):
             values(cached.shard(2, 1))
 
 
+@pytest.mark.parametrize("shuffle", [None, 16, ds.Shuffle.ROWS])
+def test_a_rank_reads_only_the_documents_of_its_own_packed_rows(tmp_path, shuffle):
+    ds.config.set_seed(2)
+    cached = whole(documents(tmp_path))
+    packed = (cached.shuffle(shuffle) if shuffle else cached).pack(5000, "ids", method="best_fit")
+    dataset = ds.mix([packed, packed.take(3)], on_exhausted="continue").shard(4, 3)
+    with debug_mode():
+        expected = values(dataset)
+        damage(tmp_path, max(set(range(1000, 1040)) - {ids[0] for ids in expected}))
+        assert values(dataset) == expected
+    assert len(list(tmp_path.iterdir())) == 1 and ("plan of pack" in dataset.explain() or shuffle != ds.Shuffle.ROWS)
+
+
 @pytest.mark.slow
 def test_no_changed_byte_gives_a_wrong_row(tmp_path):
     data = {"x": np.arange(4), "ids": [np.arange(size) for size in range(4)], "text": list("abcd")}

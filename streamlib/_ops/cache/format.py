@@ -131,11 +131,12 @@ class CacheReader:
     def take(self, positions: np.ndarray) -> Iterator[Block]:
         """The rows at these positions, in blocks of a bounded size."""
         homes = np.searchsorted(self._starts, positions, "right") - 1
-        if len(positions) > 1 and (np.diff(positions) == 1).all():
+        sizes = np.cumsum(self._row_bytes[homes])
+        if sizes[-1] >= PART_BYTES // 8 and (np.diff(positions) == 1).all():  # a long stretch is read by parts
             for part in map(self._part, range(homes[0], homes[-1] + 1)):
                 yield _copied(part[max(int(positions[0]) - part.start, 0) : int(positions[-1]) + 1 - part.start])
             return
-        cuts = np.flatnonzero(np.diff(np.cumsum(self._row_bytes[homes]) // BLOCK_BYTES)) + 1
+        cuts = np.flatnonzero(np.diff(sizes // BLOCK_BYTES)) + 1
         for wanted, parts in zip(np.split(positions, cuts), np.split(homes, cuts), strict=True):
             rows, found = wanted - self._starts[parts], list(groups(self._layouts[parts]))
             block = join([self._rows(self._forms[layout], parts[group], rows[group]) for layout, group in found])

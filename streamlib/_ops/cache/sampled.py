@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from streamlib._base.bars import bar
 from streamlib._base.errors import PipelineError
 from streamlib._data.block import Block
@@ -41,6 +43,10 @@ class FilledCache(Read):
 
     def __len__(self) -> int:
         return len(self.prepared(False))
+
+    def lengths(self, name: str, indices: np.ndarray) -> np.ndarray | None:
+        """Only `explain` asks before it is prepared, which is no reason to fill it."""
+        return None if self._cache.stored_rows() is None else self.prepared(False).lengths(name, indices)
 
     def prepared(self, paired: bool) -> ReadCache:
         """Its bad rows were left out before the sampler chose, so a zip's rows stay paired."""
