@@ -203,6 +203,33 @@ def tokens(build, count):
     return ds.NumpySlicesDataset(data, shuffle=False).map(operations, name, num_parallel_workers=build.workers)
 
 
+def packed_rows(dataset, build, length, **arguments):
+    dataset = dataset.pack(length, "x", **arguments)
+    return dataset.rename(["position_ids", "segment_ids"], [build.name(), build.name()])
+
+
+def cut(tokens, length):
+    return [(tokens[at : at + length] + [0] * length)[:length] for at in range(0, len(tokens), length)]
+
+
+def documents(build, count, **arguments):
+    """Document n is n % 7 + 1 times n."""
+    data = {"x": [np.full(number % 7 + 1, number) for number in range(count + 1)]}
+    return ds.NumpySlicesDataset(data, num_parallel_workers=build.workers, **arguments)
+
+
+def planned_pack(build, count):
+    tokens = [number for number in range(count + 1) for _ in range(number % 7 + 1)]
+    return Case(packed_rows(documents(build, count, shuffle=False), build, 5), cut(tokens, 5))
+
+
+def planned_mix(build, count):
+    """Best fit puts these documents into one row each, as no two of them fit together."""
+    parts = [ds.NumpySlicesDataset({"x": np.full((size, 3), size)}) for size in (count + 1, 2)]
+    parts = [each.pack(5, "x", method="best_fit", window=4).project("x") for each in parts]
+    return Case(ds.mix(parts, [3, 1], on_exhausted="continue"), [[0] * 5] * (count + 3), False)
+
+
 def upto(count):
     return list(range(count))
 
@@ -229,6 +256,8 @@ SOURCES = {
     "images": lambda b, n: Case(images(b, ds.PKSampler(n // 3 + 1, shuffle=True)), upto(n // 3 * 3 + 3), False),
     "coco": lambda b, n: Case(coco(b, n), upto(n + 1), False),
     "tokens": lambda b, n: Case(tokens(b, n), upto(n + 1)),
+    "pack, planned": planned_pack,
+    "pack, planned and mixed": planned_mix,
     "csv": lambda b, n: Case(csv_files(b, n, shuffle=False), upto(n + 1)),
     "csv, shuffled": lambda b, n: Case(csv_files(b, n), upto(n + 1), False),
     "csv, shard": lambda b, n: Case(csv_files(b, n, shuffle=False, num_shards=2, shard_id=1), second_half(upto(n + 1))),
@@ -339,6 +368,14 @@ def budgeted(case, build, size):
     return rebatched(case, make, None)
 
 
+def packed(case, build, length, **arguments):
+    """Each row becomes a document of 0 to 3 times its sum."""
+    dataset = case.dataset.project("x").map(lambda x: np.full(x.sum() % 4, x.sum()), num_parallel_workers=build.workers)
+    known = case.known and not arguments
+    tokens = [int(np.sum(x)) for x in case.model for _ in range(np.sum(x) % 4)] if known else None
+    return Case(packed_rows(dataset, build, length, **arguments), tokens and cut(tokens, length), known)
+
+
 def mixed(case, rule, count):
     """With its own first rows, at half the weight."""
     dataset = ds.mix([case.dataset, case.dataset.take(count)], [2, 1], on_exhausted=rule)
@@ -404,6 +441,8 @@ STEPS = {
     "buckets": bucketed,
     "token budget": lambda c, b, k: budgeted(c, b, k | 1),
     "token budget, sorted": lambda c, b, k: budgeted(c, b, 2 * k),
+    "pack": packed,
+    "pack, best fit": lambda c, b, k: packed(c, b, k, method="best_fit", window=None if k % 2 else k + 1),
     "mix, stop": lambda c, b, k: mixed(c, "stop", k),
     "mix, continue": lambda c, b, k: mixed(c, "continue", k),
     "mix, restart": lambda c, b, k: mixed(c, "restart", k),

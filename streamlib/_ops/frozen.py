@@ -12,6 +12,7 @@ class Frozen(Flow):
     """Gives the same pass of its input every time, under a seed of its own."""
 
     rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
+    any_content = True
 
     def __init__(self, seed: int) -> None:
         self.seed = seed

@@ -75,6 +75,7 @@ class Choose(Flow):
     """The rows at some of the input's positions: a range of them or, with a seed, a range of their permutation."""
 
     rows, where, code = Rows.FEWER, Where.ANYWHERE, Code.BUILT_IN
+    any_content = True
 
     def __init__(self, start: int, stop: int, rows: int, seed: int | None) -> None:
         self._start, self._stop, self._rows, self._seed = start, stop, rows, seed

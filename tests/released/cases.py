@@ -190,6 +190,10 @@ case("use_sampler", resampled, "use_sampler")
 # Steps
 
 
+def documents(count):
+    return ds.NumpySlicesDataset({"ids": [np.arange(n % 9) + n for n in range(count)]})
+
+
 def other():
     return numbers(25).map(operator.neg)
 
@@ -246,6 +250,12 @@ STEPS = {
     "mix continue": lambda: ds.mix([numbers(), other()], [1, 3], on_exhausted="continue"),
     "mix restart": lambda: ds.mix([numbers(), other().take(6)], [3, 1], on_exhausted="restart").batch(4),
     "mix shard": lambda: ds.mix([numbers(), other()], [2, 1]).shard(2, 1),
+    "pack": lambda: lists().project("ids").pack(7, "ids"),
+    "pack best fit": lambda: lists().project("ids").pack(7, "ids", method="best_fit", window=6, drop_remainder=True),
+    "pack default window": lambda: documents(900).pack(3, "ids", method="best_fit").batch(100),
+    "pack mix shard": lambda: ds.mix([documents(n).pack(8, "ids") for n in (30, 4)], on_exhausted="restart").shard(
+        2, 1
+    ),
     "shard draws": lambda: numbers().shard(4, 3, "drop").map(user.noise).batch(2),
     "batch ragged": lambda: lists().batch(3, ragged=True).project("n"),
     "batch collate_fn": lambda: numbers().batch(3, collate_fn=np.sum, output_columns="sum").map(np.asarray),
