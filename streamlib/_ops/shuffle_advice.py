@@ -11,6 +11,7 @@ from math import lgamma, log
 
 import numpy as np
 
+from streamlib._base.randomness import below
 from streamlib._data.block import Block, join
 from streamlib._data.columns import Column, RaggedColumn
 from streamlib._graph.context import FlowContext
@@ -31,7 +32,7 @@ class ShuffleAdvice:
         self, context: FlowContext, size: int, way_out: str, names: tuple[str, ...], parse: Parser | None
     ) -> None:
         self._context, self._size, self._way_out, self._names, self._parse = context, size, way_out, names, parse
-        self._step, self._next = max(4 * size // SAMPLE_ROWS, 1), 0  # between samples, and the position of the next
+        self._step, self._next = max(4 * size // SAMPLE_ROWS, 1), 0  # the mean gap, and the next position
         self._waiting: list[Block] = []  # are parsed only if enough come
         self._sample: list[list[bytes | None]] = []
         self._rows = self._nbytes = 0
@@ -50,7 +51,8 @@ class ShuffleAdvice:
             if len(self._sample) + len(self._waiting) == SAMPLE_ROWS:
                 self.judge()
                 self._sample, self._step = self._sample[1::2], 2 * self._step
-            self._next += self._step
+            # Even steps could keep time with labels that take turns, and so find runs that are not there.
+            self._next += self._step - self._step // 2 + int(below(0, np.array([self._next]), self._step)[0])
 
     def judge(self) -> None:
         """Also at the end of the pass."""

@@ -164,6 +164,12 @@ def test_ordinary_use_is_not_warned_of(tmp_path):
     assert warned(table(tmp_path, SORTED).cache().shuffle(1000)) == []
 
 
+def test_labels_that_take_turns_are_not_warned_of(tmp_path, shrink):
+    shrink(GLOBAL_BUFFER=64)
+    paths = [write(tmp_path, "label\n" + "0\n1\n" * 200 + "0\n", name) for name in "abcd"]
+    assert warned(ds.CSVDataset(paths, column_defaults=[0])) == []
+
+
 def test_shuffled_labels_never_look_sorted():
     random = np.random.default_rng(1)
     for kinds in (2, 3, 10, 50, 1000):
