@@ -564,8 +564,8 @@ class Dataset(Readable):
 
         Give both numbers or neither. They default to those of torch's process group, even if that is made later, and
         else to the variables of torchrun, Lightning, msrun, Paddle's launcher, mpirun or srun, and else to a single
-        rank. Rows are dealt in rotation, except by a file source, which reads one run of them. Call it right after the
-        source, so that no rank reads another's rows.
+        rank. Rows are dealt in rotation, except by a file source without `Shuffle.ROWS`, which reads one run of them.
+        Call it right after the source, so that no rank reads another's rows.
 
         Args:
             num_shards: The number of ranks.

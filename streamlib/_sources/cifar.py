@@ -18,6 +18,7 @@ from streamlib._graph.contract import Code, Op, Where
 from streamlib._graph.recipe import Recipe
 from streamlib._io.watch import Watch, watches
 from streamlib._ops.read import Read
+from streamlib._sources.files.listing import Shuffle
 from streamlib.workers import empty
 
 from .indexed import IndexedDataset
@@ -36,7 +37,7 @@ class _CifarDataset(IndexedDataset):
         usage: str | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
-        shuffle: bool | None = None,
+        shuffle: bool | Shuffle | None = None,
         sampler: Any = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
@@ -64,7 +65,8 @@ class Cifar10Dataset(_CifarDataset):
         usage: `"train"` reads `data_batch*.bin`, and `"test"` reads `test_batch*.bin`. None and `"all"` read both.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
@@ -83,7 +85,8 @@ class Cifar100Dataset(_CifarDataset):
         usage: `"train"` reads `train.bin`, and `"test"` reads `test.bin`. None and `"all"` read both.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.

@@ -20,6 +20,7 @@ from streamlib._ops.round_robin import RoundRobin
 from streamlib._ops.shuffle import BufferShuffle
 from streamlib._ops.take import Take
 from streamlib._ops.user_sampler import UserBatchSampler
+from streamlib._sources.files.listing import Shuffle
 
 from .getitem import GetBatch, GetItem
 from .indexed import choose_sampler, wants_shuffle
@@ -77,7 +78,7 @@ class GeneratorDataset(Dataset):
         schema: Any = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = 1,
-        shuffle: bool | None = None,
+        shuffle: bool | Shuffle | None = None,
         sampler: Any = None,
         num_shards: int | None = None,
         shard_id: int | None = None,

@@ -24,6 +24,7 @@ from streamlib._graph.contract import Code, Op, Where
 from streamlib._graph.recipe import Recipe, digest
 from streamlib._io.watch import FirstReads
 from streamlib._ops.read import Read
+from streamlib._sources.files.listing import Shuffle
 
 from .indexed import IndexedDataset
 
@@ -49,7 +50,8 @@ class ImageFolderDataset(IndexedDataset):
         dataset_dir: The local folder that holds the classes' folders.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         extensions: The extensions to read, such as `[".jpg"]`, in any letter case.
         class_indexing: The label of each folder's name. By default the folders are numbered in name order.
@@ -66,7 +68,7 @@ class ImageFolderDataset(IndexedDataset):
         dataset_dir: str | os.PathLike[str],
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
-        shuffle: bool | None = None,
+        shuffle: bool | Shuffle | None = None,
         sampler: Any = None,
         extensions: Sequence[str] | None = None,
         class_indexing: Mapping[str, int] | None = None,

@@ -9,6 +9,7 @@ import numpy as np
 from streamlib._api.dataset_cache import DatasetCache, with_cache
 from streamlib._base import checks
 from streamlib._base.errors import PipelineError
+from streamlib._sources.files.listing import Shuffle
 
 from .indexed import IndexedDataset
 from .numpy_slices import Slices
@@ -25,7 +26,8 @@ class MnistDataset(IndexedDataset):
         usage: `"train"` reads `train-*-ubyte`, and `"test"` reads `t10k-*-ubyte`. None and `"all"` read both.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
@@ -38,7 +40,7 @@ class MnistDataset(IndexedDataset):
         usage: str | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
-        shuffle: bool | None = None,
+        shuffle: bool | Shuffle | None = None,
         sampler: Any = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
@@ -81,7 +83,8 @@ class FashionMnistDataset(MnistDataset):
         usage: `"train"` or `"test"`. None and `"all"` read both.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.

@@ -15,6 +15,7 @@ from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Code, Where
 from streamlib._graph.recipe import Recipe
 from streamlib._ops.read import Read
+from streamlib._sources.files.listing import Shuffle
 
 from .indexed import IndexedDataset
 
@@ -27,7 +28,8 @@ class NumpySlicesDataset(IndexedDataset):
         column_names: The columns' names. The default is a dict's keys, or else `column_0`, `column_1` and so on.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
         shard_id: Which part to read, from 0.
@@ -44,7 +46,7 @@ class NumpySlicesDataset(IndexedDataset):
         column_names: str | Sequence[str] | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = 1,
-        shuffle: bool | None = None,
+        shuffle: bool | Shuffle | None = None,
         sampler: Any = None,
         num_shards: int | None = None,
         shard_id: int | None = None,

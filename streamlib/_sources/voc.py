@@ -49,7 +49,8 @@ class VOCDataset(AnnotatedDataset):
             names that occur in this list's images are numbered in sorted order, so two lists can disagree.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         decode: Give RGB pixels of shape (H, W, 3), in place of the files' bytes as 1-D uint8. As in MindSpore,
             `target` then holds its palette's colours, and not the classes' numbers.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.

@@ -39,7 +39,8 @@ class CocoDataset(AnnotatedDataset):
         task: Which annotations to read.
         num_samples: At most this many rows a pass, in each shard. None and 0 mean all.
         num_parallel_workers: The number of worker processes. None chooses it from the CPUs.
-        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler.
+        shuffle: Whether each pass has a new order. By default it has, unless there is a sampler. `Shuffle.ROWS`
+            gives one that takes no memory.
         decode: Give RGB pixels of shape (H, W, 3), in place of the file's bytes as 1-D uint8.
         sampler: Chooses the rows, in place of `num_samples`, `shuffle`, `num_shards` and `shard_id`.
         num_shards: Split the rows into this many parts, and read one of them.
