@@ -134,9 +134,9 @@ def test_a_rank_reads_only_the_documents_of_its_own_packed_rows(tmp_path, shuffl
     packed = (cached.shuffle(shuffle) if shuffle else cached).pack(5000, "ids", method="best_fit")
     dataset = ds.mix([packed, packed.take(3)], on_exhausted="continue").shard(4, 3)
     with debug_mode():
-        expected = values(dataset)
+        expected = [ids.tolist() for ids, _, _ in rows(dataset, epoch=0)]
         damage(tmp_path, max(set(range(1000, 1040)) - {ids[0] for ids in expected}))
-        assert values(dataset) == expected
+        assert [ids.tolist() for ids, _, _ in rows(dataset, epoch=0)] == expected
     assert len(list(tmp_path.iterdir())) == 1 and ("plan of pack" in dataset.explain() or shuffle != ds.Shuffle.ROWS)
 
 
