@@ -86,6 +86,16 @@ for kind in sorted(READERS.keys() - {"parquet"}):
     case(f"{kind} ROWS", files, f"?.{kind}", "ROWS")
 case("csv ROWS shard", files, "?.csv", "ROWS", (3, 1))
 case("csv ROWS 2 shards", partial(files, num_shards=2, shard_id=1), "?.csv", "ROWS")
+
+
+def randomly_sampled(first):
+    (joined := first() + numbers()).use_sampler(ds.RandomSampler())
+    return joined
+
+
+case("RandomSampler over a concat", randomly_sampled, numbers)
+case("RandomSampler over a mapped concat", randomly_sampled, lambda: numbers().map(abs))
+case("DatasetCache", lambda: numbers().map(abs, cache=ds.DatasetCache(1)))
 case("ROWS of a table", lambda: numbers(4096, shuffle=ds.Shuffle.ROWS, num_samples=40))
 case("ROWS of a cipher", lambda: numbers(4097, shuffle=ds.Shuffle.ROWS, num_samples=40))
 for kind in PACKED:
