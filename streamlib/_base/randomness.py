@@ -4,6 +4,7 @@ The row order for a seed is a stored format, as saved states rely on it. So it r
 (`SeedSequence`, `RandomState`) and on the SplitMix64 hash.
 """
 
+import ctypes
 import hashlib
 import json
 import random
@@ -271,7 +272,7 @@ class UserDraws:
     def _save(self) -> _States:
         return [
             (random.setstate, random.getstate()),
-            (np.random.set_state, np.random.get_state(legacy=False)),
+            (np.random.set_state, _numpy_state()),
             *[(each.set_state, each.get_state()) for each in _frameworks()],
             *[(each.load, each.save()) for each in self._holds],
         ]
@@ -291,6 +292,19 @@ class PassDraws(UserDraws):
     def _seed(self, generator: Held, task: int) -> None:
         if self._number:
             generator.seed(key_for((generator.state_key(),), (self._number,)))
+
+
+def _numpy_state() -> Any:
+    """What `np.random.get_state` gives, which with `set_state` would take longer than all the rest of a small task."""
+    source = np.random.get_bit_generator()
+    if type(source) is not np.random.MT19937:
+        return np.random.get_state(legacy=False)
+    read = partial(ctypes.string_at, source.ctypes.state_address, 625 * 4)  # its 624 words, and its position
+    before = read()
+    normal = np.random.standard_normal()  # it makes two at a time, so this moves nothing if one was left over
+    words, left_over = memoryview(before).cast("I").tolist(), read() == before
+    np.random.set_state(state := ("MT19937", words[:624], words[624], left_over, normal if left_over else 0.0))
+    return state
 
 
 def _frameworks() -> list[Any]:
