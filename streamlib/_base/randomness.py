@@ -296,14 +296,15 @@ class PassDraws(UserDraws):
 
 def _numpy_state() -> Any:
     """What `np.random.get_state` gives, which with `set_state` would take longer than all the rest of a small task."""
-    source = np.random.get_bit_generator()
+    source = np.random.get_bit_generator()  # type: ignore[attr-defined]
     if type(source) is not np.random.MT19937:
         return np.random.get_state(legacy=False)
     read = partial(ctypes.string_at, source.ctypes.state_address, 625 * 4)  # its 624 words, and its position
     before = read()
     normal = np.random.standard_normal()  # it makes two at a time, so this moves nothing if one was left over
     words, left_over = memoryview(before).cast("I").tolist(), read() == before
-    np.random.set_state(state := ("MT19937", words[:624], words[624], left_over, normal if left_over else 0.0))
+    state: Any = "MT19937", words[:624], words[624], left_over, normal if left_over else 0.0
+    np.random.set_state(state)
     return state
 
 
