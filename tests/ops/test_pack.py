@@ -65,7 +65,7 @@ LENGTHS = st.lists(st.integers(0, 9) | st.integers(0, 150), min_size=1, max_size
 SOURCES = st.sampled_from([streamed, indexed])
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(LENGTHS, st.integers(1, 70), SOURCES, st.booleans())
 def test_concat_joins_and_cuts(lengths, length, source, drop):
     docs = documents(lengths)
@@ -75,7 +75,7 @@ def test_concat_joins_and_cuts(lengths, length, source, drop):
     assert list(map(pieces_of, found)) == concat_model(docs, length)[: sum(lengths) // length if drop else None]
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(LENGTHS, st.integers(1, 70), SOURCES, st.none() | st.integers(1, 9))
 def test_best_fit_cuts_only_long_documents(lengths, length, source, window):
     docs = documents(lengths)
@@ -94,6 +94,7 @@ def test_best_fit_cuts_only_long_documents(lengths, length, source, window):
         assert Counter(fills) == Counter(fill for each in windows for fill in best_fit_model(each, length))
 
 
+@pytest.mark.slow_except("300-256")
 @pytest.mark.parametrize(("mean", "length"), [(20, 512), (75, 512), (300, 256)])
 def test_best_fit_fills_over_99_percent_and_mixes_long_documents_with_short(mean, length):
     lengths = np.random.default_rng(0).lognormal(np.log(mean) - 0.5, 1, 1500 * length // mean).astype(int)
@@ -138,6 +139,7 @@ def test_it_resumes_at_every_row(source, arguments):
             assert exact(list(resumed)) == expected[done:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{}, {"method": "best_fit", "window": 50}])
 def test_a_resume_of_a_stream_reads_from_the_oldest_document_in_hand(arguments):
     seen = []

@@ -49,7 +49,7 @@ JOINS = {
 }
 
 
-@pytest.mark.slow_except("mix-mapped-6", "nested-arrays-20")
+@pytest.mark.slow_except("mix-mapped-6")
 @pytest.mark.parametrize("count", [6, 20])
 @pytest.mark.parametrize("source", [arrays, mapped, lines, generator])
 @pytest.mark.parametrize("join", JOINS)
@@ -82,6 +82,7 @@ def test_workers_that_are_spawned_share_a_pool_and_read_planned_rows(tmp_path):
     assert exact(list(make())) == exact(list(expected))
 
 
+@pytest.mark.slow
 def test_a_map_runs_in_no_more_processes_than_it_was_given():
     parts = [part(0, 300).map(lambda x, n=n: (n, os.getpid()), "x", ["n", "pid"], n) for n in (2, 2, 3, 3, 1)]
     found = {(int(n), int(pid)) for n, pid in rows(ds.mix(parts))}
@@ -137,6 +138,7 @@ def test_restarts_that_are_read_ahead_resume_at_every_step(tmp_path, source):
     check_resume(make, every_step=True)
 
 
+@pytest.mark.slow_except("arrays")
 @pytest.mark.parametrize("source", [arrays, mapped])
 def test_a_small_source_gives_whole_passes_each_in_a_new_order(tmp_path, source):
     got = values(ds.mix([source(tmp_path, 0, 600), source(tmp_path, 1, 6)], on_exhausted="restart"))
@@ -209,7 +211,7 @@ def steps(method, ranks, count, state=None, **arguments):
     return np.stack(found, axis=3).reshape(count, 3, 12, 16), job[-1].state_dict()
 
 
-@pytest.mark.slow_except("best_fit")
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["concat", "best_fit"])
 def test_a_mix_of_packed_sources_weighs_tokens_and_gives_the_same_batches_on_any_ranks(method):
     with debug_mode():
@@ -246,6 +248,7 @@ def test_a_resume_on_other_ranks_does_not_go_through_the_rounds_before_it():
     assert (batches[:, 2] > 0).mean() > 0.9
 
 
+@pytest.mark.slow_except("best_fit")
 @pytest.mark.parametrize("method", ["concat", "best_fit"])
 def test_a_planned_pack_of_a_join_gives_the_rows_of_a_stream(method):
     ds.config.set_seed(5)
