@@ -93,7 +93,7 @@ class RayStagePlan(StagePlan):
 class ChainPlan(Plan):
     """The end of a chain of stages, where its rows get their positions."""
 
-    tasks: Tasks
+    tasks: Tasks  # where it can start
     filtered: bool  # whether those differ from the positions at its head
 
 

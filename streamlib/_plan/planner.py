@@ -74,7 +74,11 @@ def _stages(node: Node, settings: Settings) -> Plan:
         plan = _apart(plan, settings)
     for group in _sharing_a_process(planned):
         plan = _stage(group, plan, settings)
-    return ChainPlan([plan], [], plan.busy, tasks, filtered=any(each.op.rows is not Rows.ONE for each in steps))
+    filtered = any(each.op.rows is not Rows.ONE for each in steps)
+    # Steps that draw nothing may start at any row. They must: a seek from before they were moved here holds for no
+    # earlier one.
+    anywhere = not filtered and all(each.op.draws is None for each in steps)
+    return ChainPlan([plan], [], plan.busy, Tasks(1) if anywhere else tasks, filtered)
 
 
 def _sharing_a_process(planned: list[PlannedOp]) -> list[list[PlannedOp]]:

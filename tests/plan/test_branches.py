@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pipelines
 import pytest
-from resuming import EPOCHS, check_resume
+from resuming import EPOCHS, check_resume, trace
 from support import children, debug_mode, exact, rows, until_fault, values
 
 import streamlib as ds
@@ -165,6 +165,26 @@ def test_a_fault_in_a_late_restart_comes_after_the_rows_before_it():
     got, error = until_fault(ds.mix([part(1, 2).map(unlucky), part(0, 999)], on_exhausted="restart"))
     assert "map(unlucky) failed" in str(error) and len(got) > 12
     assert abs(sum(x >= 1000 for x in got) - sum(x < 1000 for x in got)) <= 1 < len(got)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", ["mix", "shuffle", "pack"])
+def test_a_state_of_rows_that_were_joined_resumes_where_references_are(tmp_path, steps):
+    """The cache is whole only in the second run, whose reading then comes last, and starts in the middle of a task."""
+
+    def make():
+        cached = part(0, 150).map(lambda x: np.full(x % 3, x)).filter(lambda x: x.sum() % 7 != 1).cache(tmp_path)
+        other = ds.NumpySlicesDataset({"x": np.ones((7, 2), int)})
+        mixed = ds.mix([cached, other], on_exhausted="restart")
+        dataset = {"mix": mixed, "shuffle": cached.shuffle(9), "pack": mixed.pack(3, "x")}[steps]
+        return dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)
+
+    states = []
+    with debug_mode():
+        events = trace(make(), 1, states)
+        for step in range(len(events) * 2 // 3, len(events) - 1, 1 + len(events) // 200):
+            (resumed := make()).load_state_dict(states[step])
+            assert trace(resumed, 1) == events[step:], step
 
 
 def pictures(folder, name, count):
