@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice, repeat
+from math import inf
 from types import GeneratorType
 from typing import Any, Self
 
@@ -28,6 +29,15 @@ from .one_shot import READ_ONCE, OneShot, is_one_shot
 BLOCK_ROWS = 2048
 BLOCK_SECONDS = 0.005
 
+_REPLAYED = (
+    "is replayed, as load_state_dict() does not lead to the rows that it gave from row {} on. For a quicker resume, "
+    "bring its state up to date before each yield, and have __iter__ go on from it."
+)
+_STILL_LOADED = (
+    "has given only {} rows in this pass, as many as were left when its state was loaded. If __iter__ starts from that "
+    "state again, rows are lost: have it start from the beginning once it has used the state."
+)
+
 
 def is_framework_stream(source: Any) -> bool:
     """Whether it is an IterableDataset of torch or Paddle, which inherits a `__getitem__` that only raises."""
@@ -41,6 +51,8 @@ class _History:
     passes = 0
     had_rows = False
     reader: Any = None  # of the last pass
+    distrusted = False  # whether a snapshot has led to other rows
+    rest: int | None = None  # the rows after the snapshot that the last pass began at
     _items: Any = None
 
     def is_last(self, items: Iterator[Any]) -> bool:
@@ -106,7 +118,7 @@ class Iterated(Source):
     @property
     def _takes_snapshots(self) -> bool:
         """A sampler has a seek of its own."""
-        return self.draws is Draw.SOURCE_CODE
+        return self.draws is Draw.SOURCE_CODE and not self._history.distrusted
 
     def restores(self, seek: Any) -> bool:
         return self._takes_snapshots and snapshots.can_restore(self._source, seek)
@@ -114,7 +126,7 @@ class Iterated(Source):
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         keep = bool(self._once) and (context.peeking or len(context.turn.path) > 1)
         seek = cursor.seek if not keep and self.restores(cursor.seek) else None
-        self._history.passes = seek[2] if seek else self._history.passes + (not context.peeking)
+        self._history.passes += not (seek or context.peeking)
         # What has `set_epoch`, as a Hugging Face stream does, makes its own order for each epoch.
         holds = [] if self.has_history else generators_in([self._source], but_for=has_set_epoch)[0]
         # Where it outlives its iterators, so does the count of the epochs of a dataset that it reads.
@@ -133,10 +145,13 @@ class Iterated(Source):
             context.warn(cause, f"{self.label} {message}")
 
         history, me = self._history, object()
-        items, again, ended, taken = None, False, False, snapshots.Snapshots(self._source, history.passes, warn)
+        items, again, ended, start = None, False, False, position
+        taken = snapshots.Snapshots(self._source, seek[2] if seek else history.passes, warn)
+        trial = snapshots.Trial(self._source, seek) if seek else None
         while not ended and position != self._limit:
             # Early rows go one by one and slow rows soon, so that neither waits for company.
             wanted = min(position // 8 + 1, BLOCK_ROWS, (self._limit or position + BLOCK_ROWS) - position)
+            wanted, seconds = (trial.rows, inf) if trial else (wanted, BLOCK_SECONDS)
             collector, fault = Collector(self._form, wanted), None
             with draws:
                 draws.begin(0)
@@ -151,27 +166,39 @@ class Iterated(Source):
                             "it is its own iterator, and a second reader has moved it. Make __iter__ a generator."
                         )
                     elif self._takes_snapshots:
-                        seek = taken.take(items, position) or seek
+                        seek = taken.take(items, position)
                     if again and isinstance(items, GeneratorType) and history.had_rows:
                         raise BadValue(READ_ONCE)
-                    ended = self._fill(collector, zip(map(next, repeat(items))), wanted)  # with no second `iter`
+                    ended = self._fill(collector, zip(map(next, repeat(items))), wanted, seconds)  # no second `iter`
                     if again and ended and history.had_rows and not position + len(collector):
                         raise BadValue(READ_ONCE)
                 except USER_FAULTS as error:
                     fault = error
                 draws.pause()
-            if rows := len(collector):
+            rows = len(collector)
+            made = [Block(collector.columns(), np.arange(position, position + rows), position)] if rows else []
+            if trial and (fault is None or isinstance(fault, NotImplementedError)):
+                if not trial.passes(made):
+                    trial.undo(items)
+                    history.distrusted = True
+                    history.begin(iter(()), None)
+                    warn("load_state_dict", message := _REPLAYED.format(position))
+                    raise snapshots.WrongSnapshot(f"{self.label} {message}")
+                history.passes, trial = seek[2], None
+            if made:
                 history.had_rows = True
-                made = [Block(collector.columns(), np.arange(position, position + rows), position)]
-                made[0].seek = seek = taken.checked(seek, made[0])
+                made[0].seek = taken.seek_of(made[0], seek)
                 yield made.pop()
             position += rows
             if fault is not None:
                 raise PipelineError(f"{self.label} failed at row {position}: {explain(fault)}") from fault
+        if ended and not start and position == history.rest:
+            warn("loaded state", _STILL_LOADED.format(position))
+        history.rest = position - start if ended and start else None
 
-    def _fill(self, collector: Collector, items: Iterator[tuple[Any]], wanted: int) -> bool:
+    def _fill(self, collector: Collector, items: Iterator[tuple[Any]], wanted: int, seconds: float) -> bool:
         """Returns whether the items have run out."""
-        deadline = time.perf_counter() + BLOCK_SECONDS
+        deadline = time.perf_counter() + seconds
         while (rows := len(collector)) < wanted and not collector.full and time.perf_counter() < deadline:
             step = min(rows // 2 + 1, wanted - rows)
             collector.fill(self._check, islice(items, step))

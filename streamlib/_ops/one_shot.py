@@ -9,6 +9,8 @@ from streamlib._base.randomness import UserDraws
 from streamlib._data.block import Block
 from streamlib.workers import dumps, loads, temporary_fault, temporary_file
 
+from .snapshots import WrongSnapshot
+
 READ_ONCE = (
     "it is a generator object or other one-shot iterator, and has been read already. For another pass, pass the "
     "function that makes it (`rows` in place of `rows()`), or start again in its `__iter__`."
@@ -76,6 +78,9 @@ class OneShot:
                 except StopIteration:
                     self._ended, self._whole = True, keep
                     return
+                except WrongSnapshot:
+                    self._begin()
+                    raise
                 except PipelineError as fault:
                     self._fault, self._whole = fault, keep
                     raise

@@ -1,8 +1,11 @@
 """The state that an iterated source gives of itself, by `state_dict`, as a seek.
 
-That seek is ["snapshot", position, passes made, text, checksum of the next row]. The text is JSON and never a pickle,
-so loading a saved state runs no code of its author's. It is a stored format: a value that JSON would change is
+That seek is ["snapshot", position, passes made, text, the checksums of the next rows]. The text is JSON and never a
+pickle, so loading a saved state runs no code of its author's. It is a stored format: a value that JSON would change is
 {its kind: its contents}.
+
+A source's state may lag behind its rows, or leave out what decides them. So a snapshot is only trusted once it has led
+to the same rows again. If it does not, the source is put back as it was, and replayed.
 """
 
 import base64
@@ -13,20 +16,30 @@ import sys
 import zlib
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy, deepcopy
 from importlib import import_module
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from streamlib._base.errors import USER_FAULTS, BadValue, explain
+from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
 from streamlib._base.randomness import _frameworks
 from streamlib._data.block import Block
 from streamlib._data.columns import cells
+from streamlib._data.trees import fields_of
+from streamlib._graph.reach import is_generator
 
 _MARK = "snapshot"
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, dict, OrderedDict)}
 _BYTES_PER_ROW = 256  # snapshots are spaced so that they cost no more than this
+_CHECKED_ROWS = 8
+
+
+class WrongSnapshot(PipelineError):
+    """It comes before the first block. The source is as it was, and the pass can be made again without a seek."""
 
 
 class Snapshots:
@@ -36,6 +49,8 @@ class Snapshots:
         self._source, self._passes, self._warn = source, passes, warn
         self._seeded: Any = None  # the global generators at its start. None once no snapshot can be had
         self._due = 0  # the position
+        self._last: Any = None  # the seek that blocks get
+        self._before: list[int] = []  # the checksum of the latest row
 
     def begin(self) -> None:
         """Once the pass's draws are seeded, and before the source has run."""
@@ -62,20 +77,70 @@ class Snapshots:
         self._due = position + len(text) // _BYTES_PER_ROW
         return [_MARK, position, self._passes, text]
 
-    def checked(self, seek: Any, block: Block) -> Any:
-        """The seek for a block. The first row after a snapshot is noted, and must be the same after a resume."""
-        if not seek or seek[1] != block.start:
-            return seek
-        row = [cell for column in block[:1].columns for cell in cells(column)]
-        arrays = [cell for cell in row if isinstance(cell, np.ndarray) and not cell.dtype.hasobject]
-        checksum = zlib.crc32(b"".join([array.tobytes().rstrip(b"\0") for array in arrays]))  # text may be padded
-        if seek[4:] not in ([], [checksum]):
-            self._warn(
-                "load_state_dict",
-                f"gives another row {block.start} after load_state_dict() than it did at first, so rows may be lost or "
-                "repeated. Its state must be up to date before each yield, and __iter__ must go on from it.",
-            )
-        return [*seek[:4], checksum]
+    def seek_of(self, block: Block, taken: Any) -> Any:
+        """Given what `take` gave before it. Where a row is like the last, a state that lags could not be told."""
+        if taken and (checksums := _checksums(block[:_CHECKED_ROWS]))[:1] != self._before:
+            self._last = [*taken[:4], checksums]
+        if self._seeded is not None:
+            self._before = _checksums(block[len(block) - 1 :])
+        return self._last
+
+
+class Trial:
+    """A resume from a snapshot, until its first rows have been seen."""
+
+    def __init__(self, source: Any, seek: Any) -> None:
+        self.rows = len(seek[4])
+        self._source, self._checksums = source, seek[4]
+        self._attributes = {name: _spare(value) for name, value in getattr(source, "__dict__", {}).items()}
+        self._state = _state_text(source)
+
+    def passes(self, blocks: list[Block]) -> bool:
+        return list(map(_checksums, blocks)) == [self._checksums]
+
+    def undo(self, items: Any) -> None:
+        if isinstance(items, GeneratorType):
+            items.close()
+        attributes = getattr(self._source, "__dict__", {})
+        attributes.clear()
+        attributes.update(self._attributes)
+        if self._state and _state_text(self._source) != self._state:
+            self._source.load_state_dict(json.loads(self._state, object_hook=_decoded))
+
+
+def _spare(value: Any) -> Any:
+    """A copy of what `__iter__` may change in place, as by a shuffle."""
+    if type(value) in (list, dict, set, deque) or (type(value) is np.ndarray and value.ndim == 1):
+        return copy(value)
+    with suppress(NotImplementedError):  # `random.SystemRandom` has no state
+        return deepcopy(value) if is_generator(value) else value
+    return value
+
+
+def _state_text(source: Any) -> str | None:
+    with suppress(*USER_FAULTS):  # some have none until they are iterated
+        return json.dumps(_encoded(source.state_dict())) if _keeps_state(source) else None
+    return None
+
+
+def _checksums(block: Block) -> list[int]:
+    return [_checksum(row, 0) for row in zip(*map(cells, block.columns), strict=True)]
+
+
+def _checksum(value: Any, crc: int) -> int:
+    """It does not depend on the other rows of the block. An object of a class of the user's counts for nothing."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind not in "OSUT":
+            return zlib.crc32(value.tobytes(), crc)
+        value = value.tolist()
+    if type(value) in _PLAIN:
+        value = repr(value).encode()
+    if type(value) is bytes:
+        return zlib.crc32(value, crc)
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else None
+    for part in (fields_of(value) or (None, ()))[1] if parts is None else parts:
+        crc = _checksum(part, crc)
+    return crc
 
 
 def can_restore(source: Any, seek: Any) -> bool:

@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -144,27 +145,42 @@ def test_a_source_that_draws_from_a_global_generator_keeps_its_draws(draw, once)
     assert trace(resumed, 1) == whole[25:]
 
 
-def test_a_state_comes_back_as_it_was_by_way_of_json():
-    loaded = []
-    extra = {
-        1: [(2**100, None, float("inf")), {"tuple": b"\0\xff"}, {3}, frozenset("é\ud800")],
-        (2, "b"): [np.arange(6, dtype=">i2").reshape(2, 3).T, np.float64(0.1), np.zeros((0, 2))],
-        "order": collections.OrderedDict(b=collections.deque([1], 4), a=np.random.default_rng(0).bit_generator.state),
-    }
+EXTRA = {
+    1: [(2**100, None, float("inf")), {"tuple": b"\0\xff"}, {3}, frozenset("\ud800")],
+    (2, "é"): [np.arange(6, dtype=">i2").reshape(2, 3).T, np.float64(0.1), np.zeros((0, 2))],
+    "order": collections.OrderedDict(b=collections.deque([1], 4), a=np.random.PCG64(0).state),
+}
 
-    class Rich(Stream):
-        def state_dict(self):
-            return super().state_dict(), extra
 
-        def load_state_dict(self, state):
-            super().load_state_dict(state[0])
-            loaded.append(state[1])
+class Rich(Stream):
+    extra = None
 
-    def dataset():
-        return ds.GeneratorDataset(Rich(os.devnull), "x", python_multiprocessing=False)
+    def __iter__(self):
+        return ((n, f"é{n}", {"a": [n, None, b"b"], "b": np.float32([n])}) for n in super().__iter__())
 
-    assert rest(dataset(), saved_after(dataset(), 9, 1), 1) == list(range(9, ROWS))
-    assert repr(loaded) == repr([extra]) and exact(loaded[0][2, "b"][0]) == exact(extra[2, "b"][0])
+    def state_dict(self):
+        return super().state_dict(), EXTRA
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state[0])
+        self.extra = state[1]
+
+
+def rich(source):
+    return ds.GeneratorDataset(source, ["x", "text", "record"], python_multiprocessing=False)
+
+
+@pytest.mark.parametrize("saved", ["now", "mid-epoch", "between"])
+@pytest.mark.filterwarnings("error::streamlib.PipelineWarning")
+def test_a_state_comes_back_as_it_was_by_way_of_json(tmp_path, saved):
+    """snapshots.json pins the stored format, so never write it anew."""
+    pinned = json.loads((Path(__file__).parent / "snapshots.json").read_text())
+    state = saved_after(rich(Rich(os.devnull)), ROWS + 31, 2) if saved == "now" else pinned[saved]
+    with rich(source := Rich(tmp_path / "log")).create_tuple_iterator(num_epochs=2) as iterator:
+        iterator.load_state_dict(state)
+        assert [int(row[0]) for row in iterator] == list(range(100 if saved == "between" else 130, 100 + ROWS))
+    assert 0 not in reads(tmp_path / "log")
+    assert repr(source.extra) == repr(EXTRA) and exact(source.extra[2, "é"][0]) == exact(EXTRA[2, "é"][0])
 
 
 def test_a_state_that_cannot_be_saved_gives_a_warning_and_a_replay():
@@ -188,17 +204,49 @@ class Rewinding(Stream):
 class Late(Stream):
     def __iter__(self):
         while self.at < ROWS:
-            yield self.at
+            yield self.passes * 100 + self.at
             self.at += 1
+        self.passes, self.at = self.passes + 1, 0
 
 
-@pytest.mark.parametrize("kind", [Rewinding, Late])
-def test_a_source_whose_state_does_not_lead_to_the_next_row_is_named(kind):
+class LateOnce(Once):
+    def state_dict(self):
+        return {"at": self.at - (self.at > 0)}
+
+
+class Shuffling(Stream):
+    """Its state has neither its order nor the generator of that."""
+
+    def __init__(self, log):
+        super().__init__(log)
+        self.order, self.generator = list(range(ROWS)), random.Random(0)
+
+    def __iter__(self):
+        self.generator.shuffle(self.order)
+        return (self.order[row % 100] for row in super().__iter__())
+
+
+class Unloadable(Stream):
+    def load_state_dict(self, state):
+        raise NotImplementedError
+
+
+def test_a_source_that_starts_every_pass_from_the_loaded_state_is_named():
+    class Sticking(Rewinding):
+        start = 0
+
+        def __iter__(self):
+            self.at = self.start
+            return Stream.__iter__(self)
+
+        def load_state_dict(self, state):
+            self.start = state["at"]
+
     def dataset():
-        return ds.GeneratorDataset(kind(os.devnull), "x", python_multiprocessing=False)
+        return ds.GeneratorDataset(Sticking(os.devnull), "x", python_multiprocessing=False)
 
-    with pytest.warns(ds.PipelineWarning, match=rf"{kind.__name__}\) gives another row \d+ after load_state_dict"):
-        rest(dataset(), saved_after(dataset(), 9, 1), 1)
+    with pytest.warns(ds.PipelineWarning, match="as many as were left when its state was loaded"):
+        rest(dataset(), saved_after(dataset(), 9, 2), 2)
 
 
 @pytest.mark.filterwarnings("error::streamlib.PipelineWarning")
