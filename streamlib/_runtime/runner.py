@@ -157,7 +157,7 @@ class Runner(Generic[Row]):
         self._loaded, self._saved = state.load(self._pipeline, saved), saved
         self._asked, self._skipped, self._chosen = 0, 0, True
         if "ended" in saved and not self._loaded.consumed and self._finish_again(saved):
-            self._position.go_to(self._loaded)
+            self._position.go_to(self._loaded._replace(seek=None))  # which might leave out a pass of that source
         else:
             self._go_to(self._loaded)
 

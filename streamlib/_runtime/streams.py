@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, cast
 
 from streamlib._data.block import Block, Cursor, after
 from streamlib._graph.context import FlowContext, Pass
 from streamlib._graph.contract import Flow
+from streamlib._ops.snapshots import WrongSnapshot
 from streamlib._plan.plan import Plan
 from streamlib.workers import Options, Pending, wait
 
@@ -59,10 +61,13 @@ class FlowStream(Stream):
         super().start(runtime)
 
     def poll(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:
-        if not self._caught_up:
-            self._caught_up = True
-            if not self._flow.restores(cursor.seek):
-                self._rehearse(turn)
+        caught_up, self._caught_up = self._caught_up, True
+        if self._flow.restores(cursor.seek):
+            with suppress(WrongSnapshot):
+                yield from after(self._blocks(turn, cursor), cursor.position)
+                return
+        if not caught_up:
+            self._rehearse(turn)
         yield from after(self._blocks(turn, cursor), cursor.position)
 
     def _blocks(self, turn: Pass, cursor: Cursor) -> Iterator[Block]:

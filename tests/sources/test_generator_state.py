@@ -123,6 +123,14 @@ def test_it_resumes_at_every_step(steps):
     check_resume(make, every_step=True)
 
 
+def test_a_resume_at_the_start_of_a_later_pass_makes_the_passes_before_it():
+    def dataset():
+        return ds.GeneratorDataset(Stream(os.devnull), "x", python_multiprocessing=False).repeat(2)
+
+    state = saved_after(dataset(), 3 * ROWS + 2, 2)
+    assert "ended" in state and rest(dataset(), state, 2) == list(range(301, 300 + ROWS))
+
+
 def test_a_state_without_a_snapshot_is_replayed():
     state = saved_after(ds.GeneratorDataset(Stream(os.devnull), "x"), 30, 1) | {"seek": None}  # as the release saved it
     assert rest(ds.GeneratorDataset(Stream(os.devnull), "x"), state, 1) == list(range(30, ROWS))
@@ -229,6 +237,42 @@ class Shuffling(Stream):
 class Unloadable(Stream):
     def load_state_dict(self, state):
         raise NotImplementedError
+
+
+@pytest.mark.slow_except("local-Late", "local-Shuffling")
+@pytest.mark.parametrize("kind", [Rewinding, Late, LateOnce, Shuffling, Unloadable])
+@pytest.mark.parametrize("local", [True, False], ids=["local", "process"])
+@pytest.mark.filterwarnings("ignore:.*may keep state")
+def test_a_source_whose_state_does_not_lead_to_the_next_rows_is_replayed(kind, local):
+    def dataset():
+        return ds.GeneratorDataset(kind(os.devnull), "x", python_multiprocessing=not local)
+
+    epochs, source = 1 if kind is LateOnce else 3, kind(os.devnull)
+    whole, done = [row for _ in range(epochs) for row in source], epochs // 2 * ROWS + 9
+    state = saved_after(dataset(), done + epochs // 2, epochs)
+    with pytest.warns(ds.PipelineWarning, match=rf"{kind.__name__}\) is replayed, as load_state_dict"):
+        assert rest(dataset(), state, epochs) == whole[done:]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [lambda n: n // 3, lambda n: {"a": [n, "x"]}, lambda n: b"%d" % n, lambda n: types.SimpleNamespace(n=n)],
+    ids=["runs", "dict", "bytes", "object"],
+)
+@pytest.mark.filterwarnings("ignore:.*is replayed")
+def test_a_state_that_lags_repeats_no_row_of_any_form(row):
+    class Formed(Late):
+        def __iter__(self):
+            return ((row(n),) for n in super().__iter__())
+
+    def make():
+        return ds.GeneratorDataset(Formed(os.devnull), "x", python_multiprocessing=False).create_tuple_iterator()
+
+    first = make()
+    for step in range(1, 5):
+        next(first)
+        (resumed := make()).load_state_dict(first.state_dict())
+        assert repr(list(resumed)) == repr(list(make())[step:])
 
 
 def test_a_source_that_starts_every_pass_from_the_loaded_state_is_named():
