@@ -7,9 +7,10 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from streamlib._base.settings import cpu_count
+from streamlib._base.stateful import forget_loaded_state
 from streamlib._frameworks.torch.data_loader.iterator import DataLoaderIterator, source_of
 from streamlib._frameworks.torch.data_loader.progress import History, Setting
-from streamlib._frameworks.torch.data_loader.replica import Source
+from streamlib._frameworks.torch.data_loader.replica import Source, load_state, states_of
 from streamlib._plan.explain import CALLER
 from streamlib.workers import report
 
@@ -28,9 +29,11 @@ def parts_of(loader: Any) -> list[TimedPart]:
 
 
 def timed_batches(loader: Any, notify: Callable[[Any], None]) -> Generator[list[Any], None, None]:
-    """Each batch in a list of its own, from a loop that leaves the loader's state and generators as they were."""
-    source = _TimedSource(*source_of(loader))
-    with Setting(loader).generators.kept():
+    """Each batch in a list of its own. The generators, and whatever tells its state or epoch, end as they began."""
+    setting, source = Setting(loader), _TimedSource(*source_of(loader))
+    samplers, owners = setting.samplers, (loader.dataset, loader.sampler, loader.batch_sampler)
+    epochs, epoch, states = samplers.epochs(), samplers.dataset_epoch(), states_of(*owners)
+    with setting.generators.kept():
         iterator = DataLoaderIterator(loader, History(), source, notify)
         try:
             for batch in iterator:
@@ -38,6 +41,11 @@ def timed_batches(loader: Any, notify: Callable[[Any], None]) -> Generator[list[
                 yield [batch]
         finally:
             iterator._shutdown_workers()  # noqa: SLF001
+            for owner, state in zip(owners, states, strict=True):
+                load_state(owner, state)
+            forget_loaded_state(loader.dataset)
+            samplers.restore_epochs(epochs)
+            samplers.restore_dataset_epoch(epoch)
 
 
 class _TimedSource(Source):

@@ -387,3 +387,32 @@ def test_pin_memory_without_an_accelerator_warns_as_in_torch():
         pytest.skip("tests/with_gpu pins for real")
     with pytest.warns(UserWarning, match="no accelerator is found"):
         assert plain(ds.DataLoader([1], pin_memory=True)) == plain([torch.tensor([1])])
+
+
+def test_a_worker_knows_from_multiprocessing_that_it_is_one():
+    def make(_):
+        return multiprocessing.current_process().name.partition("-")[0], multiprocessing.parent_process().pid
+
+    ours, theirs = both(Rows(2, make), None, num_workers=2)
+    assert list(ours) == list(theirs) == [["Process", os.getpid()]] * 2
+
+
+def test_a_batch_size_that_is_changed_inside_a_loop_counts():
+    found = []
+    for loader in both(range(30), 2):
+        found.append([setattr(loader.batch_sampler, "batch_size", 7) or len(batch) for batch in loader])
+    assert found[0] == found[1] == [2, 7, 7, 7, 7]
+
+
+def test_a_loop_never_asks_a_users_sampler_for_its_length():
+    class Unsized(Eager):
+        def __len__(self):
+            pytest.fail("it may shuffle")
+
+    loader = ds.DataLoader(Keyed(4), sampler=Unsized(4), num_workers=1)
+    assert sum(bool(loader.state_dict()) for _ in loader) == 4
+
+
+def test_a_batch_is_no_view():
+    (batch,) = ds.DataLoader([torch.ones(500)], num_workers=1)
+    assert batch.detach_().unsqueeze_(0).shape == (1, 1, 500)

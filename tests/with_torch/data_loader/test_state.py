@@ -331,6 +331,7 @@ def test_a_sampler_that_cannot_be_replayed_is_warned_of():
 def test_a_loader_can_be_copied_and_pickled_in_mid_epoch():
     iterator = iter(loader := ds.DataLoader(range(4), num_workers=1))
     next(iterator)
+    assert copy.copy(loader).state_dict()["finished"] and not loader.state_dict()["finished"]
     assert len(list(copy.deepcopy(loader))) == len(list(pickle.loads(pickle.dumps(loader)))) == 4
 
 
@@ -352,3 +353,99 @@ def test_states_of_version_1_load(name):
     pinned = json.loads((Path(__file__).parents[2] / "fixtures" / "data-loader-state-v1.json").read_text())[name]
     (loader := pinned_loaders()[name]).load_state_dict(pinned["state"])
     assert two_loops(loader) == pinned["batches"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_replay_goes_past_the_errors_that_the_saved_loop_had_and_no_others(workers):
+    def make(count, bad):
+        class Mapped(Stream):
+            def __iter__(self):
+                return map(lambda index: {}[index] if index in bad else index, range(count))
+
+        return ds.DataLoader(Mapped(0), None, num_workers=workers)
+
+    iterator = iter(loader := make(6, {1}))
+    next(iterator)
+    with pytest.raises(KeyError):
+        next(iterator)
+    assert next(iterator) == 2
+    for resumed, outcome in ((make(6, {1}), [3, 4, 5]), (make(6, {1, 2}), KeyError), (make(2, {1}), ds.PipelineError)):
+        resumed.load_state_dict(loader.state_dict())
+        if isinstance(outcome, list):
+            assert list(resumed) == outcome
+            continue
+        iterator = iter(resumed)
+        with pytest.raises(outcome):
+            next(iterator)
+        with pytest.raises(outcome):
+            next(iterator)  # and it does not then start from the top
+
+
+class Turning(Stream):
+    def __init__(self, count):
+        super().__init__(count)
+        self.epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(np.roll(range(self.count), self.epoch))
+
+
+def test_an_iterable_that_counts_its_epochs_resumes_or_is_warned_of():
+    check_resumes(*[lambda: ds.DataLoader(Turning(6), 2)] * 2, (6, 1, 0))
+    first, resumed = (ds.DataLoader(Turning(6), 2, num_workers=1, persistent_workers=True) for _ in range(2))
+    list(first)
+    resumed.load_state_dict(state_after(first, 1))
+    with pytest.warns(ds.PipelineWarning, match="its first batch is another"):
+        list(resumed)
+
+
+@pytest.mark.parametrize("pool", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_hugging_face_stream_resumes_exactly(shuffled, pool):
+    import datasets
+
+    def make(epoch=0):
+        stream = datasets.Dataset.from_dict({"x": range(40)}).to_iterable_dataset(4)
+        (stream := stream.shuffle(seed=1, buffer_size=9) if shuffled else stream).set_epoch(epoch)
+        return ds.DataLoader(stream, 4, **pool)
+
+    for pick in (3, 10):
+        check_resumes(lambda: make(2), make, (pick, 0, pick))
+
+
+def test_a_subclass_that_begins_its_only_loop_at_once_takes_a_state():
+    class Endless(ds.DataLoader):
+        def __init__(self):
+            super().__init__(range(7), batch_sampler=Repeating(), num_workers=1)
+            self.batches = super().__iter__()
+
+    class Repeating:
+        def __iter__(self):
+            return ([step % 7] for step in range(10**9))
+
+    first, resumed = Endless(), Endless()
+    list(islice(first.batches, 10))
+    resumed.load_state_dict(first.state_dict())
+    assert plain(islice(resumed.batches, 5)) == plain(islice(first.batches, 5))
+    assert resumed.state_dict()["position"] == 15
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_state_after_ctrl_c_in_the_sampler_loses_no_batch(workers):
+    class Interrupted:
+        def __init__(self, at):
+            self.at = at
+
+        def __iter__(self):
+            for index in range(12):
+                if index == self.at:
+                    raise KeyboardInterrupt
+                yield index
+
+    loader, resumed = (ds.DataLoader(range(12), None, sampler=Interrupted(at), num_workers=workers) for at in (7, -1))
+    got = []
+    with pytest.raises(KeyboardInterrupt):
+        got.extend(islice(loader, 99))
+    resumed.load_state_dict(loader.state_dict())
+    assert got + list(islice(resumed, 99)) == list(range(12))

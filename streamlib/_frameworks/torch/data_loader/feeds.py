@@ -23,7 +23,7 @@ class Arrival(NamedTuple):
     position: int
     outcome: int
     value: Any  # the batch, or the exception
-    snapshot: Place | None
+    changes: Place | None
 
 
 class _Feed:
@@ -60,7 +60,7 @@ class InlineFeed(_Feed):
             outcome, value, self._ended = END, None, True
         except Exception as error:
             outcome, value = ERROR, error
-        return Arrival(0, keys.position, outcome, value, self._replica.snapshot())
+        return Arrival(0, keys.position, outcome, value, self._replica.changes())
 
 
 class PooledFeed(_Feed):
@@ -160,7 +160,7 @@ class PooledFeed(_Feed):
                 self._run = max(int(1 / max(share, 1 / LONGEST_RUN)), 1)
         return bool(result)
 
-    def _opened(self, worker: int, position: int, outcome: int, value: Any, snapshot: Any) -> Arrival:
+    def _opened(self, worker: int, position: int, outcome: int, value: Any, changes: Any) -> Arrival:
         if outcome == END:
             self._due = deque(each for each in self._due if each != worker)
         elif outcome == ERROR:
@@ -171,4 +171,4 @@ class PooledFeed(_Feed):
                 value = unpack(value)
             except Exception as error:
                 outcome, value = ERROR, error
-        return Arrival(worker, position, outcome, value, snapshot and unpack(snapshot))
+        return Arrival(worker, position, outcome, value, changes and unpack(changes))

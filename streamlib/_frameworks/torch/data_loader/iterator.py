@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any, Self
@@ -17,17 +17,17 @@ from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe, dataloader
 from torch.utils.data.graph_settings import apply_sharding
 
 from streamlib._base import settings
-from streamlib._base.errors import PipelineError, PipelineWarning
+from streamlib._base.errors import PipelineError
 from streamlib._frameworks.torch.pinning import Pinner
 from streamlib._runtime.notices import Notices
 from streamlib.workers import MOST_JOBS, AddressedPool, Options, WorkerError
 
 from .collation import faster
 from .feeds import Arrival, InlineFeed, PooledFeed
-from .progress import History, Progress, Setting, State, rank
+from .progress import History, Progress, Setting, State, goes_on, rank, then_again
 from .replica import Loop, Place, Source
 from .sampling import Keys, Sampling
-from .worker import BATCH, END, ERROR, LoaderService
+from .worker import BATCH, ERROR, LoaderService
 
 PINNED_AHEAD = 2  # batches
 
@@ -40,6 +40,15 @@ def source_of(loader: Any) -> Source:
     )
 
 
+@dataclass
+class _Taken:
+    """A batch on its way to the user. It stays here until nothing can fail or be interrupted any more."""
+
+    arrival: Arrival
+    pinned: Callable[[], Any] | None = None
+    refilled: bool = False
+
+
 class DataLoaderIterator:
     """It holds no reference to its loader. Its workers end when it is dropped, if not with their loop."""
 
@@ -47,12 +56,12 @@ class DataLoaderIterator:
         self, loader: Any, history: History, source: Source, notify: Callable[[Any], None] | None = None
     ) -> None:
         self._history, self._source, self._notify = history, source, notify or Notices(0)
-        self._workers, self._persistent = loader.num_workers, loader.persistent_workers
+        self._num_workers, self._persistent = loader.num_workers, loader.persistent_workers
         self._generator, self._init = loader.generator, loader.worker_init_fn
         self._prefetch, self._timeout, self._in_order = loader.prefetch_factor, loader.timeout, loader.in_order
-        if self._timeout and not self._workers:
+        if self._timeout and not self._num_workers:
             raise AssertionError(f"timeout is {self._timeout}, which needs workers. Pass num_workers, or timeout=0.")
-        if self._workers and not self._prefetch:
+        if self._num_workers and not self._prefetch:
             raise AssertionError(f"prefetch_factor must be greater than 0 with workers, got {self._prefetch}.")
         context = loader.multiprocessing_context or multiprocessing
         self._start_method = context.get_start_method(allow_none=True) or settings.current.start_method
@@ -67,7 +76,7 @@ class DataLoaderIterator:
         """Start a loop. torch's `DataLoader.__iter__` calls this on an iterator whose workers persist."""
         self._setting = Setting(loader)
         self._feed: InlineFeed | PooledFeed | None = None
-        self._ready: deque[tuple[Arrival, Callable[[], Any] | None]] = deque()
+        self._ready: deque[_Taken] = deque()
         self._fault: BaseException | None = None
         self._waits_to_order = True
         # A trainer may yet set the epoch, or start another loop, and a loaded state must last until then.
@@ -89,13 +98,11 @@ class DataLoaderIterator:
     def __next__(self) -> Any:
         if self._fault:
             raise self._fault
-        began, profiled = perf_counter(), torch.autograd._profiler_enabled()  # noqa: SLF001
+        began = perf_counter()
         try:
-            with (
-                torch.profiler.record_function("enumerate(DataLoader)#streamlib.__next__")
-                if profiled
-                else nullcontext()
-            ):
+            if not torch.autograd._profiler_enabled():  # noqa: SLF001
+                return self._next()
+            with torch.profiler.record_function("enumerate(DataLoader)#streamlib.__next__"):
                 return self._next()
         except WorkerError as error:
             self._shutdown_workers()
@@ -114,31 +121,42 @@ class DataLoaderIterator:
         self._fault = RuntimeError("This loop's workers have been ended. Start another loop.")
 
     def _next(self) -> Any:
-        if self._workers and os.getpid() != self._owner:
+        if self._num_workers and os.getpid() != self._owner:
             raise RuntimeError("This iterator belongs to the process that created it. Create another in this one.")
-        if self._feed is None:
-            self._begin(self._history.loaded)
-            self._history.loaded = None
+        history = self._history
+        if self._feed is None or (history.loaded and self._progress and not self._progress.finished):
+            self._take_up(history.loaded)
         if self._waits_to_order:
             self._order()
-        feed, progress, history = self._feed, self._progress, self._history
+        feed, progress = self._feed, self._progress
         assert feed and progress
         while not progress.finished:
-            arrival, pinned = self._ready.popleft() if self._ready else (feed.take(), None)
-            history.latest, history.before = progress, None
-            if arrival is None:
+            if not self._ready and (arrival := feed.take()):
+                self._ready.append(_Taken(arrival))
+            if not self._ready:
+                history.latest, history.before = progress, None
                 self._finish(progress)
                 break
-            progress.receive(arrival.worker, arrival.position, arrival.snapshot)
-            feed.refill(arrival)
+            value = self._prepared(self._ready[0], feed)
+            arrival = self._ready.popleft().arrival
+            history.latest, history.before = progress, None
+            progress.receive(arrival.worker, arrival.position, arrival.changes)
+            if arrival.outcome == BATCH:
+                return value
             if arrival.outcome == ERROR:
                 try:
-                    raise arrival.value
+                    raise value
                 finally:
-                    del arrival  # or the traceback would keep this frame, and so the workers, until a collection
-            if arrival.outcome != END:
-                return self._pinned(arrival, pinned) if self._pins else arrival.value
+                    del arrival, value  # or the traceback would keep this frame, and so the workers, until a collection
         raise StopIteration
+
+    def _take_up(self, saved: State | None) -> None:
+        """A loop that has begun starts anew, as some subclasses begin their only one in `__init__`."""
+        self._shutdown_workers()
+        self._ready.clear()
+        self._fault, self._feed, self._progress, self._waits_to_order = None, None, None, True
+        self._begin(saved)
+        self._history.loaded = None
 
     def _finish(self, progress: Progress) -> None:
         progress.finished = True
@@ -146,12 +164,21 @@ class DataLoaderIterator:
             self._shutdown_workers()
             self._fault = None
 
-    def _pinned(self, arrival: Arrival, pinned: Callable[[], Any] | None) -> Any:
+    def _prepared(self, taken: _Taken, feed: InlineFeed | PooledFeed) -> Any:
         """The batches after it that are there already are pinned while the trainer works."""
+        if not taken.refilled:
+            taken.refilled = True
+            feed.refill(taken.arrival)
+        if not self._pins or taken.arrival.outcome != BATCH:
+            return taken.arrival.value
         pinner = self._pinner = self._pinner or Pinner()
-        batch = (pinned or pinner.submit(arrival.value))()
-        while isinstance(self._feed, PooledFeed) and len(self._ready) < PINNED_AHEAD and (later := self._feed.poll()):
-            self._ready.append((later, pinner.submit(later.value) if later.outcome == BATCH else None))
+        try:
+            batch = (taken.pinned or pinner.submit(taken.arrival.value))()
+        except Exception as error:
+            taken.arrival = taken.arrival._replace(outcome=ERROR, value=error)
+            return error
+        while isinstance(feed, PooledFeed) and len(self._ready) <= PINNED_AHEAD and (later := feed.poll()):
+            self._ready.append(_Taken(later, pinner.submit(later.value) if later.outcome == BATCH else None))
         return batch
 
     def _order(self) -> None:
@@ -160,16 +187,10 @@ class DataLoaderIterator:
         self._feed.refill()
 
     def _begin(self, saved: State | None) -> None:
-        setting, ahead = self._setting, list[Keys]()
-        sampling = (
-            None if setting.iterable else Sampling(setting.samplers, setting.generators, self._source.snapshot_every)
-        )
-        if (
-            saved
-            and not saved["finished"]
-            and (not sampling or saved["sampling"]["epochs"] == setting.samplers.epochs())
-        ):
-            places = _spread(saved["places"], self._workers)
+        setting, ahead, every = self._setting, list[Keys](), self._source.snapshot_every
+        sampling = None if setting.iterable else Sampling(setting.samplers, setting.generators, every)
+        if saved and goes_on(saved, setting):
+            places = _spread(saved["places"], self._num_workers)
             progress = Progress(
                 setting, Loop(*saved["loop"]), sampling, places, saved["position"], set(saved["beyond"])
             )
@@ -177,15 +198,15 @@ class DataLoaderIterator:
             if sampling:
                 ahead, same = sampling.replay(saved["sampling"], progress.position)
                 if not same and saved["rank"][0] == rank():
-                    warnings.warn(_OTHER_ORDER, PipelineWarning, stacklevel=4)
+                    self._notify(_OTHER_ORDER)
         else:
             loop, places = self._inheritance(saved)
-            progress = Progress(setting, self._draw_loop(loop, sampling), sampling, _spread(places, self._workers))
+            progress = Progress(setting, self._draw_loop(loop, sampling), sampling, _spread(places, self._num_workers))
         self._progress = progress
-        if not self._workers:
+        if not self._num_workers:
             if isinstance(self._source.dataset, IterDataPipe | MapDataPipe):
                 apply_sharding(self._source.dataset, *dataloader._get_distributed_settings())  # noqa: SLF001
-            self._feed = InlineFeed(progress, ahead, self._source.replica(in_worker=False))
+            self._feed = InlineFeed(progress, ahead, self._source.replica(self._notify, in_worker=False))
             return
         if started := self._pool is None:
             self._pool = self._start(progress)
@@ -203,20 +224,18 @@ class DataLoaderIterator:
             loop, places = Loop(*saved["loop"]), saved["places"]
         else:
             return None, [None]
-        if self._setting.iterable and len(places) != self._workers:
-            return loop, [None]
-        return loop, [place and place | {"again": True} for place in places]
+        return loop, [None] if self._setting.iterable and len(places) != self._num_workers else then_again(places)
 
     def _draw_loop(self, last: Loop | None, sampling: Sampling | None) -> Loop:
         samplers, pipe_seed = self._setting.samplers, self._draw_pipe_seed()
         if last:
             return Loop(last.seed, last.number + 1, pipe_seed, samplers.seeding())
-        if self._workers:
+        if self._num_workers:
             iter(samplers.outermost)  # torch opens the sampler twice, and it may draw each time
         elif sampling and not samplers.takes_epoch:
             sampling.open()
         seed = self._draw_seed()
-        if self._workers:
+        if self._num_workers:
             self._draw_pipe_seed()  # and it draws this twice
         return Loop(seed, 0, pipe_seed, samplers.seeding())
 
@@ -236,11 +255,11 @@ class DataLoaderIterator:
         init, iterable = self._init, self._source.iterable
         if isinstance(self._source.dataset, IterDataPipe | MapDataPipe):
             init = partial(dataloader._sharding_worker_init_fn, init, *dataloader._get_distributed_settings())  # noqa: SLF001
-        service = LoaderService(self._source, self._workers, progress.loop.seed, init)
+        service = LoaderService(self._source, self._num_workers, progress.loop.seed, init)
         messages = 2 * min(max(self._prefetch, 2), MOST_JOBS) + 2  # a result and an end for each job
         options = Options(self._start_method, messages, settings.current.stall_seconds, self._notify)
         try:
-            pool = AddressedPool("DataLoader", service, self._workers, options, keeps_state=iterable)
+            pool = AddressedPool("DataLoader", service, self._num_workers, options, keeps_state=iterable)
         except WorkerError as error:
             raise PipelineError(str(error)) from None
         self._close_pool = weakref.finalize(self, pool.close, gently=True)

@@ -3,17 +3,19 @@
 import warnings
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from typing import Any, TypeVar
+from math import inf
+from typing import Any, Self, TypeVar
 
 import torch
 from torch.utils import data
 
 from streamlib._base import checks
 from streamlib._base.errors import PipelineWarning
+from streamlib._runtime.notices import Notices
 
 from . import lightning
 from .iterator import DataLoaderIterator, source_of
-from .progress import History, Progress, Setting, State, checked, misfit, rank
+from .progress import History, Progress, Setting, State, adopt_for_this_rank, checked, misfit, then_again
 from .sampling import Sampling
 
 Sample = TypeVar("Sample", covariant=True)
@@ -110,8 +112,8 @@ class DataLoader(data.DataLoader[Sample]):
     def load_state_dict(self, state_dict: State) -> None:
         """Have the next loop give the rest of the saved epoch or, if that loop had ended, the next epoch.
 
-        It sets the sampler's epoch, and the generators that decide the order, back to what they were. One of those
-        is torch's global CPU generator. A later `sampler.set_epoch` with another epoch starts that one instead.
+        It sets the sampler's and the dataset's epoch, and the generators that decide the order, back to what they were.
+        One of those is torch's global CPU generator. A later `set_epoch` with another epoch starts that one instead.
 
         Args:
             state_dict: What `state_dict` returned, in any process. For a map-style dataset the number of workers may
@@ -123,32 +125,37 @@ class DataLoader(data.DataLoader[Sample]):
         if state_dict == {}:
             return
         state, setting = checked(state_dict), Setting(self)
-        reason = misfit(state, setting)
-        if lightning.is_calling():  # it never asks for the end of a loop, and loads states without being told to
-            state["finished"] |= state["position"] == state["shape"].get("batches", -1) or bool(reason)
-            state["finished"] |= state["position"] >= lightning.batch_limit(self)
-            if reason and state["position"] != state["shape"].get("batches"):
-                warnings.warn(f"{reason} So the epoch starts again.", PipelineWarning, stacklevel=2)
-        elif reason:
+        if (reason := misfit(state, setting)) and not lightning.is_calling():
             raise ValueError(f"{reason} Build the loader as it was, or load a state from the end of an epoch.")
+        samplers = setting.samplers
+        samplers.restore_dataset_epoch(state["dataset_epoch"])
+        samplers.restore_epochs(state["sampling"]["epochs"] if state["sampling"] else [])
+        if lightning.is_calling():  # it never asks for the end of a loop, and loads states without being told to
+            length = state["shape"].get("batches") or (not setting.iterable and samplers.length()) or inf
+            state["finished"] |= state["position"] >= min(length, lightning.batch_limit(self))
+            if reason and not state["finished"]:
+                warnings.warn(f"{reason} So the epoch starts again.", PipelineWarning, stacklevel=2)
+                state["finished"] = True
+        seeded_alike = adopt_for_this_rank(state)
         if state["finished"]:
             self._finish_saved_loop(state, setting)
-        ongoing = not state["finished"] and state["sampling"]
-        setting.samplers.restore_epochs(ongoing["epochs"] if ongoing else state["epochs"])
-        if state["rank"][0] == rank() or state["rank"][1] == torch.initial_seed():
-            setting.generators.load(state["generators"])
-        elif ongoing:  # ranks that were seeded apart must not all draw what one of them drew
-            ongoing["at_open"], ongoing["at_read"] = {}, None
+            samplers.restore_epochs(state["epochs"])
+            samplers.restore_dataset_epoch(state["dataset_epoch"])
+        setting.generators.load(state["generators"] if seeded_alike else {})
         self._history.loaded, self._history.latest, self._iterator = state, None, None
+
+    def __copy__(self) -> Self:
+        (twin := object.__new__(type(self))).__dict__.update(vars(self), _history=History(), _iterator=None)
+        return twin
 
     def _finish_saved_loop(self, state: State, setting: Setting) -> None:
         """Leave a sampler or dataset with a state of its own as that loop left it."""
         if not setting.iterable and state["sampling"] and state["sampling"]["snapshot"]:
             Sampling(setting.samplers, setting.generators, None).replay(state["sampling"], state["sampling"]["read"])
         inline = not self.num_workers and len(state["places"]) == 1 and setting.iterable == state["shape"]["iterable"]
-        if inline and (place := state["places"][0]):
+        if inline and (place := then_again(state["places"])[0]):
             with setting.generators.kept():
-                source_of(self).replica(in_worker=False).restore(place | {"again": True})
+                source_of(self).replica(Notices(0), in_worker=False).restore(place)
 
     def _get_iterator(self) -> Any:
         if state := lightning.take_unloaded_state(self):

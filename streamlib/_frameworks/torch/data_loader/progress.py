@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from streamlib._base import ranks
+from streamlib._base.randomness import key_for
 
 from .generators import Generators
 from .replica import Loop, Place
@@ -30,10 +31,12 @@ class Setting:
             but_for=loader.dataset,
             all_globals=not loader.num_workers if self.iterable else not self.samplers.settled,
         )
-        self.workers = loader.num_workers
-        # What a state from the middle of an epoch must match.
+        # What a state from the middle of an epoch must match. The `len` of a user's sampler may draw, or change.
         self.shape = {"batch_size": loader.batch_size, "iterable": self.iterable}
-        self.shape |= {"num_workers": self.workers} if self.iterable else {"batches": self.samplers.length()}
+        if self.iterable:
+            self.shape["num_workers"] = loader.num_workers
+        elif self.samplers.settled:
+            self.shape["batches"] = self.samplers.length()
 
 
 @dataclass
@@ -49,12 +52,12 @@ class Progress:
     turn: int = 0  # the worker of an iterable's next batch
     finished: bool = False
 
-    def receive(self, worker: int, position: int, snapshot: Place | None) -> None:
-        place = self.places[worker]
-        if snapshot:
-            self.places[worker] = (place or {}) | snapshot
-        elif place and self.setting.iterable:
-            self.places[worker] = place | {"skip": place["skip"] + 1}
+    def __post_init__(self) -> None:
+        self.dataset_epoch = self.setting.samplers.dataset_epoch()
+
+    def receive(self, worker: int, position: int, changes: Place | None) -> None:
+        if changes:
+            self.places[worker] = (self.places[worker] or Place()) | changes
         self.turn = (worker + 1) % len(self.places)
         if self.sampling:
             self.beyond.add(position)
@@ -73,6 +76,7 @@ class Progress:
             "rank": [rank(), torch.initial_seed()],
             "generators": setting.generators.save(),
             "epochs": setting.samplers.epochs(),
+            "dataset_epoch": now.samplers.dataset_epoch() if now else self.dataset_epoch,
             "finished": self.finished or now is not None,
             "loop": self.loop and list(self.loop),
             "sampling": self.sampling and self.sampling.state(self.position),
@@ -101,10 +105,38 @@ def checked(state: Any) -> State:
     return deepcopy(state)
 
 
+def adopt_for_this_rank(state: State) -> bool:
+    """Lightning loads rank 0's state on all ranks. Returns whether its generators are this rank's too."""
+    saver, seed = state["rank"]
+    if saver == rank():
+        return True
+    state["places"] = [place and place | {"foreign": True} for place in state["places"]]
+    if seed == torch.initial_seed():
+        return True
+    # Ranks that were seeded apart must not all draw what one of them drew.
+    if state["loop"]:
+        state["loop"][0] = key_for((state["loop"][0],), (rank(),)) >> 2
+    if state["sampling"]:
+        state["sampling"] |= {"at_open": {}, "at_read": None}
+    return False
+
+
+def goes_on(state: State, setting: Setting) -> bool:
+    """Whether the saved epoch has a rest, and the user has not set another since they loaded it."""
+    if state["finished"] or setting.samplers.dataset_epoch() not in (None, state["dataset_epoch"]):
+        return False
+    return not state["sampling"] or state["sampling"]["epochs"] == setting.samplers.epochs()
+
+
+def then_again(places: list[Place | None]) -> list[Place | None]:
+    """For replicas that go from the end of that loop into the next."""
+    return [place and place | {"again": True} for place in places]
+
+
 def misfit(state: State, setting: Setting) -> str | None:
     """Why the saved epoch cannot go on in this loader, if it cannot."""
     for name, value in state["shape"].items():
-        if not state["finished"] and value != setting.shape.get(name):
+        if not state["finished"] and value != setting.shape.get(name, value):
             return (
                 f"The state was saved in mid-epoch with {name}={value}, and this loader has {setting.shape.get(name)}."
             )

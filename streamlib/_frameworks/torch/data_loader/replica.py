@@ -1,25 +1,40 @@
-"""One process's copy of the dataset: it makes batches, says where it stands, and goes back there.
-
-A place is a dict. `states` has what `state_dict` gave, of the dataset and of its iterator, or is None. An iterable's
-also has the `generators` at the start of its loop, the batches to `skip` after those states, and once it has ended the
-generators `at_end`. With `again`, that loop is over and the next follows it.
-"""
+"""One process's copy of the dataset: it makes batches, says where it stands, and goes back there."""
 
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, _DatasetKind
 from torch.utils.data.graph_settings import apply_random_seed
 
+from streamlib._base.errors import PipelineError
 from streamlib._base.randomness import UserDraws, key_for
+from streamlib._base.stateful import forget_loaded_state, is_stateful, loses_rows
 
-from .generators import Generators
+from .generators import Generators, States
+from .transport import copied
 
-Place = dict[str, Any]
+
+class Place(TypedDict, total=False):
+    """Where a replica stands. After each batch it tells the entries that have changed. Saved states hold these."""
+
+    states: list[Any] | None  # what `state_dict` gave, of the dataset and of its iterator
+    # The others are an iterable's.
+    generators: States  # at the start of its loop
+    skip: int  # the batches that it has made since the states or, without any, since the start...
+    errors: int  # ...and how many of those were errors
+    first: int | None  # the digest of the first, without states
+    at_end: States | None  # the generators, once it has ended
+    again: bool  # that loop is over, and the next follows it
+    foreign: bool  # it is another rank's, whose draws and rows are not this one's
+
+
+_OTHER_BATCHES = (
+    "A resume has read the dataset again, and its first batch is another than when the state was saved. Unless only "
+    "its random draws differ, this epoch repeats some rows and lacks others. Give it state_dict and load_state_dict."
+)
 
 
 class Source(NamedTuple):
@@ -36,8 +51,8 @@ class Source(NamedTuple):
     def iterable(self) -> bool:
         return isinstance(self.dataset, IterableDataset)
 
-    def replica(self, *, in_worker: bool) -> "Replica":
-        return IterableReplica(self) if self.iterable else MapReplica(self, in_worker)
+    def replica(self, warn: Callable[[str], None], *, in_worker: bool) -> "Replica":
+        return IterableReplica(self, warn) if self.iterable else MapReplica(self, in_worker)
 
     def fetcher(self) -> Any:
         kind = _DatasetKind.Iterable if self.iterable else _DatasetKind.Map
@@ -55,10 +70,6 @@ class Loop(NamedTuple):
 
 class EndOfReplica(Exception):
     """An iterable has no more batches."""
-
-
-def is_stateful(value: Any) -> bool:
-    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
 
 
 def states_of(*owners: Any) -> list[Any]:
@@ -85,7 +96,7 @@ class MapReplica:
             self.restore(place)
 
     def restore(self, place: Place) -> None:
-        load_state(self._dataset, place["states"][0])
+        load_state(self._dataset, (place["states"] or [None])[0])
 
     def fetch(self, position: int, digest: int, keys: Any) -> Any:
         generator, position = torch.default_generator, position + self._skipped
@@ -97,74 +108,101 @@ class MapReplica:
             generator.set_state(state)
             return self._fetch(keys)
 
-    def snapshot(self) -> Place | None:
+    def changes(self) -> Place | None:
         return {"states": states_of(self._dataset)} if self._snapshots else None
 
 
 class IterableReplica:
     """It draws from its process's generators, as under torch."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, warn: Callable[[str], None]) -> None:
+        self._source, self._warn = source, warn
         self._keys = [None] * (source.batch_size or 1)
         self._generators = Generators([source.dataset], all_globals=True)
-        self._every: int | None = None  # batches between snapshots, if it has a state
-        self._made = self._skip = 0  # since it was opened, and since its last snapshot
+        self._place: Place = {}
+        self._told: dict[str, Any] = {}
 
     def begin(self, loop: Loop, place: Place | None) -> None:
-        dataset = self._source.dataset
+        dataset, self._told = self._source.dataset, {}
         if isinstance(dataset, IterDataPipe):
             apply_random_seed(dataset, torch.Generator().manual_seed(loop.pipe_seed or 0))
         if place:
             self.restore(place)
         if not place or place["again"]:
-            self._open([None, None])
+            self._open(None)
 
-    def _open(self, states: list[Any]) -> None:
-        dataset = self._source.dataset
-        self._place: Place = {"generators": self._generators.save(), "states": None, "at_end": None, "again": False}
-        self._made, self._skip, self._ended = 0, 0, False
-        load_state(dataset, states[0])
-        if self._source.snapshot_every and is_stateful(dataset):  # for a loop that is too short for a snapshot
-            self._place["states"] = [*states_of(dataset), states[1]]
-        self._fetcher = self._source.fetcher()
-        iterator = self._fetcher.dataset_iter
-        load_state(iterator, states[1])
+    def _open(self, states: list[Any] | None) -> None:
+        dataset, (of_dataset, of_iterator) = self._source.dataset, states or (None, None)
+        every = None if loses_rows(dataset) else self._source.snapshot_every
+        load_state(dataset, of_dataset)
+        if every and is_stateful(dataset) and not states:  # for a loop that is too short for a snapshot
+            states = states_of(dataset, None)
+        generators = self._generators.save()
+        self._place = Place(
+            states=states, generators=generators, skip=0, errors=0, first=None, at_end=None, again=False
+        )
+        self._fetcher, self._made = self._source.fetcher(), 0
+        load_state(iterator := self._fetcher.dataset_iter, of_iterator)
         self._owners = [dataset, None if iterator is dataset else iterator]
-        self._every = self._source.snapshot_every if any(map(is_stateful, self._owners)) else None
+        self._every = every if any(map(is_stateful, self._owners)) else None
 
     def restore(self, place: Place) -> None:
-        self._generators.load(place["generators"])
-        if place["states"] or not (place["at_end"] or place["again"]):
-            self._open(place["states"] or [None, None])
-            # One that had ended is run to its end again, as that is where many set themselves back to their start.
-            for _ in range(place["skip"] + bool(place["at_end"])):
-                with suppress(Exception):  # the loop that was saved has had this error, and gone on
-                    self.fetch()
-        self._generators.load(place["at_end"] or {})
-        self._place, self._skip, self._ended = place | {"again": False}, place["skip"], bool(place["at_end"])
+        own, ended = not place.get("foreign"), place["at_end"] is not None
+        self._generators.load(place["generators"] if own else {})
+        if not place["states"] and (ended or place["again"]):  # it has nothing more to give, and nothing to note
+            self._place = place | {"again": False}
+        else:
+            self._open(place["states"])
+            self._replay(place["skip"], place["errors"], strictly=own)
+            if own and place["first"] not in (None, self._place["first"]):
+                self._warn(_OTHER_BATCHES)
+            if ended:  # it is run to its end again, as that is where many set themselves back to their start
+                self._replay(1, 0, strictly=False)
+            if place["again"]:
+                forget_loaded_state(self._source.dataset)
+        self._generators.load((own and place["at_end"]) or {})
+
+    def _replay(self, batches: int, errors: int, *, strictly: bool) -> None:
+        """The loop that was saved has had that many errors, and has gone on."""
+        for made in range(batches):
+            try:
+                self.fetch()
+            except EndOfReplica:
+                if strictly:
+                    raise PipelineError(
+                        f"A resume had to pass {batches} batches of the dataset, and it ended after {made}. "
+                        "Give it the data that it had, or load a state from the end of an epoch."
+                    ) from None
+            except Exception:
+                if (errors := errors - 1) < 0:
+                    raise
 
     def fetch(self, *_: Any) -> Any:
+        place = self._place
+        if place["at_end"] is not None:
+            raise EndOfReplica
         try:
-            if not self._ended:
-                self._made, self._skip = self._made + 1, self._skip + 1
-                return self._fetcher.fetch(self._keys)
+            batch = self._fetcher.fetch(self._keys)
         except StopIteration:
-            self._ended, self._skip = True, self._skip - 1
-            self._place = self._place | {"at_end": self._generators.save()}
-        raise EndOfReplica
-
-    def snapshot(self) -> Place | None:
-        """Its place after a fetch, or None if that is the last one's with one more batch to skip."""
+            place["at_end"] = self._generators.save()
+            raise EndOfReplica from None
+        except Exception:
+            place["skip"], place["errors"] = place["skip"] + 1, place["errors"] + 1
+            raise
+        finally:
+            if (made := self._made + 1) == 1:
+                forget_loaded_state(self._source.dataset)
+        self._made, place["skip"] = made, place["skip"] + 1
+        if not self._every and made == 1:
+            place["first"] = copied(batch)[1]
         # After a short batch the dataset has ended, and may have set itself back to its start.
-        due = self._every and (self._made == 1 or self._made % self._every == 0)
-        if due and not self._ended and not self._fetcher.ended:
-            self._place, self._skip = self._place | {"states": states_of(*self._owners)}, 0
-            if self._made > 1:
-                return {"states": self._place["states"], "skip": 0}
-        elif not self._ended and self._made > 1:
-            return None
-        return self._place | {"skip": self._skip}
+        if self._every and (made == 1 or made % self._every == 0) and not self._fetcher.ended:
+            place["states"], place["skip"], place["errors"] = states_of(*self._owners), 0, 0
+        return batch
+
+    def changes(self) -> Any:
+        told, self._told = self._told, dict(self._place)
+        return {name: value for name, value in self._place.items() if name not in told or value is not told[name]}
 
 
 Replica = MapReplica | IterableReplica

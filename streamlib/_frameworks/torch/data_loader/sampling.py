@@ -4,16 +4,16 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from copy import copy
 from typing import Any, NamedTuple
 
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
+from streamlib._base.stateful import is_stateful
 from streamlib._graph.reach import attributes_of
 
 from .generators import Generators
-from .replica import is_stateful, load_state, states_of
-from .transport import Packed, pack
+from .replica import load_state, states_of
+from .transport import Packed, copied
 
 # Classes whose `__iter__` settles the whole order at its first key, so that nobody can tell how far it has been read.
 _SETTLED = {
@@ -28,7 +28,7 @@ _END: Any = object()
 
 
 class Samplers:
-    """A loader's outermost sampler, and those that it wraps."""
+    """A loader's outermost sampler, those that it wraps, and the epochs that they and the dataset are set to."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self.outermost: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
@@ -36,11 +36,12 @@ class Samplers:
         for each in self._chain:  # which grows
             inner = map(attributes_of(each).get, ("batch_sampler", "sampler"))
             self._chain += [one for one in inner if one is not None and not any(one is seen for seen in self._chain)]
+        self._dataset = loader.dataset
         self.settled = all(map(_is_settled, self._chain))
         self.takes_epoch = any(hasattr(each, "set_epoch") for each in self._chain)
 
     def length(self) -> int | None:
-        with suppress(TypeError, NotImplementedError):
+        with suppress(Exception):  # torch's loop never asks
             return len(self.outermost)
         return None
 
@@ -55,10 +56,25 @@ class Samplers:
         skipped = getattr(own.get("SkipBatchSampler"), "skip_batches", 0)
         return [seedable.initial_seed % 2**64, int(seedable.epoch), int(skipped)]
 
+    def dataset_epoch(self) -> int | None:
+        own = hasattr(type(self._dataset), "set_epoch") or "epoch" in attributes_of(self._dataset)
+        return epoch if own and type(epoch := getattr(self._dataset, "epoch", None)) is int else None
+
+    def restore_dataset_epoch(self, epoch: int | None) -> None:
+        if epoch is not None and self.dataset_epoch() not in (None, epoch):
+            _set_epoch(self._dataset, "epoch", epoch)
+
     def restore_epochs(self, epochs: list[int | None]) -> None:
         for each, epoch in zip(self._chain, epochs, strict=False):
             if epoch is not None and (name := _epoch_name(each)) and getattr(each, name) != epoch:
-                each.set_epoch(epoch) if hasattr(each, "set_epoch") else setattr(each, name, epoch)
+                _set_epoch(each, name, epoch)
+
+
+def _set_epoch(owner: Any, name: str, epoch: int) -> None:
+    if hasattr(owner, "set_epoch"):
+        owner.set_epoch(epoch)
+    else:
+        setattr(owner, name, epoch)
 
 
 def _epoch_name(sampler: Any) -> str | None:
@@ -103,8 +119,8 @@ class Sampling:
         self._start = {"epochs": self._samplers.epochs(), "at_open": self._generators.save()}
         outermost = self._samplers.outermost
         if type(outermost).__iter__ is BatchSampler.__iter__ and not is_stateful(outermost):
-            (batches := copy(outermost)).sampler = _Opened(self._open_owner, outermost.sampler)
-            self._iterator, self._full = iter(batches), batches.batch_size
+            self._iterator = BatchSampler.__iter__(_Batches(outermost, self._open_owner))  # type: ignore[arg-type]
+            self._full = outermost.batch_size
         else:
             self._iterator = self._open_owner(outermost)
 
@@ -128,7 +144,7 @@ class Sampling:
         if (value := next(self._iterator, _END)) is _END:
             self.ended = True
             return None
-        packed, digest = _packed(value)
+        packed, digest = copied(value)
         self.read += 1
         self._checksum = zlib.crc32(digest.to_bytes(4), self._checksum)
         # After a short batch the sampler has ended, and may have set itself back to its start.
@@ -168,23 +184,14 @@ class Sampling:
         return ahead, self.read == state["read"] and (bool(snapshot) or self._checksum == state["checksum"])
 
 
-class _Opened(NamedTuple):
-    """In a `BatchSampler`'s copy, it shows which iterator is made of the sampler."""
+class _Batches:
+    """Stands for a `BatchSampler` and for its sampler, to see which iterator is made of that."""
 
-    open: Callable[[Any], Iterator[Any]]
-    sampler: Any
+    def __init__(self, batches: BatchSampler, open_sampler: Callable[[Any], Iterator[Any]]) -> None:
+        self._batches, self._open = batches, open_sampler
+
+    def __getattr__(self, name: str) -> Any:
+        return self if name == "sampler" else getattr(self._batches, name)
 
     def __iter__(self) -> Iterator[Any]:
-        return self.open(self.sampler)
-
-
-def _packed(value: Any) -> tuple[Packed | None, int]:
-    """A copy, as a sampler may fill the same list again."""
-    try:
-        data, buffers = pack(value)
-    except Exception:
-        return None, 0
-    digest = zlib.crc32(data)
-    for buffer in buffers:
-        digest = zlib.crc32(buffer.data, digest)
-    return [data, [buffer.copy() for buffer in buffers]], digest
+        return self._open(self._batches.sampler)

@@ -1,9 +1,9 @@
 """Batches and keys as pickles, whose tensors travel beside them and arrive with their types and strides."""
 
 import pickle
+import zlib
 from typing import Any
 
-import numpy as np
 import torch
 from torch._tensor import _rebuild_from_type_v2
 
@@ -15,6 +15,18 @@ Packed = list[Any]  # [pickle, buffers]
 def pack(value: Any) -> Packed:
     """The buffers are views of the value."""
     return list(dumps_apart(value, _reduce))
+
+
+def copied(value: Any) -> tuple[Packed | None, int]:
+    """With buffers of its own, as a sampler may fill the same array again, and a digest. None if it has no pickle."""
+    try:
+        data, buffers = pack(value)
+    except Exception:
+        return None, 0
+    digest = zlib.crc32(data)
+    for buffer in buffers:
+        digest = zlib.crc32(buffer.data, digest)
+    return [data, [buffer.copy() for buffer in buffers]], digest
 
 
 def unpack(packed: Packed) -> Any:
@@ -60,8 +72,9 @@ def _once(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _viewed(memory: Any, dtype: torch.dtype, shape: Any, strides: Any, requires_grad: bool) -> torch.Tensor:
-    tensor = torch.from_numpy(np.frombuffer(memory, np.uint8)).view(dtype).as_strided(shape, strides)
-    return tensor.detach().requires_grad_(requires_grad) if requires_grad else tensor
+    """It is detached, as some operations are not allowed on a view."""
+    tensor = torch.frombuffer(memory, dtype=dtype).as_strided(shape, strides).detach()
+    return tensor.requires_grad_() if requires_grad else tensor
 
 
 def _scattered(values: Any, dtype: torch.dtype, shape: Any, strides: Any, requires_grad: bool) -> torch.Tensor:

@@ -1,9 +1,11 @@
 """What a loader's worker does: it sets itself up as torch's would, and makes the batches that it is sent keys for.
 
 request   [the loop, a place to go to or None, [position, digest, packed keys] of each batch]
-result    [the seconds and the bytes that they took, [position, outcome, packed value, packed place] of each]
+result    [their seconds, their bytes, [position, outcome, packed value, packed changes to its place] of each]
 """
 
+import multiprocessing.process
+import os
 import random
 import traceback
 from collections.abc import Callable, Generator
@@ -17,7 +19,7 @@ from torch.utils.data._utils import worker as torch_worker
 
 from streamlib._base import settings
 from streamlib._base.errors import USER_FAULTS
-from streamlib.workers import note, pack_error, worker_index
+from streamlib.workers import note, pack_error, report, worker_index
 
 from .collation import collate_into_ring
 from .replica import EndOfReplica, Loop, Source
@@ -46,12 +48,13 @@ class LoaderService:
         torch_worker._worker_info = torch_worker.WorkerInfo(  # noqa: SLF001
             id=index, num_workers=self._workers, seed=seed, dataset=self._source.dataset
         )
+        _as_a_child_process(index)
         collate_into_ring()
         try:
             if self._init:
                 note("worker_init_fn")
                 self._init(index)
-            self._replica = self._source.replica(in_worker=True)
+            self._replica = self._source.replica(report, in_worker=True)
         except USER_FAULTS as error:
             self._broken = _packed_error(error)
 
@@ -77,23 +80,31 @@ class LoaderService:
                 buffers[:] = [buffer.copy() for buffer in buffers]  # the user's code may fill the same memory again
 
     def _make(self, loop: Loop, place: Any, position: int, digest: int, keys: Any) -> list[Any]:
+        note("its next batch" if keys is None else f"batch {position}")
+        if loop != self._loop and not self._broken:
+            try:
+                self._loop = loop
+                self._replica.begin(loop, place and unpack(place))
+            except USER_FAULTS as error:
+                self._broken = _packed_error(error)
         if self._broken:
             return [position, ERROR, self._broken, None]
-        note("its next batch" if keys is None else f"batch {position}")
         try:
-            if loop != self._loop:
-                self._replica.begin(loop, place and unpack(place))
-                self._loop = loop
-            try:
-                outcome, value = BATCH, pack(self._replica.fetch(position, digest, keys and unpack(keys)))
-            except EndOfReplica:
-                outcome, value = END, None
-            except USER_FAULTS as error:
-                outcome, value = ERROR, _packed_error(error)
-            snapshot = self._replica.snapshot()
-            return [position, outcome, value, snapshot and pack(snapshot)]
+            outcome, value = BATCH, pack(self._replica.fetch(position, digest, keys and unpack(keys)))
+        except EndOfReplica:
+            outcome, value = END, None
         except USER_FAULTS as error:
-            return [position, ERROR, _packed_error(error), None]
+            outcome, value = ERROR, _packed_error(error)
+        changes = self._replica.changes()
+        return [position, outcome, value, pack(changes) if changes else None]
+
+
+def _as_a_child_process(index: int) -> None:
+    """Libraries ask `multiprocessing` whether they are in a worker, and some seed themselves by its answer."""
+    current: Any = multiprocessing.current_process()
+    parent = multiprocessing.process._ParentProcess(current.name, os.getppid(), None)  # type: ignore[attr-defined]  # noqa: SLF001
+    vars(multiprocessing.process).update(_parent_process=parent)
+    vars(current).update(_name=f"Process-{index + 1}", _identity=(index + 1,))
 
 
 def _packed_error(error: BaseException) -> list[Any]:
