@@ -41,6 +41,8 @@ class FileWriter:
     def open_for_append(cls, file_name: str | os.PathLike[str]) -> Self:
         """Return a writer that adds rows to a set. It copies the set first, so that a failure cannot harm it.
 
+        If another writer changes the set meanwhile, `commit` raises `RuntimeError`.
+
         Args:
             file_name: Any one of the set's data files.
         """
@@ -81,6 +83,8 @@ class FileWriter:
 
     def add_index(self, index_fields: Sequence[str]) -> None:
         """Choose the fields that are copied into the `.db`, where only MindSpore looks. The default is all that can be.
+
+        A field with a value that MindSpore would misread from there, such as NaN, is left out.
 
         Args:
             index_fields: Names of fields that are numbers or strings, and no arrays.

@@ -108,6 +108,14 @@ def test_files_that_do_not_make_one_set_are_refused(files, tmp_path):
         ds.MindDataset(files[3])
 
 
+def test_a_member_that_is_a_copy_of_another_is_refused(tmp_path):
+    for name in (names := ["x0", "x1"]):
+        write_plain(tmp_path / name, SCHEMA, numbered([5]), members=names, change=lambda it: it.update(shard_id=0))
+    with pytest.raises(ds.PipelineError, match="x1' should be number 1 of its set, but by its header it is number 0"):
+        ds.MindDataset(tmp_path / "x0")
+    assert order([tmp_path / name for name in names]) == [5, 5]
+
+
 def test_shards_are_dealt_in_rotation(files):
     shards = [order(files[0], shuffle=False, num_shards=4, shard_id=rank) for rank in range(4)]
     assert shards == [[0, 4, 8], [1, 5, 9], [2, 6, 0], [3, 7, 1]]

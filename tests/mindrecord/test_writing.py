@@ -5,6 +5,7 @@ import os
 import signal
 import sqlite3
 from contextlib import closing
+from glob import glob
 
 import numpy as np
 import pytest
@@ -182,6 +183,28 @@ def test_of_two_writers_of_one_name_the_later_commit_is_refused():
     assert (stored("a"), sorted(os.listdir())) == ([0], ["a", "a.db"])
 
 
+def test_of_two_writers_that_append_the_later_commit_is_refused():
+    started_writer("x", 2).commit()
+    writers = [FileWriter.open_for_append("x0") for _ in range(2)]
+    for number, writer in enumerate(writers):
+        writer.write_raw_data(numbered([number]))
+    writers[0].commit()
+    with pytest.raises(RuntimeError, match="has been written since open_for_append"):
+        writers[1].commit()
+    assert (stored("x0"), sorted(os.listdir())) == ([0], ["x0", "x0.db", "x1", "x1.db"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "plain", "unfit"),
+    [("float32", 0.1, np.nan), ("float64", 0.3, np.inf), ("float64", 0.3, 0.1 + 0.2), ("string", "é", "a\0b")],
+)
+def test_a_field_that_mindspore_would_misread_from_the_database_is_left_out_of_it(kind, plain, unfit):
+    with started_writer("a", schema={"kept": {"type": kind}, "left": {"type": kind}}) as writer:
+        for value in (plain, unfit, plain):
+            writer.write_raw_data([{"kept": plain, "left": value}])
+    assert [entry["index_field"] for entry in header_of("a")["index_fields"]] == ["kept"]
+
+
 def test_a_writer_that_is_dropped_says_so_and_leaves_nothing():
     with pytest.warns(ds.PipelineWarning, match="never got to commit"):
         started_writer("a").write_raw_data(numbered([1]))
@@ -242,6 +265,44 @@ def test_a_writer_that_is_killed_at_any_step_leaves_the_old_set_or_the_new(tmp_p
         outcomes.append(stored("x1"))
         assert os.path.exists("x0.db") and os.path.exists("x1.db")
     assert outcomes == [[0, 1]] * 3 + [[7, 8]] * 8
+
+
+@pytest.mark.slow
+def test_a_list_of_the_files_that_a_killed_commit_had_moved_is_refused(tmp_path):
+    program = """
+    sys.addaudithook(lambda event, at: event == "os.rename" and str(at[1]).endswith("x1") and os._exit(9))
+    write([7, 8]).commit()
+    """
+    with started(tmp_path, WRITER + program) as process:
+        assert process.wait() == 9
+    with pytest.raises(ds.PipelineError, match=r"x0' but not .*x1'.*list the files again"):
+        ds.MindDataset(glob("x?"))
+    assert stored(sorted(glob("x?"))) == [7, 8]
+
+
+@pytest.mark.slow
+def test_writers_that_commit_at_once_leave_the_set_of_one_of_them(tmp_path):
+    program = """
+    import glob, multiprocessing, time
+    def run(number):
+        writer = write([number] * 2)
+        sys.addaudithook(pause)
+        barrier.wait()
+        writer.commit()
+    def pause(event, at):  # and count the commits that are under way when this one begins
+        if event == "os.rename" and str(at[1]).endswith(".whole"):
+            time.sleep(0.3)
+            print(len(glob.glob(".*.whole")), flush=True)
+        elif event == "os.rename" and str(at[1]).endswith("x1"):
+            time.sleep(0.3)
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(3)
+    processes = [context.Process(target=run, args=[number]) for number in range(3)]
+    for call in (context.Process.start, context.Process.join):
+        list(map(call, processes))
+    """
+    assert output_of(tmp_path, WRITER + program).split() == ["0"] * 3
+    assert len(set(stored("x0"))) == 1 and not glob(".streamlib*")
 
 
 @pytest.mark.slow

@@ -1,9 +1,10 @@
 """The SQLite file beside each data file. MindSpore needs it, so it is written, but it is never read here."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import repeat
+from math import isfinite
 from os.path import basename
 from typing import Any
 
@@ -28,6 +29,15 @@ def indexable(schema: MindSchema, names: list[str]) -> list[str]:
         if name in schema.fields and not (schema.fields[name].in_blob or name[0].isdigit() or name.lower() == "inc"):
             found.setdefault(name.lower(), name)
     return list(found.values())[:MOST_INDEXED]
+
+
+def read_back_alike(kind: str, values: Iterable[Any]) -> bool:
+    """Whether MindSpore would get these values from the table. It looks there first, and reads them as C strings."""
+    if kind == "string":
+        return not any("\0" in value for value in values)
+    if kind == "float64":
+        return all(isfinite(value) and float(f"{value:.15g}") == value for value in values)
+    return kind != "float32" or all(map(isfinite, values))
 
 
 def write_database(path: str, header: MindHeader) -> None:

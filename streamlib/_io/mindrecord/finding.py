@@ -23,8 +23,7 @@ def find_set(name: str, value: Any) -> tuple[list[str], list[str] | None]:
     paths = [local_path(name, each) for each in (value if listed else [value])]
     if not paths:
         raise ValueError(f"{name} is empty: name at least one file.")
-    for folder in set(map(os.path.dirname, paths)):
-        finish_commits(folder)
+    late = {path for folder in set(map(os.path.dirname, paths)) for path in finish_commits(folder)} - set(paths)
     for path in paths:
         if not os.path.isfile(path):
             way_out = f" Its set begins with {first!r}." if (first := _first_shard(path)) else ""
@@ -32,11 +31,20 @@ def find_set(name: str, value: Any) -> tuple[list[str], list[str] | None]:
                 f"{name} names {path!r}, which does not exist or is not a file.{way_out} One file stands for its whole "
                 "set, so patterns and folders are not taken."
             )
+        if listed and late and (missed := late.intersection(beside(path, read_header(path).members))):
+            raise PipelineError(
+                f"{name} has {path!r} but not {min(missed)!r}, which was not in place yet, as their commit was "
+                "unfinished. It is finished now, so list the files again."
+            )
     return (paths, None) if listed else _set_of(paths[0])
 
 
 def _first_shard(path: str) -> str | None:
     return next(filter(os.path.isfile, [path + "0" * width for width in (1, 2, 3)]), None)
+
+
+def beside(path: str, names: list[str]) -> list[str]:
+    return [os.path.join(os.path.dirname(path), name) for name in names]
 
 
 def _set_of(path: str) -> tuple[list[str], list[str]]:
@@ -49,7 +57,7 @@ def _set_of(path: str) -> tuple[list[str], list[str]]:
             f"File {path!r} does not fit the names in its header, {members!r:.200}. If the files have been renamed, "
             "pass a list of them all."
         )
-    paths = [os.path.join(os.path.dirname(known), member) for member in members]
+    paths = beside(known, members)
     if missing := [each for each in paths if not os.path.isfile(each)]:
         raise PipelineError(
             f"File {missing[0]!r} is missing from the set of {path!r}. To read only some of a set's files, pass a list."

@@ -53,7 +53,7 @@ class MindHeader(msgspec.Struct):
     schema: tuple[SchemaEntry]
     shard_addresses: list[str]
     page: list[PageEntry] | None
-    shard_id: _Count = 0
+    shard_id: int = -1  # if it is not given
     index_fields: list[IndexEntry] | None = None
     statistics: Any = None
 
@@ -102,7 +102,7 @@ def _decoded(file: BinaryIO, size: int) -> MindHeader:
             raise ValueError("it is encrypted. Read it with MindSpore and its key, and write it again without one.")
         raise ValueError(
             f"its first 8 bytes give the header's length as {length:,}, in a file of {size:,} bytes. It is cut short, "
-            "or is no MindRecord file."
+            "was never committed, or is no MindRecord file."
         )
     header = msgspec.json.decode(file.read(length), type=MindHeader)
     if header.header_size < 8 + length:

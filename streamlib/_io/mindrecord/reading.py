@@ -65,7 +65,7 @@ class MindFiles:
             file = read_header(path)
             if not number:
                 self.schema = file.schema
-            self._check_belongs(path, file, members)
+            self._check_belongs(number, file, members)
             groups += [(number, group.rows, *group.raw, *group.blob) for group in file.groups]
             self.sizes.append(file.size)
             self.counts.append(sum(group.rows for group in file.groups))
@@ -83,11 +83,17 @@ class MindFiles:
         """Those that the user's argument names."""
         return cls(*find_set(name, value))
 
-    def _check_belongs(self, path: str, file: MindFile, members: list[str] | None) -> None:
+    def _check_belongs(self, number: int, file: MindFile, members: list[str] | None) -> None:
+        path, place = self.paths[number], file.header.shard_id
         if members is not None and file.members != members:
             raise PipelineError(
                 f"File {path!r} belongs to the set {file.members!r:.200}, and not to {members!r:.200}. One set has "
                 "been written over a part of the other."
+            )
+        if members is not None and len(members) > 1 and place not in (number, -1):
+            raise PipelineError(
+                f"File {path!r} should be number {number} of its set, but by its header it is number {place}. It has "
+                "been copied or renamed from another member. To read it all the same, pass a list of the files."
             )
         if file.schema != self.schema:
             found, first = (f"{each.content()} in version {2 + each.packed}.0" for each in (file.schema, self.schema))

@@ -2,7 +2,7 @@
 
 They are written into a hidden folder beside their place, whose writer holds a lock. One rename of that folder, from
 `.partial` to `.whole`, commits them. Before it, the old set has not been touched. After it, whoever next opens a set in
-that place finishes moving the files out, if the writer could not.
+that place finishes moving the files out, if the writer could not. Writers of one set take turns to commit.
 """
 
 import fcntl
@@ -10,7 +10,8 @@ import hashlib
 import os
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streamlib._base.errors import PipelineError
@@ -22,7 +23,7 @@ _PREFIX = ".streamlib-set-"  # without the set's name, which programs look for a
 class StagedSet:
     def __init__(self, path: str) -> None:
         """`path` is the set's name, without the number of a shard."""
-        place, own = Path(path).parent, _PREFIX + hashlib.sha256(os.fsencode(Path(path).name)).hexdigest()[:12]
+        place, own = Path(path).parent, _hidden(path)
         for other in place.glob(f"{own}-*.partial"):  # what writers of this set that were killed have left
             with suppress(OSError), OwnedFile(other / "writing") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -34,16 +35,19 @@ class StagedSet:
         self._lock = OwnedFile(self._folder / "writing", "w")
         _wait_for(self._lock)
 
-    def commit(self) -> None:
+    def commit(self, check: Callable[[], None]) -> None:
+        """`check` may refuse by raising. No other writer commits between its call and this commit."""
         for path in self.files.iterdir():
             _sync(path)
             with suppress(OSError):  # a set that was private stays so
                 shutil.copymode(self._folder.parent / path.name, path)
         _sync(self.files)
         # A lock of its own, as processes that were forked meanwhile hold the other, and readers wait for this one.
-        with OwnedFile(self._folder / "moving", "w") as lock:
+        turn = self._folder.with_name(f"{_hidden(min(os.listdir(self.files)))}.turn")
+        with OwnedFile(self._folder / "moving", "w") as lock, _alone(turn):
             _wait_for(lock)
             _sync(self._folder)
+            check()
             whole = self._folder.rename(self._folder.with_suffix(".whole"))
             self._lock.close()
             _sync(whole.parent)
@@ -54,11 +58,13 @@ class StagedSet:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def finish_commits(place: str) -> None:
-    """Wait for the commits in a folder, and finish those whose writers have died."""
+def finish_commits(place: str) -> list[str]:
+    """Wait for the commits in a folder, and finish those whose writers have died. Returns the paths that were due."""
+    due = []
     for whole in Path(place).glob(f"{_PREFIX}*.whole"):
         try:
             with suppress(FileNotFoundError), OwnedFile(whole / "moving") as lock:  # or it has just been finished
+                due += [os.path.join(place, name) for name in os.listdir(whole / "files")]
                 _wait_for(lock)
                 _move_out(whole, lock)
         except OSError as error:
@@ -66,6 +72,7 @@ def finish_commits(place: str) -> None:
                 f"A commit of MindRecord files was cut short, and cannot be finished: {error}. Move the files in "
                 f"{str(whole / 'files')!r} to {place!r}, and remove {whole.name!r}."
             ) from error
+    return due
 
 
 def _move_out(whole: Path, lock: OwnedFile) -> None:
@@ -79,6 +86,28 @@ def _move_out(whole: Path, lock: OwnedFile) -> None:
     _sync(whole.parent)
     lock.close()  # or NFS would keep the folder
     shutil.rmtree(whole, ignore_errors=True)
+
+
+def _hidden(path: str) -> str:
+    return _PREFIX + hashlib.sha256(os.fsencode(Path(path).name)).hexdigest()[:12]
+
+
+@contextmanager
+def _alone(path: Path) -> Iterator[None]:
+    """Hold a lock whose file exists only meanwhile."""
+    while True:
+        with OwnedFile(path, "a") as lock:
+            _wait_for(lock)
+            try:
+                held = os.path.samestat(os.fstat(lock.fileno()), path.stat())
+            except FileNotFoundError:
+                held = False  # the last holder has removed it
+            if held:
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                return
 
 
 def _wait_for(lock: OwnedFile) -> None:

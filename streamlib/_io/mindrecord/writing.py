@@ -5,7 +5,6 @@ import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from math import isfinite
 from typing import Any
 
 import msgspec
@@ -13,9 +12,9 @@ import msgspec
 from streamlib._base import checks
 from streamlib._base.errors import BadValue, PipelineError, PipelineWarning
 
-from .database import indexable, write_database
+from .database import indexable, read_back_alike, write_database
 from .encoding import encoder
-from .finding import local_path
+from .finding import beside, local_path
 from .header import MOST_FILES, GroupEntry, IndexEntry, MindHeader, PageEntry, SchemaEntry, read_header
 from .reading import BLOB, RAW, MindFiles
 from .schema import MindSchema
@@ -49,7 +48,7 @@ class SetPlan(msgspec.Struct):
 
     @property
     def paths(self) -> list[str]:
-        return [os.path.join(os.path.dirname(self.path), name) for name in self.names]
+        return beside(self.path, self.names)
 
 
 class PageWriter:
@@ -113,7 +112,8 @@ class SetWriter:
     def __init__(self, plan: SetPlan, schema: MindSchema) -> None:
         self._plan, self._encode = plan, encoder(schema)
         self._index = indexable(schema, list(schema.fields) if plan.index is None else plan.index)
-        self._floats = {name for name in self._index if schema.fields[name].type.startswith("float")}
+        self._types = {name: schema.fields[name].type for name in self._index}
+        self._copied: dict[str, tuple[int, ...]] = {}  # the files that are appended to, as they were
         self._rows, self._process = 0, os.getpid()
         checks.folder("The folder of file_name", os.path.dirname(plan.path))
         self._check_place()
@@ -127,6 +127,7 @@ class SetWriter:
         """Begin each file with the rows of another."""
         with self._guarded():
             for file, path in zip(self._files, paths, strict=True):
+                self._copied[path] = _identity(path)
                 for rows in _stored_rows(MindFiles([path])):
                     file.add(rows)
 
@@ -134,9 +135,7 @@ class SetWriter:
         """All of them or, if one does not fit, none. Each file gets a run, and the odd rows go round the files."""
         self._check_open()
         records = [self._records(row, number) for number, row in enumerate(rows)]
-        # MindSpore takes values from the .db where it can, and crashes on or misreads these.
-        if unfit := {name for name in self._floats for row in rows if not isfinite(row[name])}:
-            self._index = [name for name in self._index if name not in unfit]
+        self._index = [name for name in self._index if read_back_alike(self._types[name], (row[name] for row in rows))]
         each, odd = divmod(len(records), count := len(self._files))
         longer, at = {(self._rows + turn) % count for turn in range(odd)}, 0
         with self._guarded():
@@ -160,9 +159,8 @@ class SetWriter:
         with self._guarded():
             for file in self._files:
                 file.finish(self._index)
-            self._check_place()
             replaced = self._replaced()
-            self._staged.commit()
+            self._staged.commit(self._check_place)
             self._cleanup.detach()
         if left := [path for path in replaced if path not in self._plan.paths and os.path.exists(path)]:
             message = f"{left[0]!r} is one of {len(left)} file(s) left of the set that was overwritten. Remove them."
@@ -176,7 +174,7 @@ class SetWriter:
         """The files of the set that lies in its place."""
         with suppress(PipelineError):
             if self._plan.names[0] in (members := read_header(self._plan.paths[0]).members):
-                return [os.path.join(os.path.dirname(self._plan.path), name) for name in members]
+                return beside(self._plan.path, members)
         return []
 
     def _check_place(self) -> None:
@@ -186,6 +184,11 @@ class SetWriter:
                 raise RuntimeError(f"Cannot write {folders[0]!r}, which is a folder.")
             if os.path.lexists(path) and not self._plan.overwrite:
                 raise RuntimeError(f"File {path!r} already exists. Remove it, or pass overwrite=True.")
+            if path in self._copied and _identity(path) != self._copied[path]:
+                raise RuntimeError(
+                    f"File {path!r} has been written since open_for_append, and this commit would undo that. Append "
+                    "with one writer at a time."
+                )
 
     def _check_open(self) -> None:
         if os.getpid() != self._process:
@@ -217,6 +220,11 @@ def _header(plan: SetPlan, schema: MindSchema, number: int) -> MindHeader:
     entry = SchemaEntry([field.name for field in schema.blob_fields], schema.content(), plan.desc)
     version: Any = "3.0" if schema.packed else "2.0"
     return MindHeader(version, plan.header_size, plan.page_size, (entry,), plan.names, None, number)
+
+
+def _identity(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _stored_rows(files: MindFiles) -> Iterator[list[Any]]:

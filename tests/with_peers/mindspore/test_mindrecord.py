@@ -118,3 +118,10 @@ def test_mindspore_reads_fields_that_its_own_writer_cannot_index(tmp_path):
     for columns in (["A"], list(schema)):
         got = their_rows(theirs.MindDataset(str(tmp_path / "x"), columns, shuffle=False))
         np.testing.assert_equal(got, [[value] * len(columns) for value in (np.nan, np.inf, 1.0)])
+
+
+def test_mindspore_reads_every_digit_and_character_of_streamlibs_files(tmp_path):
+    schema = {"f": {"type": "float64"}, "t": {"type": "string"}}
+    write_with(FileWriter(tmp_path / "x"), schema, [row := {"f": 0.1 + 0.2, "t": "a\0b"}])
+    for name, value in row.items():
+        assert their_rows(theirs.MindDataset(str(tmp_path / "x"), [name])) == [[value]]
