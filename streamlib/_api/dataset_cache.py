@@ -66,7 +66,8 @@ def with_cache(node: Node, cache: DatasetCache | None) -> Node:
         raise ValueError("An endless dataset cannot be cached. Pass cache= before repeat().")
     shuffled, step = _is_shuffled(node), Cache(node, None, settings.current.seed or 0)
     cached = Node(step, (node,))
-    return Node(CachedShuffle(_EVERY_ROW, step), (cached,)) if shuffled else cached
+    shuffle = CachedShuffle(_EVERY_ROW, step).replace(label="the shuffle of cache=")
+    return Node(shuffle, (cached,)) if shuffled else cached
 
 
 def _is_shuffled(node: Node) -> bool:
@@ -78,7 +79,7 @@ def _is_shuffled(node: Node) -> bool:
     if isinstance(op, Map) and op.has_random_transform:
         raise RuntimeError(f"cache= would keep what {op.label} draws for ever. Put random transforms after the cache.")
     shuffled = after_shuffle or _shuffles(op)
-    if shuffled and _chooses_rows(op):
+    if shuffled and (_chooses_rows(op) or (after_shuffle and _is_subset(op))):
         raise RuntimeError(
             f"cache= keeps one epoch's rows, but {op.label} gives others in each epoch. Cache the rows with "
             "shuffle=False and no sampler, and then shuffle them or call use_sampler()."
@@ -94,6 +95,14 @@ def _shuffles(op: Op) -> bool:
     recipe = op.recipe()
     fixed = recipe.kind in _FIXED_SAMPLERS or not recipe.settings.get("shuffle", True)
     return recipe.kind in _DRAWING_SAMPLERS or not fixed
+
+
+def _is_subset(op: Op) -> bool:
+    """Whether it is a sampler that takes the same places of its child's order in each pass."""
+    if op.draws is not Draw.SOURCE_ORDER:
+        return False
+    recipe = op.recipe()
+    return recipe.kind.startswith("subset") or "start_index" in recipe.given
 
 
 def _chooses_rows(op: Op) -> bool:

@@ -94,11 +94,20 @@ def test_a_sampler_that_may_choose_anew_is_refused(tmp_path, arguments):
         cifar(tmp_path, cache=CACHE, **arguments)
 
 
+@pytest.mark.parametrize("part", [ds.SubsetSampler([1]), ds.SubsetRandomSampler([1]), ds.SequentialSampler(1)], ids=str)
+def test_a_part_of_a_shuffled_order_is_refused(tmp_path, part):
+    part.add_child(ds.RandomSampler())
+    with pytest.raises(RuntimeError, match="gives others in each epoch"):
+        cifar(tmp_path, cache=CACHE, sampler=part)
+
+
 def test_the_way_out_is_a_sampler_after_the_cache(tmp_path):
     dataset = cifar(tmp_path, cache=CACHE, shuffle=False)
     dataset.use_sampler(sampler := ds.RandomSampler(True, 60))
     orders = epochs(dataset)
     assert list(map(len, orders)) == [sampler.num_samples] * 3 and len(set(map(frozenset, orders))) == 3
+    with pytest.raises(ValueError, match="through the shuffle of cache= cannot be indexed"):
+        cifar(tmp_path, cache=CACHE).use_sampler(sampler)
 
 
 def test_bad_arguments(tmp_path):
