@@ -7,8 +7,7 @@ nothing else can do: data sinking, and the steps that a program adds afterwards.
 import atexit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import mindspore
 import numpy as np
@@ -38,7 +37,7 @@ class MindSporeLoader(Loader[Any], GeneratorDataset):
     """
 
     _closed_message = "This loader is closed. Call to_mindspore() for another."
-    _skipped = 0  # rows at the start of the next loop
+    _start = 0, 0  # an epoch, and the row at which the next loop starts if it is of that epoch
 
     def __init__(self, runner: Runner[Values], dataset: Any) -> None:
         Loader.__init__(self, runner)
@@ -90,14 +89,38 @@ class MindSporeLoader(Loader[Any], GeneratorDataset):
         return self._iterator(lambda values: dict(zip(names, map(convert, values), strict=True)), names, num_epochs)
 
     def set_init_step(self, init_step: int) -> None:
-        """Have the next iterator start at a step. It reads the epoch's earlier rows, which `load_state_dict` does not.
+        """Have the next iterator start at a step. It seeks where the pipeline can, and else reads the earlier rows.
 
         Args:
             init_step: The number of rows in all that have been trained on.
         """
         super().set_init_step(checks.integer("init_step", init_step, 0))
-        epoch, self._skipped = divmod(init_step, self.get_dataset_size() or 1)
+        epoch, row = divmod(init_step, self.get_dataset_size() or 1)
         self.set_epoch(epoch)
+        self._start = epoch, row
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Have the next loop give the rest of the saved epoch, whatever `set_init_step` has said.
+
+        Args:
+            state_dict: What `state_dict` returned. A state of another pipeline, or of other data, is refused with the
+                reason.
+        """
+        super().load_state_dict(state_dict)
+        super().set_init_step(0)
+        self._start = 0, 0
+
+    def split(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse, as each part would read another epoch, and so the parts would overlap."""
+        raise _too_late("split")
+
+    def use_sampler(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse, as the loader's rows cannot be indexed."""
+        raise _too_late("use_sampler")
+
+    def add_sampler(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse, as the loader's rows cannot be indexed."""
+        raise _too_late("add_sampler")
 
     def get_dataset_size(self) -> int:
         """Return what `Dataset.get_dataset_size` does."""
@@ -159,8 +182,8 @@ class MindSporeLoader(Loader[Any], GeneratorDataset):
     def _iterator(self, make_row: Callable[[Values], Any], names: tuple[str, ...], num_epochs: int) -> "EpochIterator":
         def loop() -> Iterator[Any]:
             self._check_open()
-            skipped, self._skipped = self._skipped, 0
-            return map(make_row, islice(self._runner.loop(), skipped, None))
+            (epoch, row), self._start = self._start, (0, 0)
+            return map(make_row, self._runner.loop(row if epoch == self.epoch else 0))
 
         return EpochIterator(loop, names, checks.count("num_epochs", num_epochs))
 
@@ -212,6 +235,10 @@ class _EngineSource:
             raise RuntimeError(self.refusal)
         self._runner.set_epoch(self._runner.epoch)
         return map(partial(map_leaves, _for_engine), self._runner.loop())
+
+
+def _too_late(method: str) -> RuntimeError:
+    return RuntimeError(f"A loader does not take {method}(). Call it on the dataset, before to_mindspore().")
 
 
 def _for_engine(value: Any) -> Any:

@@ -223,6 +223,41 @@ def test_set_init_step_starts_in_the_middle_of_an_epoch(through_engine):
         iterator.stop()
 
 
+def test_an_init_step_takes_no_rows_from_another_epoch_or_a_loaded_state():
+    dataset, epochs = shuffled_epochs(3)
+    with dataset.to_mindspore() as loader:
+        loader.set_init_step(5)
+        loader.set_epoch(0)
+        assert first_column(loader) == epochs[0]
+        state = loader.state_dict()
+        loader.set_init_step(6)
+        loader.load_state_dict(state)
+        assert (loader.get_init_step(), first_column(loader)) == (0, epochs[1])
+
+
+def test_an_init_step_seeks_in_an_indexable_source_and_replays_a_generator():
+    with numbers(8).map(lambda x: 8 // int(x)).to_mindspore() as loader:  # row 0 would fail
+        loader.set_init_step(6)
+        assert first_column(loader) == [1, 1]
+    with ds.GeneratorDataset(lambda: iter(range(5)), "x").to_mindspore() as loader:
+        loader.set_init_step(7)
+        assert [first_column(loader) for _ in range(2)] == [[2, 3, 4], [0, 1, 2, 3, 4]]
+
+
+def test_a_fault_never_looks_like_the_end_of_an_epoch():
+    with numbers(4).map(lambda x: 1 // int(x)).to_mindspore() as loader:
+        iterator = loader.create_tuple_iterator()
+        for _ in range(2):
+            with pytest.raises(ds.PipelineError, match="ZeroDivisionError"):
+                next(iterator)
+
+
+@pytest.mark.parametrize("method", ["split", "use_sampler", "add_sampler"])
+def test_choosing_rows_after_to_mindspore_is_refused(method):
+    with numbers(4).to_mindspore() as loader, pytest.raises(RuntimeError, match="before to_mindspore"):
+        getattr(loader, method)([2, 2] if method == "split" else md.DistributedSampler(2, 0))
+
+
 def test_a_generator_without_a_length_trains_and_a_fault_reaches_the_trainer():
     def rows():
         for number in range(6):
