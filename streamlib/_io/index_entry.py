@@ -191,6 +191,8 @@ class EntryPlace:
     def _locked(self, folder: Path, wait: bool) -> Iterator[bool]:
         folder.mkdir(parents=True, exist_ok=True)
         with OwnedFile(os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)) as file:
+            with suppress(OSError):  # whatever the umask, so that all who may write to the folder can lock
+                os.fchmod(file.fileno(), 0o666)
             try:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB * (not wait), 1, int(self.key[:7], 16))
                 locked = True
