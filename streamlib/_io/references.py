@@ -1,18 +1,73 @@
 """References: where records lie in plain local files, so that only the worker that parses a record has to read it."""
 
 import os
+import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamlib._base.errors import PipelineError
 from streamlib._data.columns import Bytes, offsets_of
+from streamlib.workers import OwnedFile
 
 from .lines import CR, LF
 from .watch import Seen, changed, confirmed
 
 # Smaller records are quicker to hand on than to read one by one, and a buffer of them is small.
 LARGE_RECORD_BYTES = 2048
+MOST_HELD = 256  # files that one process keeps open for its references, and at most an eighth of `ulimit -n`
+
+_NO_LINE_END = ~np.isin(np.arange(256), (CR, LF))
+_held_here: "weakref.WeakValueDictionary[int, OwnedFile]" = weakref.WeakValueDictionary()  # the latest last
+
+
+class Held(NamedTuple):
+    """Where a file is open. On Linux, other processes can read it there once it has been moved or removed."""
+
+    process: int
+    descriptor: int
+    inode: int  # its low 63 bits
+
+    def name_for(self, path: str) -> str:
+        for name in (path, f"/proc/{self.process}/fd/{self.descriptor}") if self.process else ():
+            with suppress(OSError):
+                if _inode(name) == self.inode:
+                    return name
+        return path
+
+
+NOT_HELD = Held(0, 0, 0)
+
+
+def _inode(file: str | int) -> int:
+    return os.stat(file).st_ino % 2**63
+
+
+class HeldFiles:
+    """The files that a scan has made references to. They close with this, or once there are too many later ones."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, OwnedFile] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldFiles, ()
+
+    def hold(self, path: str) -> Held | None:
+        """None if the file has gone before it was held, so that no worker could read it."""
+        file = self._files.get(path)
+        with suppress(OSError):
+            if not file or file.closed or not os.path.samestat(os.stat(path), os.fstat(file.fileno())):
+                file = self._files[path] = OwnedFile(path, "r")
+        if not file or file.closed:
+            return None
+        _held_here.pop(id(file), None)
+        if len(_held_here) >= min(MOST_HELD, max(os.sysconf("SC_OPEN_MAX") // 8, 1)):
+            _held_here.pop(next(iter(_held_here))).close()
+        _held_here[id(file)] = file
+        return Held(os.getpid(), file.fileno(), _inode(file.fileno()))
 
 
 class FileBytes:
@@ -42,28 +97,31 @@ class RecordBuffer:
 
     def __init__(self, starts: np.ndarray, sizes: np.ndarray, *, lines: bool) -> None:
         offsets = offsets_of(sizes)
-        self._records = Bytes(np.empty(offsets[-1], np.uint8), offsets)
+        self.records = Bytes(np.empty(offsets[-1], np.uint8), offsets)
         self._table = np.stack([starts.astype(np.int64), offsets[:-1], offsets[1:]])
         self._lines = lines  # whether a file's last record was given the line end that it lacked
 
-    def read(self, path: str, seen: Seen, rows: np.ndarray) -> None:
+    def read(self, path: str, seen: Seen, rows: np.ndarray, held: Held = NOT_HELD) -> None:
         """Raises `OSError`, or `PipelineError` if the file is no longer what was `seen`."""
-        view, whole = self._records.values.data, True
-        descriptor = os.open(path, os.O_RDONLY)
+        view, whole = self.records.values.data, True
+        starts, firsts, stops = table = self._table.take(rows, 1)
+        name = held.name_for(path)
+        descriptor = os.open(name, os.O_RDONLY)
         try:
-            for start, first, stop in zip(*self._table.take(rows, 1).tolist(), strict=True):
+            for start, first, stop in zip(*table.tolist(), strict=True):
                 if missing := stop - first - os.preadv(descriptor, (view[first:stop],), start):
                     view[stop - 1], whole = LF, whole and self._lines and missing == 1
         finally:
             os.close(descriptor)
-        if not confirmed(path, seen) or not whole:
+        if not confirmed(name, seen) or not whole:
             raise changed(path, "other content")
+        if self._lines and (unended := _NO_LINE_END[self.records.values[stops - 1]]).any():
+            if ((starts + stops - firsts)[unended] <= seen.size).any():  # by an edit that `confirmed` has missed
+                raise PipelineError(
+                    f"File {path!r} has changed: its lines no longer end where they did. Create a new iterator to "
+                    "read it as it is now. If the change has kept the file's size and time, touch it first."
+                )
+            self.records.values[stops[unended] - 1] = LF  # the file has grown, so this is a byte of the next line
 
     def put(self, row: int, record: bytes) -> None:
-        self._records.values.data[self._table[1, row] : self._table[2, row]] = record
-
-    def records(self) -> Bytes:
-        if self._lines:  # where the file has grown since, a byte of the next line has been read in its place
-            values, last = self._records.values, self._records.offsets[1:] - 1
-            values[last[values[last] != CR]] = LF
-        return self._records
+        self.records.values.data[self._table[1, row] : self._table[2, row]] = record

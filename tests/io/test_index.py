@@ -148,6 +148,30 @@ def test_a_folder_that_is_removed_during_a_run_comes_back(tmp_path, folder):
     assert len(entries(folder)) == 2
 
 
+def test_an_edit_that_keeps_size_and_time_gives_no_torn_lines(tmp_path, folder):
+    ds.config.set_debug_mode(True)
+    lines = [f"{number:04}{'w' * 195}" for number in range(1000)]
+    path = write(tmp_path, "\n".join(lines), "a.txt")
+    dataset, status = ds.TextFileDataset(path, shuffle=ROWS, index=folder), path.stat()
+    assert len(dataset) == 1000
+    lines[30], lines[50] = lines[30][:-9], lines[50] + "w" * 9  # between the places that are sampled
+    path.write_text("\n".join(lines))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(ds.PipelineError, match=r"a\.txt' has changed: its lines no longer end .* touch it"):
+        values(dataset)
+    os.utime(path, (1, 1))
+    assert sorted(values(dataset)) == lines
+
+
+def test_other_users_of_a_folder_can_take_its_lock(tmp_path, folder):
+    before = os.umask(0o022)
+    try:
+        len(source(tmp_path, "txt", 5)(index=folder))
+    finally:
+        os.umask(before)
+    assert (folder / "lock").stat().st_mode & 0o777 == 0o666
+
+
 def test_a_folder_that_cannot_be_used_is_named(tmp_path):
     make = source(tmp_path, "txt", 5)
     with pytest.raises(ValueError, match=r"index .* is not a directory"):

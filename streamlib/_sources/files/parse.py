@@ -16,7 +16,7 @@ from streamlib._graph.contract import Code, Op, Rows, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
 from streamlib._io.records import Format, Notice
-from streamlib._io.references import RecordBuffer, by_file
+from streamlib._io.references import NOT_HELD, Held, RecordBuffer, by_file
 from streamlib._io.watch import Seen
 from streamlib._ops.read import Read
 from streamlib._ops.shuffle import BufferShuffle
@@ -67,9 +67,9 @@ class RecordStep(Step):
         except BadRow as bad:
             raise BadRow(first + bad.index, str(bad)) from bad.__cause__
 
-    def _read(self, buffer: RecordBuffer, file: int, seen: Seen, rows: np.ndarray) -> None:
+    def _read(self, buffer: RecordBuffer, file: int, seen: Seen, rows: np.ndarray, held: Held = NOT_HELD) -> None:
         try:
-            buffer.read(self._files[file], seen, rows)
+            buffer.read(self._files[file], seen, rows, held)
         except OSError as error:
             raise unreadable(self._files[file], error) from error
 
@@ -126,17 +126,18 @@ class Parse(RecordStep):
         if not referred.any():
             yield slice(0, len(block)), records
             return
-        starts, sizes, seen = unpack_references(records, referred)
+        starts, sizes, known = unpack_references(records, referred)
         files = files_of(block.origin)
         for part in _parts(sizes, grain):
             buffer, wanted = self._buffer(starts[part], sizes[part]), np.flatnonzero(referred[part])
             for file, rows in by_file(files[part][wanted]):
-                latest = seen[part][wanted[rows]]  # of a file that grows
-                self._read(buffer, file, Seen(*latest[latest[:, 0].argmax()].tolist()), wanted[rows])
+                own = known[part][wanted[rows]]
+                latest = own[own[:, 0].argmax()].tolist()  # of a file that grows
+                self._read(buffer, file, Seen(*latest[:3]), wanted[rows], Held(*latest[3:]))
             given = np.flatnonzero(~referred[part])
             for row, record in zip(given.tolist(), records.pieces(given + part.start), strict=True):
                 buffer.put(row, record)
-            yield part, buffer.records()
+            yield part, buffer.records
 
 
 class ReadRecords(RecordStep, Read):
@@ -219,7 +220,7 @@ class ReadRecords(RecordStep, Read):
                     self._told.add(file)
                     for notice in map(Notice._make, count.notices):
                         self._warner.warn(context, notice, int(origins(file, np.array(notice.at))))
-            yield from self._parsed(block, part.start, buffer.records(), places[part], context)
+            yield from self._parsed(block, part.start, buffer.records, places[part], context)
 
     def _find(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         files = self._firsts.searchsorted(indices, "right") - 1

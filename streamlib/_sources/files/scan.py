@@ -18,7 +18,7 @@ from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
 from streamlib._io import references
 from streamlib._io.records import Format, Notice
-from streamlib._io.watch import Seen, Watch, watches
+from streamlib._io.watch import Watch, watches
 
 from . import interleave, pieces
 from .index import Index, is_plain, read_chunks
@@ -28,19 +28,19 @@ from .warner import Warner
 _Warn = Callable[[Notice, int], None]
 _Skimmed = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # records' starts, sizes and locations, and the next mark
 
-_REFERENCE_WORDS = 5  # a record's start and size, and the `Seen` of its file
+_REFERENCE_WORDS = 8  # a record's start and size, and the `Seen` and the `Held` of its file
 _HOPPED_ROWS = 256  # in a block
 
 
-def _pack_references(starts: np.ndarray, sizes: np.ndarray, seen: Seen) -> list[Column]:
+def _pack_references(starts: np.ndarray, sizes: np.ndarray, file: tuple[int, ...]) -> list[Column]:
     table = np.empty((len(starts), _REFERENCE_WORDS), np.int64)
-    table[:, 0], table[:, 1], table[:, 2:] = starts, sizes, seen
+    table[:, 0], table[:, 1], table[:, 2:] = starts, sizes, file
     offsets = np.arange(len(table) + 1) * (8 * _REFERENCE_WORDS)
     return [Bytes(table.reshape(-1).view(np.uint8), offsets), np.ones(len(table), bool)]
 
 
 def unpack_references(records: Bytes, referred: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each row: where its record starts, its size, and the `Seen` of its file. Others have only their size."""
+    """For each row: where its record starts, its size, and its file's `Seen` and `Held`. Others have only a size."""
     table = np.zeros((len(records), _REFERENCE_WORDS), np.int64)
     table[:, 1] = np.diff(records.offsets)
     table[referred] = records[np.flatnonzero(referred)].values.view(np.int64).reshape(-1, _REFERENCE_WORDS)
@@ -59,7 +59,7 @@ class Scan(Listing):
     heavy = True
     _kind = "scan"
     _watches: list[Watch] | None = None  # for one run
-    _refers = False
+    _held: references.HeldFiles | None = None  # once it is `referring`
 
     def __init__(
         self,
@@ -75,11 +75,12 @@ class Scan(Listing):
         self._index = Index(files, format, index)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return ("record", "is_reference") if self._refers else ("record",)
+        return ("record", "is_reference") if self._held else ("record",)
 
     def referring(self) -> Op:
         """The scan for a reader that reads large records itself. `Shuffle.BLOCKS` weighs the records, so needs them."""
-        return self.replace(_refers=self._format.by_reference and self._mode is not Shuffle.BLOCKS)
+        refers = self._format.by_reference and self._mode is not Shuffle.BLOCKS
+        return self.replace(_held=references.HeldFiles()) if refers else self
 
     @property
     def knows_size(self) -> bool:
@@ -187,16 +188,16 @@ class Scan(Listing):
     ) -> Iterator[Block]:
         """From a mark until row `stop` is reached. Positions are rows in the file, and each seek is a mark."""
         path, watch = self._files[file], self._watch(file)
-        plain = self._refers and is_plain(path, self._format)
+        plain = self._held and is_plain(path, self._format)
         if plain and row < reread:
             row, mark = yield from self._skimmed(file, row, mark, reread if stop is None else min(reread, stop))
         for chunk in read_chunks(path, self._format, watch, mark):
             for notice in chunk.notices:
                 warn(notice, int(origins(file, np.array(notice.at))))
             if rows := len(chunk.records):
-                columns: list[Column] = [chunk.records, np.zeros(rows, bool)] if self._refers else [chunk.records]
+                columns: list[Column] = [chunk.records, np.zeros(rows, bool)] if self._held else [chunk.records]
                 if plain and len(chunk.records.values) >= references.LARGE_RECORD_BYTES * rows:
-                    columns = _pack_references(*chunk.extents(), seen) if (seen := watch.seen()) else columns
+                    columns = self._references(path, watch, *chunk.extents()) or columns
                 yield Block(columns, origins(file, chunk.locations), row, chunk.mark)
             row += rows
             if stop is not None and row >= stop:
@@ -210,11 +211,16 @@ class Scan(Listing):
         watch.check()
         parts = self._from_index(file, row, stop) if count and count.plain else self._hopped(file, mark, stop - row)
         for starts, sizes, locations, following in watch.checked(parts):
-            if not (seen := watch.seen()):
+            if not (columns := self._references(self._files[file], watch, starts, sizes)):
                 break
-            yield Block(_pack_references(starts, sizes, seen), origins(file, locations), row, mark)
+            yield Block(columns, origins(file, locations), row, mark)
             row, mark = row + len(starts), following
         return row, mark
+
+    def _references(self, path: str, watch: Watch, starts: np.ndarray, sizes: np.ndarray) -> list[Column] | None:
+        """None unless a worker can find the file, and know it again."""
+        seen, held = watch.seen(), self._held and self._held.hold(path)
+        return _pack_references(starts, sizes, (*seen, *held)) if seen and held else None
 
     def _from_index(self, file: int, row: int, stop: int) -> Iterator[_Skimmed]:
         """The last chunk is always read, as the file may have grown."""
