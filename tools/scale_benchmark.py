@@ -18,6 +18,12 @@ import streamlib as ds
 
 FILES = 10  # of a source
 BATCH = 32
+WAYS = {
+    "`ROWS`, with an index": (ds.Shuffle.ROWS, True),
+    "The default, with an index": (ds.Shuffle.GLOBAL, True),
+    "The default": (ds.Shuffle.GLOBAL, False),
+}
+FULL = next(iter(WAYS))
 
 
 class Case(NamedTuple):
@@ -38,8 +44,9 @@ def written(scratch: Path, rows: int, source: int) -> str:
     return str(folder / "*.jsonl")
 
 
-def sources(scratch: Path, case: Case, indexed: bool) -> list[ds.Dataset]:
-    options = {"shuffle": ds.Shuffle.ROWS, "index": scratch / "index"} if indexed else {}
+def sources(scratch: Path, case: Case, way: str) -> list[ds.Dataset]:
+    shuffle, indexed = WAYS[way]
+    options = {"shuffle": shuffle, "index": scratch / "index" if indexed else None}
     return [ds.JSONLinesDataset(written(scratch, case.rows, each), **options) for each in range(case.sources)]
 
 
@@ -59,20 +66,20 @@ def memory() -> int:
     return sum(int(line[1]) << 10 for line in lines if line[0] in ("Pss_Anon:", "Pss_Shmem:"))
 
 
-def measure(scratch: Path, case: Case, indexed: bool) -> list[float]:
+def measure(scratch: Path, case: Case, way: str) -> list[float]:
     ds.config.set_seed(0)
     ds.config.set_num_parallel_workers(2)
-    list(sources(scratch, Case(FILES, 1, 1), indexed)[0].batch(BATCH))  # so that what is imported does not count
+    list(sources(scratch, Case(FILES, 1, 1), way)[0].batch(BATCH))  # so that what is imported does not count
     before = bytes_read()
-    datasets = sources(scratch, case, indexed)
+    datasets = sources(scratch, case, way)
     dataset = ds.mix(datasets, [1] * len(datasets)) if len(datasets) > 1 else datasets[0]
     with dataset.shard(case.ranks, case.ranks // 2).batch(BATCH).create_tuple_iterator(num_epochs=1) as iterator:
         next(iterator)
         return [(bytes_read() - before) / 1e6, memory() / 1e6, len(tree())]
 
 
-def measured(scratch: Path, case: Case, indexed: bool) -> Any:
-    command = [sys.executable, __file__, "--measure", json.dumps([str(scratch), case, indexed])]
+def measured(scratch: Path, case: Case, way: str) -> Any:
+    command = [sys.executable, __file__, "--measure", json.dumps([str(scratch), case, way])]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -82,21 +89,22 @@ def main() -> None:
     parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:
-        scratch, case, indexed = arguments.measure
-        print(json.dumps(measure(Path(scratch), Case(*case), indexed)))
+        scratch, case, way = arguments.measure
+        print(json.dumps(measure(Path(scratch), Case(*case), way)))
         return
     rows = arguments.rows
     cases = [Case(rows, 64, 1), Case(10 * rows, 64, 1), Case(10 * rows, 640, 1)]
     cases += [Case(rows // 10, 64, 10), Case(rows // 10, 64, 100)]
+    runs = [(way, case) for way in WAYS for case in (cases if way == FULL else cases[:3])]
     print("| Shuffle | Rows | Ranks | Sources | Share, MB | Read, MB | Memory, MB | Processes |\n|---|" + "--:|" * 7)
     with tempfile.TemporaryDirectory() as folder:
-        for indexed, case in [(True, case) for case in cases] + [(False, case) for case in cases[:3]]:
-            for dataset in sources(Path(folder), case, True):
+        for way, case in runs:
+            for dataset in sources(Path(folder), case, FULL):
                 len(dataset)
-            read, held, processes = measured(Path(folder), case, indexed)
-            name, total = "`ROWS`, with an index" if indexed else "The default", case.rows * case.sources
+            read, held, processes = measured(Path(folder), case, way)
+            total = case.rows * case.sources
             print(
-                f"| {name} | {total:,} | {case.ranks} | {case.sources} | {total * 100 / case.ranks / 1e6:.1f} | "
+                f"| {way} | {total:,} | {case.ranks} | {case.sources} | {total * 100 / case.ranks / 1e6:.1f} | "
                 f"{read:.1f} | {held:.0f} | {processes} |",
                 flush=True,
             )

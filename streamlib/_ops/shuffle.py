@@ -31,6 +31,7 @@ class BufferShuffle(Flow):
 
     _parse: Parser | None = None  # if its rows are still records...
     _names: tuple[str, ...] = ()  # ...and the columns that it makes of them
+    _shards = 1  # of which its rows are one
 
     def __init__(self, size: int, way_out: str = "") -> None:
         """Only a source's default shuffle has a `way_out`, and warns with that where it hurts."""
@@ -51,13 +52,16 @@ class BufferShuffle(Flow):
             return op.replace(_way_out="") if isinstance(op, BufferShuffle) else op
 
         larger = self._size > row_order.GLOBAL_BUFFER
-        return node.over(*[each.with_ops(quiet) for each in node.inputs]) if larger else node
+        inputs = tuple(each.with_ops(quiet) for each in node.inputs) if larger else node.inputs
+        shards = max([op.shard[0] for op in node.ops() if op.shard], default=1)
+        return Node(self.replace(_shards=shards), inputs, node.seed_words)
 
     def _advice(self, context: FlowContext) -> ShuffleAdvice | None:
         """For the first pass."""
         if not self._way_out or context.peeking or any(context.path):
             return None
-        return ShuffleAdvice(context, self._size, self._way_out, self._names or context.names, self._parse)
+        names = self._names or context.names
+        return ShuffleAdvice(context, self._size, self._shards, self._way_out, names, self._parse)
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         size, key = self._size, context.key

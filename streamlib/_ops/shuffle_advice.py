@@ -1,7 +1,8 @@
 """Notices where a file source's default shuffle hurts: where it leaves sorted data sorted, or holds gigabytes.
 
 Large data that was shuffled when it was written is ordinary, so size alone is no reason to warn. The evidence is a
-column whose equal values lie together, in rows that are spread evenly over all that has been read.
+column whose equal values lie together, in rows that are spread evenly over all that has been read. A rank is
+judged by the size of the whole data, as a short run of sorted rows lacks most classes, however well it is mixed.
 """
 
 from collections.abc import Callable
@@ -29,14 +30,16 @@ class ShuffleAdvice:
     """Looks at a shuffle's input in one pass."""
 
     def __init__(
-        self, context: FlowContext, size: int, way_out: str, names: tuple[str, ...], parse: Parser | None
+        self, context: FlowContext, size: int, shards: int, way_out: str, names: tuple[str, ...], parse: Parser | None
     ) -> None:
         self._context, self._size, self._way_out, self._names, self._parse = context, size, way_out, names, parse
-        self._step, self._next = max(4 * size // SAMPLE_ROWS, 1), 0  # the mean gap, and the next position
+        self._wide_step = 4 * size // SAMPLE_ROWS  # in the middle of a pass, a much closer sample is no evidence
+        self._step = max(self._wide_step // shards, 1)  # the mean gap
+        self._next = 0  # position
         self._waiting: list[Block] = []  # are parsed only if enough come
         self._sample: list[list[bytes | None]] = []
         self._rows = self._nbytes = 0
-        self._judged = self._warned = False
+        self._enough = self._warned = False
 
     def look(self, block: Block) -> None:
         if self._rows < self._size and not self._warned:
@@ -49,16 +52,17 @@ class ShuffleAdvice:
             row = self._next - block.start
             self._waiting.append(deepcopy(block[row : row + 1]))  # a view would keep the whole of its block
             if len(self._sample) + len(self._waiting) == SAMPLE_ROWS:
-                self.judge()
-                self._sample, self._step = self._sample[1::2], 2 * self._step
+                self._enough = True
+                if 2 * self._step > self._wide_step:
+                    self.judge()
+                self._sample, self._waiting, self._step = self._sample[1::2], self._waiting[1::2], 2 * self._step
             # Even steps could keep time with labels that take turns, and so find runs that are not there.
             self._next += self._step - self._step // 2 + int(below(0, np.array([self._next]), self._step)[0])
 
     def judge(self) -> None:
         """Also at the end of the pass."""
-        if self._warned or not (self._judged or len(self._waiting) == SAMPLE_ROWS):
+        if self._warned or not self._enough:
             return
-        self._judged = True
         waiting, self._waiting = self._waiting, []
         parts = self._parse(join(waiting)) if self._parse and waiting else [row.columns for row in waiting]
         self._sample += [

@@ -10,6 +10,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,6 +20,7 @@ from support import exact, rows
 from textfiles import rows_and_fault, told, write
 
 import streamlib as ds
+from streamlib._io import references
 from streamlib._ops import shuffle_advice
 from streamlib._sources.files import parse, scan
 
@@ -125,6 +127,37 @@ def test_a_file_that_changes_behind_its_references_is_an_error_and_a_touch_is_no
                 next(iterator)
 
 
+def replace_with_other_rows(path):
+    path.with_name("new").write_bytes(path.read_bytes().replace(b"w", b"v"))
+    path.with_name("new").replace(path)
+
+
+@pytest.mark.parametrize("debug", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("lose", [os.remove, lambda path: path.rename(f"{path}.done"), replace_with_other_rows])
+def test_a_file_that_was_scanned_may_be_moved_or_removed(lose, debug, tmp_path, shrink, monkeypatch):
+    shrink(GLOBAL_BUFFER=1000)
+    monkeypatch.setattr(parse, "BLOCK_BYTES", 1)
+    make = source(tmp_path, "txt", 100, 100, pad=LARGE)
+    expected, before = read(packed(make, "txt")()), psutil.Process().open_files()
+    ds.config.set_debug_mode(debug)
+    with make().create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator:
+        found = [next(iterator)]
+        for path in make.paths:
+            lose(path)
+        assert [repr(exact(row)) for row in [*found, *iterator]] == expected
+    assert psutil.Process().open_files() == before
+
+
+def test_only_the_latest_files_are_held_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(references, "MOST_HELD", 3)
+    make = source(tmp_path, "txt", *[2] * 7, pad=LARGE)
+    assert read(make()) == read(packed(make, "txt")())
+    ds.config.set_debug_mode(True)
+    with make().create_tuple_iterator(num_epochs=1) as iterator:
+        next(iterator)
+        assert sum(file.path.endswith(".txt") for file in psutil.Process().open_files()) == 3
+
+
 def warned(dataset):
     ds.config.set_debug_mode(True)
     return told(lambda: dataset.batch(500))[1]
@@ -143,6 +176,15 @@ def test_sorted_data_is_warned_of_once(labels, tmp_path):
     dataset = table(tmp_path, labels)
     (message,) = warned(dataset.repeat(2))
     assert "sorted by 'label'. Pass shuffle=Shuffle.ROWS" in message
+
+
+def test_a_rank_is_warned_by_the_size_of_all_the_data(tmp_path, shrink):
+    shrink(GLOBAL_BUFFER=2000)
+    labels = np.arange(12_000) // 120
+    (message,) = warned(table(tmp_path, labels).shard(8, 0))
+    assert "sorted by 'label'" in message
+    assert warned(table(tmp_path, labels[:4000]).shard(8, 0)) == []
+    assert warned(table(tmp_path, np.random.default_rng(0).permutation(labels)).shard(8, 0)) == []
 
 
 def test_files_that_cannot_take_rows_are_told_what_they_can(tmp_path):
