@@ -205,6 +205,36 @@ def test_a_field_that_mindspore_would_misread_from_the_database_is_left_out_of_i
     assert [entry["index_field"] for entry in header_of("a")["index_fields"]] == ["kept"]
 
 
+def write_versioned(version):
+    """Only one row of the second file differs between versions, and it lies far from that file's ends."""
+    schema = {"data": {"type": "bytes"}, "n": {"type": "int32"}, "t": {"type": "string"}}
+    given = [{"data": bytes([n]) * 4000, "n": n, "t": "t" * 400} for n in [0] * 60 + [version] + [0] * 19]
+    with FileWriter("x", 2, overwrite=True) as writer:
+        writer.add_schema(schema)
+        writer.write_raw_data(given)
+
+
+def test_files_of_two_versions_of_a_set_are_refused():
+    write_versioned(1)
+    os.link("x1", "old")
+    write_versioned(2)
+    assert sum(stored(["x0", "x1", "old"])) == 3  # under another name, it is meant
+    os.replace("old", "x1")
+    for files in ("x0", ["x0", "x1"]):
+        with pytest.raises(ds.PipelineError, match="different versions of their set"):
+            ds.MindDataset(files)
+
+
+def test_an_old_label_is_never_read_with_a_new_array():
+    write_versioned(1)
+    dataset = ds.MindDataset("x0", shuffle=False)
+    write_versioned(1)  # the same bytes
+    assert dataset[60][1] == 1
+    write_versioned(2)
+    with pytest.raises(ds.PipelineError, match="has changed"):
+        dataset[60]
+
+
 def test_a_writer_that_is_dropped_says_so_and_leaves_nothing():
     with pytest.warns(ds.PipelineWarning, match="never got to commit"):
         started_writer("a").write_raw_data(numbered([1]))

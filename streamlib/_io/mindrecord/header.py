@@ -44,9 +44,12 @@ class IndexEntry(msgspec.Struct):
     schema_id: int = 0
 
 
-class MindHeader(msgspec.Struct):
+class MindHeader(msgspec.Struct, kw_only=True):
     """Its attributes are the keys of the JSON."""
 
+    # Only streamlib writes it: a CRC of the whole set's records, which tells one version of a set from another. It is
+    # first because a `Watch` is sure to sample only a file's start, and most of its other spots fall into gaps.
+    set_stamp: int | None = None
     version: Literal["2.0", "3.0"]
     header_size: _Size
     page_size: _Size

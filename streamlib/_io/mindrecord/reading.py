@@ -60,12 +60,13 @@ class MindFiles:
         self.sizes: list[int] = []  # in bytes
         self.counts: list[int] = []  # of rows
         self.row_bytes = 1  # about how much a row takes when it is unpacked, in the file with the largest rows
-        groups = []
+        groups, stamps = [], dict[tuple[str, str], tuple[int | None, str]]()
         for number, path in enumerate(paths):
             file = read_header(path)
             if not number:
                 self.schema = file.schema
             self._check_belongs(number, file, members)
+            _check_stamp(path, file, stamps)
             groups += [(number, group.rows, *group.raw, *group.blob) for group in file.groups]
             self.sizes.append(file.size)
             self.counts.append(sum(group.rows for group in file.groups))
@@ -226,6 +227,17 @@ class MindFiles:
             raise PipelineError(f"Failed to read file {path!r}: {error}") from error
         except PipelineError:
             raise _changed(path) from None
+
+
+def _check_stamp(path: str, file: MindFile, seen: dict[tuple[str, str], tuple[int | None, str]]) -> None:
+    """`seen` has the stamp and the path of the first file of each set, by the set's folder and members."""
+    folder, name = os.path.split(path)
+    if name in (members := file.members):
+        stamp, first = seen.setdefault((folder, "/".join(members)), (file.header.set_stamp, path))
+        if stamp != file.header.set_stamp:
+            raise PipelineError(
+                f"Files {first!r} and {path!r} are from different versions of their set. Copy or write all of it again."
+            )
 
 
 def until_bad(read: Callable[[np.ndarray], T], parts: Iterable[tuple[int, np.ndarray]]) -> Iterator[tuple[int, T]]:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -56,6 +57,7 @@ class PageWriter:
 
     def __init__(self, path: str, header: MindHeader) -> None:
         self._path, self._header = path, header
+        self.crc = 0  # of its records
         self._pages: list[PageEntry] = []
         self._raw: PageEntry | None = None
         self._blob: PageEntry | None = None  # which is the open row group
@@ -66,6 +68,7 @@ class PageWriter:
         for raw, blob in rows:
             raw_page, blob_page = self._pages_for(8 + len(raw), 8 + len(blob))
             blob_page.end_row_id += 1
+            self.crc = crc32(blob, crc32(raw, self.crc))
             for page, record in ((raw_page, raw), (blob_page, blob)):
                 if page.page_id not in runs:
                     runs[page.page_id] = self._header.start_of(page) + page.page_size, []
@@ -93,7 +96,8 @@ class PageWriter:
         self._pages.append(PageEntry(len(self._pages), self._header.shard_id, kind, group, row, row, groups, 0))
         return self._pages[-1]
 
-    def finish(self, index: list[str]) -> None:
+    def finish(self, index: list[str], stamp: int) -> None:
+        self._header.set_stamp = stamp
         self._header.page, self._header.index_fields = self._pages or None, list(map(IndexEntry, index)) or None
         text = msgspec.json.encode(self._header)
         if 8 + len(text) > self._header.header_size:
@@ -157,8 +161,9 @@ class SetWriter:
 
     def commit(self) -> None:
         with self._guarded():
+            stamp = crc32(repr([file.crc for file in self._files]).encode())
             for file in self._files:
-                file.finish(self._index)
+                file.finish(self._index, stamp)
             replaced = self._replaced()
             self._staged.commit(self._check_place)
             self._cleanup.detach()
@@ -218,8 +223,15 @@ def forked_error(plan: SetPlan) -> RuntimeError:
 
 def _header(plan: SetPlan, schema: MindSchema, number: int) -> MindHeader:
     entry = SchemaEntry([field.name for field in schema.blob_fields], schema.content(), plan.desc)
-    version: Any = "3.0" if schema.packed else "2.0"
-    return MindHeader(version, plan.header_size, plan.page_size, (entry,), plan.names, None, number)
+    return MindHeader(
+        version="3.0" if schema.packed else "2.0",
+        header_size=plan.header_size,
+        page_size=plan.page_size,
+        schema=(entry,),
+        shard_addresses=plan.names,
+        page=None,
+        shard_id=number,
+    )
 
 
 def _identity(path: str) -> tuple[int, ...]:
