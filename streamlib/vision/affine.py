@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlib._base.randomness import Draws
+from streamlib._graph.recipe import Recipe
 from streamlib.transforms.arrays import fault
+from streamlib.transforms.base import recipe_of
 
 from . import arguments
 from .arguments import LARGEST, Floats, Ints
@@ -120,6 +122,10 @@ class RandomAffine(_Moving):
             shear = arguments.either_way("shear", 0 if shear is None else shear)
         self.shear = _two_ranges("shear", arguments.items("shear", shear, "a number, or 2 or 4 of them", 2, 4))
         super().__init__(resample, fill_value)
+
+    def _recipe(self) -> Recipe:
+        idle = {"translate": (0, 0, 0, 0), "scale": (1, 1), "shear": ((0, 0), (0, 0))}  # what None stands for
+        return recipe_of(self, **{name: None for name, value in idle.items() if getattr(self, name) == value})
 
     def _draw_params(self, draws: Draws, height: int, width: int) -> _Motion:
         """The shifts are drawn from 0 to 1, as their ranges depend on the kind of image."""

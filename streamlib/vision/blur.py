@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._graph.recipe import Recipe
+from streamlib.transforms.base import recipe_of
+
 from . import arguments
 from .arguments import LARGEST, Floats, Size
 from .base import INTERPOLATED, ImageTransform
@@ -37,6 +40,9 @@ class GaussianBlur(ImageTransform):
             sigma = [sigma or suited[0]] * 2
         x, y = arguments.pair("sigma", sigma, "a number or a pair (x, y)", 0, LARGEST)
         self.sigma = x or suited[0], y or suited[1]
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, sigma=None if self.sigma == GaussianBlur(self.kernel_size).sigma else self.sigma)
 
     def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
         x, y = self.sigma

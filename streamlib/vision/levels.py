@@ -7,7 +7,9 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
+from streamlib._graph.recipe import Recipe
 from streamlib.transforms.arrays import fault
+from streamlib.transforms.base import recipe_of
 
 from . import arguments
 from .arguments import LARGEST, Floats, Ints
@@ -127,6 +129,9 @@ class AutoContrast(ImageTransform):
         levels = () if ignore is None else ignore if isinstance(ignore, list | tuple) else (ignore,)
         self.ignore = [checks.integer("ignore", level, 0, 255) for level in levels]
 
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, ignore=self.ignore or None)
+
     def _array(self, params: Any, image: np.ndarray) -> np.ndarray:
         return cv2.merge(list(map(self._stretched, cv2.split(image)))).reshape(image.shape)
 
@@ -223,6 +228,9 @@ class RandomAutoContrast(Sometimes):
         super().__init__(prob)
         self._plain = plain = AutoContrast(cutoff, ignore)
         self.cutoff, self.ignore = plain.cutoff, plain.ignore
+
+    def _recipe(self) -> Recipe:
+        return recipe_of(self, ignore=self.ignore or None)
 
 
 class RandomPosterize(DrawnTransform):

@@ -37,7 +37,20 @@ VALUES = {
     "value": (0, "random"),
     "axis": (0, -1),
     "num_classes": (2, 3),
-    "hue": (0, 0.1),
+    "translate": ((0, 0), (0, 0.5)),
+    "kernel_size": (3, (3, 5)),
+    "transform": (vision.Invert(), vision.Equalize()),
+    "BoundingBoxAugment.ratio": (0.5, 1),
+    "Affine.scale": (1, 2),
+    "RandomSolarize.threshold": ((0, 9), (1, 9)),
+    "RandomSelectSubpolicy.policy": ([[(vision.Invert(), 0.5)]], [[(vision.Invert(), 1)]]),
+    "num_output_channels": (1, 3),
+    "num_magnitude_bins": (10, 11),
+    "offset": (None, (1, 0)),
+    "PadToSize.size": (10, (10, 11)),
+    "interpolation": (vision.Inter.NEAREST, vision.Inter.CUBIC),
+    **dict.fromkeys(["Affine.degrees", "Rotate.degrees"], (1, 2)),
+    **dict.fromkeys(["hue", "hue_factor"], (0, 0.1)),
     **dict.fromkeys(["token", "suffix_indicator"], ("a", "b")),
     **dict.fromkeys(["data_type", "dtype", "output_type"], (ds.int32, ds.float32)),
     **dict.fromkeys(["mean", "std", "prepend", "append"], ([1], [2])),
@@ -46,6 +59,7 @@ VALUES = {
 }
 IMAGE = np.zeros((8, 8, 3), np.uint8)
 INPUTS = [(IMAGE,), (np.arange(2),), ("a",), ("1",), (np.array(["a"]),), ([1], [2]), (IMAGE[None], np.eye(1))]
+INPUTS += [(IMAGE, np.array([[0.0, 0, 8, 8]]))]
 
 
 def key(value):
@@ -62,7 +76,9 @@ def two_values(kind, parameter):
 
 def make(kind, changed=None):
     parameters = inspect.signature(kind).parameters.values()
-    return kind(*(two_values(kind, each)[each.name == changed] for each in parameters))
+    values = {each: two_values(kind, each)[each.name == changed] for each in parameters}
+    named = {each.name: values.pop(each) for each in parameters if each.kind is each.KEYWORD_ONLY}
+    return kind(*values.values(), **named)
 
 
 def test_every_class_and_argument_changes_the_key():
@@ -98,7 +114,7 @@ def test_another_process_has_the_same_keys():
 def test_an_argument_at_its_default_is_absent(kind):
     required = [each for each in inspect.signature(kind).parameters.values() if each.default is each.empty]
     recipe = kind(*(two_values(kind, each)[0] for each in required))._recipe()
-    assert recipe.given.keys() <= {each.name for each in required}
+    assert recipe.given.keys() <= {each.name for each in required} | {"transforms"}  # which every container has
 
 
 def test_later_changes_count():
