@@ -5,6 +5,11 @@
     _random   True if it takes numbers from `draws`. Without it, the first draw raises
     _recipe   what a cache's key holds of it. Write it only if an argument is not kept under its own name
 
+`fusion.py` also asks for:
+
+    _merged_after  optional: a faster transform that does the work of the one before this, and then its own
+    _image_shape   optional: the shape of its result, if that is always a uint8 image of one shape
+
 Most transforms subclass `arrays.ArrayTransform` or a class of `vision.base`, which write `_row` and `_column` for them.
 """
 
@@ -32,6 +37,7 @@ class Transform(ABC):
     """
 
     _random = False
+    _image_shape: tuple[int, ...] | None = None
 
     def __call__(self, *values: Any) -> Any:
         """Transform one row, outside a pipeline or within a function of your own.
@@ -53,6 +59,10 @@ class Transform(ABC):
         None declines, and the rows go through `_row` one by one. That is also the answer to a column with a bad row
         in it, which `_row` then finds and explains.
         """
+        return None
+
+    def _merged_after(self, previous: Operation) -> "Transform | None":
+        """Its results, draws and errors must be those of the two in turn."""
         return None
 
     def _recipe(self) -> Recipe:

@@ -4,15 +4,20 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from streamlib._base.randomness import Draws
-from streamlib._data.columns import Column
+from streamlib._data.block import BLOCK_BYTES
+from streamlib._data.columns import Column, cells
+from streamlib.workers import empty
 
 from .base import Container, Operation, Transform, built_in, draws_for, in_columns, in_turn
 from .pixels import Pixels
+
+_PIECE_BYTES = 1 << 20
 
 
 class Fusable(Transform):
@@ -25,12 +30,25 @@ class Fusable(Transform):
         """Do to a stack of images exactly what `_row` does to each. Each draw is one number, or one for each."""
 
 
-def fused(operations: Iterable[Operation], *, compiled: bool = False) -> list[Operation]:
-    """The operations, with one `Fused` for each run of those that can be."""
-    found: list[Operation] = []
-    for fuses, group in groupby(operations, fusable):
+def fused(operations: Iterable[Operation], *, compiled: bool = False, grain: int = 1) -> list[Operation]:
+    """The operations, with one `Fused` for each run of those that can be. `grain` is the size of a batch to come."""
+    found: list[Any] = []
+    for fuses, group in groupby(_merged(operations), fusable):
         run = list(group)
-        found += [Fused(run, compiled)] if fuses and (compiled or len(run) > 1) else run
+        if fuses and found and (first := built_in(found[-1])) and first._image_shape:  # noqa: SLF001
+            found[-1] = FusedInPieces(first, Fused(run, False), grain)
+        else:
+            found += [Fused(run, compiled)] if fuses and (compiled or len(run) > 1) else run
+    return found
+
+
+def _merged(operations: Iterable[Operation]) -> list[Operation]:
+    found: list[Operation] = []
+    for operation in operations:
+        if found and (transform := built_in(operation)) and (both := transform._merged_after(found[-1])):  # noqa: SLF001
+            found[-1] = both
+        else:
+            found.append(operation)
     return found
 
 
@@ -56,6 +74,11 @@ class Fused(Container, Fusable):
             return False
         return pixels.suits_kernel
 
+    def noted(self, draws: Draws, images: np.ndarray) -> Pixels:
+        """The images, with all that is to be done to them."""
+        self._fuse(draws, pixels := Pixels(images))
+        return pixels
+
     def _fuse(self, draws: Draws, pixels: Pixels) -> None:
         fuse_each(self.transforms, draws, pixels)
 
@@ -75,6 +98,39 @@ class Fused(Container, Fusable):
         if _images(column, 3, 4):
             return as_pixels(self, draws, column, self._compiled)
         return in_columns(self.transforms, draws, column)
+
+
+class FusedInPieces(Container):
+    """A transform that makes images of one shape, row by row, and the fused run after it.
+
+    The run takes a few images at a time, while they are in the cache, and writes its result straight into the ring.
+    """
+
+    def __init__(self, first: Transform, run: Fused, grain: int) -> None:
+        self.transforms = [first, run]
+        self._first, self._run, self._grain = first, run, grain
+
+    def _row(self, draws: Draws, *values: Any) -> Any:
+        return in_turn(self.transforms, draws, values)
+
+    def _column(self, draws: Draws, column: Column) -> Column | None:
+        shape = self._first._image_shape or ()  # noqa: SLF001
+        try:
+            trial = self._run.noted(Draws(0), np.zeros((1, *shape), np.uint8))
+            if len(column) > self._grain and len(column) * prod(trial.shape) * trial.dtype.itemsize > 2 * BLOCK_BYTES:
+                return None  # row by row, it is cut into blocks
+            result, values = empty((len(column), *trial.shape[1:]), trial.dtype), iter(cells(column))
+            images, drawn = np.empty((-(-_PIECE_BYTES // prod(shape)), *shape), np.uint8), draws.drawn
+            for start in range(0, len(column), len(images)):
+                keys = draws.key[start : start + len(images)]
+                for image, key, value in zip(images, keys.tolist(), values, strict=False):
+                    (image[...],) = in_turn([self._first], own := Draws(key, drawn), (value,))
+                own = Draws(keys, own.drawn)
+                self._run.noted(own, images[: len(keys)]).write(result[start : start + len(keys)])
+                draws.drawn = own.drawn
+        except Exception:  # the rows will report it
+            return None
+        return result
 
 
 def fuse_each(members: Sequence[Any], draws: Draws, pixels: Pixels) -> None:

@@ -5,7 +5,7 @@ Requests are only noted, as:   moves of pixels  →  channels first  →  casts 
 A move may overtake arithmetic, so it works on bytes instead of the floats to come. A request that does not fit this
 order, such as a coloured border after `Normalize`, first settles those before it. There are two ways to settle them:
 
-    plain      a pass of NumPy or OpenCV for each move, and one for all the arithmetic
+    plain      a pass of NumPy or OpenCV for each move, and one for all the arithmetic, which may be a table
     compiled   for uint8: the moves become an index for each line and column, the arithmetic a table, and it is one pass
 """
 
@@ -45,6 +45,14 @@ class Move(ABC):
     def origins(self, indices: np.ndarray, axis: int, length: int) -> np.ndarray:
         """Where on an axis of the input, of this length, these indices of the result lie: (indices, 1 or N)."""
         return indices
+
+    def looks_up(self, frames: np.ndarray, dtype: np.dtype) -> bool:
+        """Whether `look_up` takes these frames, and is faster than `apply` and then arithmetic."""
+        return False
+
+    def look_up(self, frames: np.ndarray, tables: np.ndarray, result: np.ndarray) -> None:
+        """`apply`, which also replaces each uint8 level by its entry in its channel's table."""
+        raise NotImplementedError
 
 
 class Pixels:
@@ -112,6 +120,12 @@ class Pixels:
         result[...] = rows
         return result
 
+    def write(self, result: np.ndarray) -> None:
+        """Into a contiguous array of this shape and type."""
+        rows = self.settle(lambda shape, dtype: result.reshape(shape))
+        if not np.may_share_memory(rows, result):
+            result[...] = rows
+
     def new(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         """For what may be the result. That of a column lies in the ring."""
         return self._scratch(shape, dtype, empty if self._column else np.empty)
@@ -128,6 +142,9 @@ class Pixels:
     def _plainly(self, new: New) -> np.ndarray:
         rows = as_frames(self._rows) if self._moves else self._rows
         for number, (move, _) in enumerate(self._moves, 1):
+            if number == len(self._moves) and self._has_tables and move.looks_up(rows, self.dtype):
+                move.look_up(rows, self._tables(rows.shape[3]), result := new(self.shape, self.dtype))
+                return result
             rows = move.apply(rows, new if number == len(self._moves) and not self._casts else self._scratch)
         if not self._casts:
             return rows.reshape(self.shape)
@@ -137,15 +154,24 @@ class Pixels:
         return result
 
     @property
+    def _has_tables(self) -> bool:
+        """Whether there is arithmetic, and it depends only on a uint8 level and its channel."""
+        return self._rows.dtype == np.uint8 and bool(self._casts) and self._axis in (None, -3 if self._planar else -1)
+
+    def _tables(self, channels: int) -> np.ndarray:
+        tables = np.empty((channels, len(_LEVELS)), self.dtype)
+        with np.errstate(invalid="ignore"):  # it may concern a level that no pixel has
+            compute(np.tile(_LEVELS, channels), self._casts, channels, len(_LEVELS), tables.reshape(-1))
+        return tables
+
+    @property
     def suits_kernel(self) -> bool:
         """Moves alone, or arithmetic alone, are as fast without it."""
         return (
-            self._rows.dtype == np.uint8
+            self._has_tables
             and any(not move.planar for move, _ in self._moves)
             and len({move.fill for move, _ in self._moves if move.fill}) <= 1
-            and bool(self._casts)
             and self.dtype.itemsize <= 8
-            and self._axis in (None, -3 if self._planar else -1)
         )
 
     def _by_kernel(self, new: New) -> np.ndarray:
@@ -154,9 +180,7 @@ class Pixels:
         frames, result = as_frames(self._rows), new(self.shape, self.dtype)
         made = result.transpose(0, 2, 3, 1) if self._planar else as_frames(result)
         count, height, width, channels = made.shape
-        tables = np.empty((channels, len(_LEVELS)), self.dtype)
-        with np.errstate(invalid="ignore"):  # it may concern a level that no pixel has
-            compute(np.tile(_LEVELS, channels), self._casts, channels, len(_LEVELS), tables.reshape(-1))
+        tables = self._tables(channels)
         fill = np.array(next((move.fill for move, _ in self._moves if move.fill), [0] * channels), np.uint8)
         ys, xs = self._origins(count, 0, height), self._origins(count, 1, width)
         bits = f"u{self.dtype.itemsize}"

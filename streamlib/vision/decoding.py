@@ -1,4 +1,8 @@
-"""Image files to RGB pixels. Pillow decodes them, since OpenCV's decoders write their complaints to stderr."""
+"""Image files to RGB pixels.
+
+Pillow decodes them, since OpenCV's decoders write their complaints to stderr. An ordinary JPEG goes straight to
+Pillow's libjpeg-turbo, without `Image.open` and its copies, which makes it as fast as any other binding.
+"""
 
 import io
 import warnings
@@ -9,7 +13,7 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
-from streamlib.transforms.base import Transform
+from streamlib.transforms.base import Operation, Transform, built_in
 
 from .libraries import Image, cv2
 
@@ -28,6 +32,10 @@ class Box(NamedTuple):
     right: int
     bottom: int
 
+    def reduced(self, scale: int) -> "Box":
+        """The pixels that cover it, in an image whose sides are divided by `scale`."""
+        return Box(self.left // scale, self.top // scale, -(-self.right // scale), -(-self.bottom // scale))
+
 
 class Decode(Transform):
     """Decode an image file, given as `bytes` or a 1-D uint8 array, to RGB uint8 of shape (H, W, 3).
@@ -43,19 +51,31 @@ class Decode(Transform):
 
     Args:
         to_pil: Whether to give a PIL image instead of an array.
+        min_size: Decode a JPEG at the smallest of 1/8, 1/4, 1/2 and its full size whose shorter side is at least this.
+            Sides are rounded up. That is faster, but what is resized from it has slightly other pixels, and boxes or
+            masks in other columns no longer fit. Other formats, and the rare lossless or arithmetic JPEG, keep their
+            full size.
 
     Example:
         >>> ds.vision.Decode()(b"P6 1 1 255 abc").tolist()
         [[[97, 98, 99]]]
     """
 
-    def __init__(self, to_pil: bool = False) -> None:
+    def __init__(self, to_pil: bool = False, *, min_size: int | None = None) -> None:
         self.to_pil = checks.flag("to_pil", to_pil)
+        self.min_size = None if min_size is None else checks.integer("min_size", min_size, 1)
         load_formats()
 
     def _row(self, draws: Draws, *values: Any) -> Any:
         data = file_bytes("Decode", *values)
-        return _picture(data) if self.to_pil else decode_part(data, _whole)
+        least = None if self.min_size is None else (self.min_size, self.min_size)
+        return _picture(data, least) if self.to_pil else decode_part(data, _whole, least)
+
+
+def is_plain_decode(operation: Operation) -> bool:
+    """Whether it does what `Decode()` does."""
+    found = built_in(operation)
+    return isinstance(found, Decode) and type(found)._row is Decode._row and not (found.to_pil or found.min_size)
 
 
 def decode(data: np.ndarray) -> np.ndarray:
@@ -90,24 +110,40 @@ def file_bytes(name: str, *values: Any) -> bytes:
     )
 
 
-def decode_part(data: bytes, choose: Callable[[int, int], Box]) -> np.ndarray:
-    """The pixels of the part of an image that `choose` picks, given its height and width."""
+def decode_part(data: bytes, choose: Callable[[int, int], Box], least: tuple[int, int] | None = None) -> np.ndarray:
+    """The pixels of the part of an image that `choose` picks, given its height and width.
+
+    With `least`, a JPEG is reduced as far as leaves the part that height and width.
+    """
     if (frame := _jpeg_frame(data)) is None:
         image = _any_format(data)
         return _pixels(image, choose(image.height, image.width))
     box = choose(frame.height, frame.width)
-    padded = np.empty((_rows_needed(data, frame, box.bottom), frame.width, 4), np.uint8)
-    image = Image.frombuffer("RGBX", (frame.width, len(padded)), cast(Any, padded), "raw", "RGBX", 0, 1)
-    if _decodes(data, frame, image) and image.readonly:  # which says that its memory is still the array's
+    scale = _scale(frame, box, least)
+    box, (width, height) = box.reduced(scale), frame.size(scale)
+    padded = np.empty((_rows_needed(data, frame, box.bottom, height), width, 4), np.uint8)
+    image = Image.frombuffer("RGBX", (width, len(padded)), cast(Any, padded), "raw", "RGBX", 0, 1)
+    if _decodes(data, frame, scale, image) and image.readonly:  # which says that its memory is still the array's
         return cv2.cvtColor(padded[box.top : box.bottom, box.left : box.right], cv2.COLOR_RGBA2RGB)
-    return _pixels(_any_format(data), box)
+    return _pixels(_any_format(data, scale), box)
 
 
-def _picture(data: bytes) -> Image.Image:
+def _picture(data: bytes, least: tuple[int, int] | None) -> Image.Image:
     if (frame := _jpeg_frame(data)) is None:
         return _any_format(data)
-    image = Image.new("RGB", (frame.width, frame.height), None)
-    return image if _decodes(data, frame, image) else _any_format(data)
+    scale = _scale(frame, _whole(frame.height, frame.width), least)
+    image = Image.new("RGB", frame.size(scale), None)
+    return image if _decodes(data, frame, scale, image) else _any_format(data, scale)
+
+
+def _scale(frame: "_Frame", box: Box, least: tuple[int, int] | None) -> int:
+    """What to divide a JPEG's sides by."""
+    if least is not None:
+        for scale in 8, 4, 2:
+            left, top, right, bottom = box.reduced(scale)
+            if bottom - top >= least[0] and right - left >= least[1] and scale <= min(frame.height, frame.width):
+                return scale
+    return 1
 
 
 def _pixels(image: Image.Image, box: Box) -> np.ndarray:
@@ -125,7 +161,8 @@ def _too_large(height: int, width: int) -> bool:
     return Image.MAX_IMAGE_PIXELS is not None and height * width > Image.MAX_IMAGE_PIXELS
 
 
-def _any_format(data: bytes) -> Image.Image:
+def _any_format(data: bytes, scale: int = 1) -> Image.Image:
+    """`scale` is for a JPEG, and at most its shorter side."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about metadata, which is dropped, or the size, checked here
             image: Image.Image = Image.open(io.BytesIO(data), formats=_formats())
@@ -133,6 +170,8 @@ def _any_format(data: bytes) -> Image.Image:
                 raise Image.DecompressionBombError(f"It is {image.width} by {image.height}.")
             if image.format == "TIFF" and image.mode in ("I", "F"):
                 raise RuntimeError("Failed to decode the image: its signed or 32-bit pixels have no known range.")
+            if scale > 1:
+                image.draft(image.mode, (image.width // scale, image.height // scale))
             image.load()
             if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
                 image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
@@ -158,10 +197,15 @@ class _Frame(NamedTuple):
     width: int
     height_at: int  # where the file states its height
     sequential: bool
+    cmyk: bool
+
+    def size(self, scale: int) -> tuple[int, int]:
+        """The width and height, reduced."""
+        return -(-self.width // scale), -(-self.height // scale)
 
 
 def _jpeg_frame(data: bytes) -> _Frame | None:
-    """The header of an ordinary JPEG: 8 bits, grey or colour, within the size limit."""
+    """The header of an ordinary JPEG: 8 bits, grey, colour or CMYK, within the size limit."""
     if not data.startswith(b"\xff\xd8"):
         return None
     at = 2
@@ -170,28 +214,33 @@ def _jpeg_frame(data: bytes) -> _Frame | None:
         if marker not in _TABLES_AND_NOTES:
             bits, channels = data[at + 4], data[at + 9]
             height, width = int.from_bytes(data[at + 5 : at + 7]), int.from_bytes(data[at + 7 : at + 9])
-            ordinary = marker in (*_SEQUENTIAL, _PROGRESSIVE) and bits == 8 and channels in (1, 3)
+            ordinary = marker in (*_SEQUENTIAL, _PROGRESSIVE) and bits == 8 and channels in (1, 3, 4)
             if ordinary and height and width and not _too_large(height, width):
-                return _Frame(height, width, at + 5, marker in _SEQUENTIAL)
+                return _Frame(height, width, at + 5, marker in _SEQUENTIAL, channels == 4)
             break
         at += 2 + int.from_bytes(data[at + 2 : at + 4])
     return None
 
 
-def _rows_needed(data: bytes, frame: _Frame, rows: int) -> int:
-    """How many to decode for the first `rows`. It is a few more, because colour is interpolated from the row below.
+def _rows_needed(data: bytes, frame: _Frame, rows: int, height: int) -> int:
+    """How many of `height` to decode for the first `rows`: a few more, as colour is interpolated from the row below.
 
     A file without the end marker is read in full, so that a cut fails wherever the crop lies.
     """
-    return min(rows + 4, frame.height) if frame.sequential and data.endswith(b"\xff\xd9") else frame.height
+    return min(rows + 4, height) if frame.sequential and data.endswith(b"\xff\xd9") else height
 
 
-def _decodes(data: bytes, frame: _Frame, image: Image.Image) -> bool:
-    """Fill an image with a JPEG's first rows, unless it is faulty. Told that it is shorter, the decoder stops early."""
-    shortened = bytearray(data)
-    shortened[frame.height_at : frame.height_at + 2] = image.height.to_bytes(2)
+def _decodes(data: bytes, frame: _Frame, scale: int, image: Image.Image) -> bool:
+    """Fill an image with a JPEG's first rows, unless it is faulty or CMYK.
+
+    Told that it is shorter, the decoder stops early.
+    """
+    if frame.cmyk:
+        return False
+    if (height := image.height * scale) < frame.height:
+        data = b"".join([data[: frame.height_at], height.to_bytes(2), memoryview(data)[frame.height_at + 2 :]])
     try:
-        image.frombytes(shortened, "jpeg", "RGB", "")
+        image.frombytes(data, "jpeg", "RGB", "", scale)
     except ValueError:
         return False
     return True

@@ -40,6 +40,10 @@ class Mirror(Move):
         if isinstance(self._chosen, bool):
             return self._mirrored(frames) if self._chosen else frames
         result = new(frames.shape, frames.dtype)
+        if _are_large(frames):
+            for frame, made, chosen in zip(frames[:, None], result[:, None], self._chosen.tolist(), strict=True):
+                made[...] = self._mirrored(frame) if chosen else frame
+            return result
         result[...] = frames
         if self._chosen.any():
             result[self._chosen] = self._mirrored(frames[self._chosen])
@@ -96,6 +100,19 @@ class Planes(Move):
         planes = new((count, channels, height * width), np.uint8)  # OpenCV splits bytes several times faster
         cv2.split(frames.reshape(count, -1, channels), [planes[:, channel] for channel in range(channels)])
         return planes.reshape(count, channels, height, width)
+
+    def looks_up(self, frames: np.ndarray, dtype: np.dtype) -> bool:
+        return _are_large(frames) and frames.shape[3] <= 4 and dtype == np.float32
+
+    def look_up(self, frames: np.ndarray, tables: np.ndarray, result: np.ndarray) -> None:
+        for frame, planes in zip(frames, result, strict=True):
+            for levels, table, plane in zip(cv2.split(frame), tables, planes, strict=True):
+                cv2.LUT(levels, table, plane)
+
+
+def _are_large(frames: np.ndarray) -> bool:
+    """Whether a call for each frame costs less than another pass over them all."""
+    return frames.shape[1] * frames.shape[2] >= 128 * 128
 
 
 def fill_levels(fill: tuple[int, ...], channels: int) -> tuple[int, ...]:

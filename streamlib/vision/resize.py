@@ -10,13 +10,13 @@ import numpy as np
 from streamlib._base import checks
 from streamlib._base.randomness import Draws
 from streamlib._graph.recipe import Recipe
-from streamlib.transforms.base import recipe_of
+from streamlib.transforms.base import Operation, Transform, recipe_of
 from streamlib.transforms.pixels import New, Pixels, as_frames
 
 from . import arguments
 from .arguments import Floats, Size
 from .base import INTERPOLATED, ImageTransform, StackTransform
-from .decoding import Box, decode_part, file_bytes, load_formats
+from .decoding import Box, decode_part, file_bytes, is_plain_decode, load_formats
 from .enums import Inter
 from .libraries import Image, cv2
 
@@ -167,6 +167,14 @@ class RandomResizedCrop(ImageTransform):
             image[part if image.ndim == 2 else (..., *part, slice(None))][None], self.size, self.interpolation
         )[0]
 
+    def _merged_after(self, previous: Operation) -> Transform | None:
+        plain = type(self) is RandomResizedCrop and is_plain_decode(previous)
+        return _DecodeAndCrop(self) if plain else None
+
+    def _of_file(self, draws: Draws, data: bytes, reduce: bool = False) -> np.ndarray:
+        part = decode_part(data, partial(self._draw_params, draws), self.size if reduce else None)
+        return _resized(part, self.size, self.interpolation)
+
     def _pil(self, box: Box, image: Image.Image) -> Image.Image:
         return image.crop(box).resize((self.size[1], self.size[0]), PILLOW_FILTERS[self.interpolation])
 
@@ -174,7 +182,8 @@ class RandomResizedCrop(ImageTransform):
 class RandomCropDecodeResize(RandomResizedCrop):
     """Do `Decode` and then `RandomResizedCrop`, faster.
 
-    In a JPEG that is not progressive, the rows below the crop are not decoded. The pixels are those of a full decode.
+    In a JPEG that is not progressive, the rows below the crop are not decoded. Without `reduce`, the pixels are those
+    of a full decode.
 
     Args:
         size: The result's (height, width), or one number for both.
@@ -183,6 +192,9 @@ class RandomCropDecodeResize(RandomResizedCrop):
         interpolation: How pixels are interpolated, as an `Inter`.
         max_attempts: How many parts are tried. If none fits, the largest part in the middle whose shape is within
             `ratio` is taken.
+        reduce: Whether to decode a JPEG at the smallest of 1/8, 1/4, 1/2 and its full size that leaves the part no
+            smaller than `size`. That is faster for large photos, but the pixels differ slightly. The same part is
+            drawn, and its edges move outwards by less than one reduced pixel. Other formats are decoded in full.
 
     Example:
         >>> ds.vision.RandomCropDecodeResize(8)(b"P6 1 1 255 abc").shape
@@ -196,13 +208,31 @@ class RandomCropDecodeResize(RandomResizedCrop):
         ratio: Floats = (3.0 / 4.0, 4.0 / 3.0),
         interpolation: Inter = Inter.BILINEAR,
         max_attempts: int = 10,
+        *,
+        reduce: bool = False,
     ) -> None:
         super().__init__(size, scale, ratio, interpolation, max_attempts)
+        self.reduce = checks.flag("reduce", reduce)
         load_formats()
 
     def _row(self, draws: Draws, *values: Any) -> np.ndarray:
-        part = decode_part(file_bytes("RandomCropDecodeResize", *values), partial(self._draw_params, draws))
-        return _resized(part, self.size, self.interpolation)
+        return self._of_file(draws, file_bytes("RandomCropDecodeResize", *values), self.reduce)
+
+    @property
+    def _image_shape(self) -> tuple[int, ...] | None:  # type: ignore[override]
+        return (*self.size, 3) if type(self)._row is RandomCropDecodeResize._row else None
+
+
+class _DecodeAndCrop(Transform):
+    """`Decode` and then `RandomResizedCrop`. It draws as that one does, since `Decode` draws nothing."""
+
+    _random = True
+
+    def __init__(self, crop: RandomResizedCrop) -> None:
+        self.crop, self._image_shape = crop, (*crop.size, 3)
+
+    def _row(self, draws: Draws, *values: Any) -> np.ndarray:
+        return self.crop._of_file(draws, file_bytes("Decode", *values))  # noqa: SLF001
 
 
 def _resized_rows(rows: np.ndarray, size: tuple[int, int], interpolation: Inter, new: New = np.empty) -> np.ndarray:
