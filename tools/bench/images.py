@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from .inputs import MEAN, STD
 
@@ -28,7 +29,24 @@ def cifar_example(record: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def jpeg_example(path: str) -> tuple[np.ndarray, int]:
-    image = cv2.imread(path, cv2.IMREAD_COLOR_RGB)
+    return _random_crop(cv2.imread(path, cv2.IMREAD_COLOR_RGB)), int(Path(path).parent.name)
+
+
+def tar_example(sample: dict) -> tuple[np.ndarray, int]:
+    return _random_crop(cv2.imdecode(np.frombuffer(sample["jpg"], np.uint8), cv2.IMREAD_COLOR_RGB)), int(sample["cls"])
+
+
+def photo_example(path: str) -> tuple[np.ndarray, int]:
+    """Pillow's `draft` chooses the scale to decode at, from the header."""
+    with Image.open(path) as photo:
+        photo.draft("RGB", (256, 256))
+        image = np.asarray(photo)
+    height, width = (side * 256 // min(image.shape[:2]) for side in image.shape[:2])
+    top, left = (height - 224) // 2, (width - 224) // 2
+    return cv2.resize(image, (width, height))[top : top + 224, left : left + 224], int(Path(path).parent.name)
+
+
+def _random_crop(image: np.ndarray) -> np.ndarray:
     height, width = image.shape[:2]
     for _ in range(10):
         area, ratio = height * width * random.uniform(0.08, 1), math.exp(random.uniform(-0.288, 0.288))
@@ -37,4 +55,4 @@ def jpeg_example(path: str) -> tuple[np.ndarray, int]:
             top, left = random.randint(0, height - down), random.randint(0, width - across)
             image = image[top : top + down, left : left + across]
             break
-    return _finished(cv2.resize(image, (224, 224)).transpose(2, 0, 1)), int(Path(path).parent.name)
+    return _finished(cv2.resize(image, (224, 224)).transpose(2, 0, 1))

@@ -1,7 +1,9 @@
 """The benchmark's inputs: synthetic, seeded, and written once. A larger scale links to the same files again."""
 
+import io
 import os
 import struct
+import tarfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -147,16 +149,41 @@ def cifar(folder: Path, scale: int) -> list[str]:
     return _written(folder, "cifar", [f"data_batch_{{}}{number}.bin" for number in range(5)], write, scale)
 
 
+def _picture(random, width: int = 500, height: int = 375, grain: int = 14) -> bytes:
+    """Smooth shapes with grain, which gives a JPEG of about a photograph's size."""
+    from PIL import Image
+
+    shapes = Image.fromarray(random.integers(0, 256, (24, 32, 3), np.uint8)).resize((width, height), Image.BICUBIC)
+    grainy = np.asarray(shapes) + random.integers(-grain, grain + 1, (height, width, 1))
+    Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
+
+
+def _in_classes(count: int) -> list[str]:
+    return [f"{number % 8}/{{}}-{number}.jpg" for number in range(count)]
+
+
 def jpeg(folder: Path, scale: int) -> list[str]:
+    return _written(folder, "jpeg", _in_classes(2048), lambda path, random: path.write_bytes(_picture(random)), scale)
+
+
+def photos(folder: Path, scale: int) -> list[str]:
     def write(path, random):
-        from PIL import Image
+        path.write_bytes(_picture(random, 2400, 1800, grain=5))
 
-        # Smooth shapes with grain, which gives files of about a photograph's size.
-        shapes = Image.fromarray(random.integers(0, 256, (24, 32, 3), np.uint8)).resize((500, 375), Image.BICUBIC)
-        grainy = np.asarray(shapes) + random.integers(-14, 15, (375, 500, 1))
-        Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(path, "JPEG", quality=90)
+    return _written(folder, "photos", _in_classes(256), write, scale)
 
-    return _written(folder, "jpeg", [f"{number % 8}/{{}}-{number}.jpg" for number in range(2048)], write, scale)
+
+def tar(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        with tarfile.open(path, "w") as shard:
+            for number in range(256):
+                for extension, data in ("cls", b"%d" % (number % 8)), ("jpg", _picture(random)):
+                    member = tarfile.TarInfo(f"{number:03}.{extension}")
+                    member.size = len(data)
+                    shard.addfile(member, io.BytesIO(data))
+
+    return _written(folder, "tar", _parts("tar", 8), write, scale)
 
 
 def csv(folder: Path, scale: int) -> list[str]:

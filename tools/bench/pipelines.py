@@ -26,10 +26,10 @@ class Pipelines:
     def cpu(self, job):
         return self.mapped(job, spin)
 
-    def augmented(self, job, source, first):
+    def augmented(self, job, source, first, column="image"):
         vision = self.ds.vision
         operations = [first, vision.RandomHorizontalFlip(), vision.Normalize(MEAN, STD), vision.HWC2CHW()]
-        return source.map(operations, "image", num_parallel_workers=job.workers)
+        return source.map(operations, column, num_parallel_workers=job.workers)
 
     def cifar(self, job):
         source = self.ds.Cifar10Dataset(str(Path(job.files[0]).parent), num_parallel_workers=job.workers)

@@ -54,6 +54,20 @@ def nested(job):
         yield from ([*batch["seen"].values(), batch["index"]] for batch in loader)
 
 
+def photos(job):
+    source = ds.ImageFolderDataset(Path(job.files[0]).parents[1])
+    operations = [ds.vision.Decode(min_size=256), ds.vision.Resize(256), ds.vision.CenterCrop(224)]
+    with source.map(operations, "image").batch(job.batch).to_torch() as loader:
+        yield from (list(batch.values()) for batch in loader)
+
+
+def tar(job):
+    source = ds.WebDataset(job.files, ["jpg", "cls"])
+    dataset = shared.augmented(job, source, ds.vision.RandomCropDecodeResize(224), "jpg")
+    with dataset.batch(job.batch).to_torch() as loader:
+        yield from (list(batch.values()) for batch in loader)
+
+
 def arrow(job):
     with ds.ArrowDataset([Path(file).parent for file in job.files]).batch(job.batch).to_torch() as loader:
         yield from (list(batch.values()) for batch in loader)

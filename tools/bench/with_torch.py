@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from . import inputs
 from .data_loaders import programs
-from .images import cifar_example, jpeg_example
+from .images import cifar_example, jpeg_example, photo_example
 from .inputs import Mapped, Ready
 
 globals().update(programs(DataLoader))
@@ -63,6 +63,10 @@ def cifar(job):
 
 def jpeg(job):
     return load(Examples(job.files, jpeg_example), job, shuffle=True)
+
+
+def photos(job):
+    return load(Examples(job.files, photo_example), job, shuffle=True)
 
 
 def dicts(job):
