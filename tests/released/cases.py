@@ -511,6 +511,8 @@ ON_FILES = {
     "Decode PIL": lambda: [vision.Decode(True), vision.RandomResizedCrop(16), np.asarray],
     "Decode then a crop": lambda: [vision.Decode(), vision.RandomResizedCrop(16), vision.RandomHorizontalFlip()],
     "RandomCropDecodeResize": partial(vision.RandomCropDecodeResize, 16),
+    "Decode min_size": partial(vision.Decode, min_size=8),
+    "RandomCropDecodeResize reduce": partial(vision.RandomCropDecodeResize, 4, reduce=True),
     "c_transforms Decode": c_transforms.Decode,
     "py_transforms Decode": lambda: [py_transforms.Decode(), py_transforms.RandomHorizontalFlip(), np.asarray],
 }
