@@ -142,6 +142,7 @@ def recipe_of(transform: Transform, **arguments: Any) -> Recipe:
     """Its name, and its constructors' arguments: from `arguments`, or else from the attribute of the same name.
 
     One that equals its default, or repeats it for each channel, is left out. So a new argument keeps old keys valid.
+    Old pickles, and the keys of version 1, also need its default to be an attribute of the class, not of the instance.
     """
     kind, values = type(transform), vars(transform) | arguments
     constructors = [vars(base)["__init__"] for base in reversed(kind.__mro__[:-1]) if "__init__" in vars(base)]
@@ -151,6 +152,8 @@ def recipe_of(transform: Transform, **arguments: Any) -> Recipe:
     settings, contents = {}, list[Any]()
     for name, parameter in sorted(parameters.items()):
         if name not in values:
+            if getattr(kind, name, ...) is parameter.default:
+                continue
             raise TypeError(f"{kind.__name__} must keep its argument as `self.{name}`, or pass it on in `_recipe`.")
         value, default = values[name], parameter.default
         if isinstance(value, np.dtype) and default not in (None, parameter.empty):

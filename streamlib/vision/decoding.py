@@ -61,9 +61,12 @@ class Decode(Transform):
         [[[97, 98, 99]]]
     """
 
+    min_size: int | None = None  # on the class, so that the pickles and cache keys of a transform without it stay valid
+
     def __init__(self, to_pil: bool = False, *, min_size: int | None = None) -> None:
         self.to_pil = checks.flag("to_pil", to_pil)
-        self.min_size = None if min_size is None else checks.integer("min_size", min_size, 1)
+        if min_size is not None:
+            self.min_size = checks.integer("min_size", min_size, 1)
         load_formats()
 
     def _row(self, draws: Draws, *values: Any) -> Any:

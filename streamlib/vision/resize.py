@@ -201,6 +201,8 @@ class RandomCropDecodeResize(RandomResizedCrop):
         (8, 8, 3)
     """
 
+    reduce = False  # on the class, so that the pickles and cache keys of a transform without it stay valid
+
     def __init__(
         self,
         size: Size,
@@ -212,7 +214,8 @@ class RandomCropDecodeResize(RandomResizedCrop):
         reduce: bool = False,
     ) -> None:
         super().__init__(size, scale, ratio, interpolation, max_attempts)
-        self.reduce = checks.flag("reduce", reduce)
+        if checks.flag("reduce", reduce):
+            self.reduce = True
         load_formats()
 
     def _row(self, draws: Draws, *values: Any) -> np.ndarray:
