@@ -31,12 +31,15 @@ class Held(NamedTuple):
     descriptor: int
     inode: int  # its low 63 bits
 
-    def name_for(self, path: str) -> str:
+    def open(self, path: str) -> int:
+        """A descriptor of this very file or, failing that, of whatever has its path. Names may change at any moment."""
         for name in (path, f"/proc/{self.process}/fd/{self.descriptor}") if self.process else ():
             with suppress(OSError):
                 if _inode(name) == self.inode:
-                    return name
-        return path
+                    if _inode(descriptor := os.open(name, os.O_RDONLY | os.O_NONBLOCK)) == self.inode:
+                        return descriptor
+                    os.close(descriptor)
+        return os.open(path, os.O_RDONLY)
 
 
 NOT_HELD = Held(0, 0, 0)
@@ -105,15 +108,16 @@ class RecordBuffer:
         """Raises `OSError`, or `PipelineError` if the file is no longer what was `seen`."""
         view, whole = self.records.values.data, True
         starts, firsts, stops = table = self._table.take(rows, 1)
-        name = held.name_for(path)
-        descriptor = os.open(name, os.O_RDONLY)
+        descriptor = held.open(path)
         try:
             for start, first, stop in zip(*table.tolist(), strict=True):
                 if missing := stop - first - os.preadv(descriptor, (view[first:stop],), start):
                     view[stop - 1], whole = LF, whole and self._lines and missing == 1
+            opened = f"/proc/self/fd/{descriptor}"  # by now, the path may be another file's
+            same = confirmed(path, seen) or (os.path.exists(opened) and confirmed(opened, seen))
         finally:
             os.close(descriptor)
-        if not confirmed(name, seen) or not whole:
+        if not same or not whole:
             raise changed(path, "other content")
         if self._lines and (unended := _NO_LINE_END[self.records.values[stops - 1]]).any():
             if ((starts + stops - firsts)[unended] <= seen.size).any():  # by an edit that `confirmed` has missed

@@ -127,6 +127,10 @@ def test_a_file_that_changes_behind_its_references_is_an_error_and_a_touch_is_no
                 next(iterator)
 
 
+def open_in(folder):
+    return sum(file.path.startswith(f"{folder}/") for file in psutil.Process().open_files())
+
+
 def replace_with_other_rows(path):
     path.with_name("new").write_bytes(path.read_bytes().replace(b"w", b"v"))
     path.with_name("new").replace(path)
@@ -138,14 +142,14 @@ def test_a_file_that_was_scanned_may_be_moved_or_removed(lose, debug, tmp_path, 
     shrink(GLOBAL_BUFFER=1000)
     monkeypatch.setattr(parse, "BLOCK_BYTES", 1)
     make = source(tmp_path, "txt", 100, 100, pad=LARGE)
-    expected, before = read(packed(make, "txt")()), psutil.Process().open_files()
+    expected = read(packed(make, "txt")())
     ds.config.set_debug_mode(debug)
     with make().create_tuple_iterator(num_epochs=1, output_numpy=True) as iterator:
         found = [next(iterator)]
         for path in make.paths:
             lose(path)
         assert [repr(exact(row)) for row in [*found, *iterator]] == expected
-    assert psutil.Process().open_files() == before
+    assert open_in(tmp_path) == 0
 
 
 def test_only_the_latest_files_are_held_open(tmp_path, monkeypatch):
@@ -155,7 +159,7 @@ def test_only_the_latest_files_are_held_open(tmp_path, monkeypatch):
     ds.config.set_debug_mode(True)
     with make().create_tuple_iterator(num_epochs=1) as iterator:
         next(iterator)
-        assert sum(file.path.endswith(".txt") for file in psutil.Process().open_files()) == 3
+        assert open_in(tmp_path) == 3
 
 
 def warned(dataset):
