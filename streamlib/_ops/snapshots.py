@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy, deepcopy
 from importlib import import_module
+from itertools import chain, islice
 from types import GeneratorType
 from typing import Any
 
@@ -26,6 +27,7 @@ import numpy as np
 
 from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
 from streamlib._base.randomness import _frameworks
+from streamlib._base.stateful import forget_loaded_state, is_hugging_face, is_stateful, loses_rows
 from streamlib._data.block import Block
 from streamlib._data.columns import cells
 from streamlib._data.trees import fields_of
@@ -60,9 +62,9 @@ class Snapshots:
         """Between two rows. It is None where the last must do, from which the rows since are replayed."""
         if self._seeded is None or position < self._due:
             return None
-        parts: list[Any] = [each if _keeps_state(each) else None for each in (self._source, items)]
+        parts: list[Any] = [each if is_stateful(each) else None for each in (self._source, items)]
         # No state of the draws would do: a source may make them again as it opens, or go on with them from row to row.
-        if parts[0] is parts[1] is None or _loses_rows(self._source) or _global_draws() != self._seeded:
+        if parts[0] is parts[1] is None or loses_rows(self._source) or _global_draws() != self._seeded:
             self._seeded = None
             return None
         try:
@@ -119,7 +121,7 @@ def _spare(value: Any) -> Any:
 
 def _state_text(source: Any) -> str | None:
     with suppress(*USER_FAULTS):  # some have none until they are iterated
-        return json.dumps(_encoded(source.state_dict())) if _keeps_state(source) else None
+        return json.dumps(_encoded(source.state_dict())) if is_stateful(source) else None
     return None
 
 
@@ -146,7 +148,7 @@ def _checksum(value: Any, crc: int) -> int:
 def can_restore(source: Any, seek: Any) -> bool:
     if not seek:
         return False
-    return not _is_hugging_face(source) or _states(seek)[0][0]["epoch"] == source.epoch  # it ignores another's
+    return not is_hugging_face(source) or _states(seek)[0][0]["epoch"] == source.epoch  # it ignores another's
 
 
 def restored(source: Any, seek: Any, open_pass: Callable[[], Iterator[Any]]) -> Iterator[Any]:
@@ -157,7 +159,7 @@ def restored(source: Any, seek: Any, open_pass: Callable[[], Iterator[Any]]) -> 
     items = open_pass()
     if of_items:
         items.load_state_dict(of_items[0])  # type: ignore[attr-defined]
-    return _forgetting(source, items) if _is_hugging_face(source) else items
+    return _forgetting(source, items) if is_hugging_face(source) else items
 
 
 def holds_snapshot(seek: Any) -> bool:
@@ -167,42 +169,16 @@ def holds_snapshot(seek: Any) -> bool:
     )
 
 
-def _keeps_state(value: Any) -> bool:
-    """The state of a torch module is its weights."""
-    methods = all(callable(getattr(type(value), name, None)) for name in ("state_dict", "load_state_dict"))
-    return methods and not isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
-
-
 def _global_draws() -> Any:
     frameworks = [each.get_state() for each in _frameworks()]
     others = [each.numpy().tobytes() if hasattr(each, "numpy") else str(each) for each in frameworks]
     return random.getstate(), pickle.dumps(np.random.get_state(legacy=False)), others
 
 
-def _is_hugging_face(source: Any) -> bool:
-    return isinstance(source, getattr(sys.modules.get("datasets.iterable_dataset"), "IterableDataset", ()))
-
-
-def _loses_rows(source: Any) -> bool:
-    """Hugging Face's manual says that a state leaves out a shuffle's buffer, and may skip a batch of Arrow tables."""
-
-    def lossy(step: Any) -> bool:
-        held = vars(step)
-        inputs = [*held.get("ex_iterables", ()), *filter(None, [held.get("ex_iterable"), held.get("_ex_iterable")])]
-        tables = held.get("batched") and getattr(held.get("formatting"), "is_table", False)
-        return type(step).__name__.startswith("BufferShuffled") or bool(tables) or any(map(lossy, inputs))
-
-    return _is_hugging_face(source) and lossy(source)
-
-
 def _forgetting(source: Any, items: Iterator[Any]) -> Iterator[Any]:
-    """A Hugging Face stream would start every later pass from the loaded state too."""
-    for item in items:
-        source.load_state_dict(None)
-        yield item
-        break
-    source.load_state_dict(None)
-    yield from items
+    first = list(islice(items, 1))
+    forget_loaded_state(source)
+    yield from chain(first, items)
 
 
 def _states(seek: Any) -> list[Any]:

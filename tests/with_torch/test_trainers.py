@@ -89,11 +89,39 @@ def test_lightning_gets_torchs_order_from_a_dataloader(lightning, ranks):
 
 @POINTS
 @RANKS
-@pytest.mark.parametrize("kind", ["DataLoader", "persistent", "limited-DataLoader", "pipeline", "limited", "validated"])
+@pytest.mark.parametrize(
+    "kind", ["DataLoader", "persistent", "limited-DataLoader", "pipeline", "limited", "validated", "stream"]
+)
 def test_lightning_resumes(lightning, kind, ranks, point):
     steps = 3 if "limited" in kind else 10 // ranks
     done = steps + 2 if point == "middle" else steps * 2
     check_resumed(lightning(f"{kind}-{ranks}-whole"), lightning(f"{kind}-{ranks}-{point}"), done)
+
+
+@POINTS
+@pytest.mark.parametrize("kind", ["iterable", "sized", "stateful", "stateful-pipeline", "stateful-validated"])
+def test_lightning_resumes_a_stream(lightning, kind, point):
+    check_resumed(lightning(f"{kind}-1-whole"), lightning(f"{kind}-1-{point}"), 6 if point == "middle" else 8)
+
+
+def test_lightning_reloads_a_pipeline_without_a_length_in_its_own_epoch(lightning):
+    assert lightning("stream-reloaded") == lightning("stream-1-whole")
+
+
+@pytest.mark.parametrize("kind", ["pipeline", "stateful-pipeline"])
+def test_lightning_goes_on_where_max_steps_has_stopped_it(lightning, kind):
+    (whole,), (extended,) = lightning(f"{kind}-1-whole"), lightning(f"extended-{kind}")
+    rows = [batch["row"] for batch in extended["seen"]]
+    assert len(rows) > 5 and rows == [batch["row"] for batch in whole["seen"][2 : 2 + len(rows)]]
+
+
+@pytest.mark.parametrize("kind", ["DataLoader", "stream"])
+def test_lightning_takes_a_checkpoint_that_was_saved_with_torchs_loader(lightning, kind):
+    (middle,), (end,) = (lightning(f"from-torch-{kind}-{point}") for point in ("middle", "end"))
+    (warning,) = middle["warnings"]
+    assert "has no state of this loader" in warning and end["warnings"] == []
+    assert sorted(row for batch in end["seen"] for row in batch["row"]) == list(range(ROWS))
+    assert kind != "stream" or end["seen"] == lightning("stream-1-whole")[0]["seen"][10:20]
 
 
 @RANKS
@@ -121,9 +149,14 @@ def test_accelerate_and_trainer_get_torchs_order_and_only_the_patch_changes_thei
 
 
 @POINTS
-@pytest.mark.parametrize("kind", ["DataLoader", "pipeline", "skipped", "skipped-patched"])
+@pytest.mark.parametrize("kind", ["DataLoader", "pipeline", "skipped", "skipped-patched", "registered"])
 def test_accelerate_resumes(accelerate, kind, point):
     check_resumed(accelerate(f"{kind}-whole"), accelerate(f"{kind}-{point}"), 6 if point == "middle" else 8)
+
+
+@POINTS
+def test_accelerate_resumes_a_stream_that_one_rank_reads_for_all(accelerate, point):
+    check_resumed(accelerate("dispatched-whole"), accelerate(f"dispatched-{point}"), 6 if point == "middle" else 8)
 
 
 def test_accelerate_steps_at_the_end_of_a_pipelines_epoch(accelerate):

@@ -20,8 +20,8 @@ def patch_accelerate() -> None:
 
     `Accelerator.prepare` rebuilds every DataLoader as torch's own class, whatever class it is given. After this call it
     builds streamlib's, throughout the process, unless `use_stateful_dataloader` asks for torchdata's. The call also
-    lets `gather_for_metrics` drop the padding of a pipeline's `shard()` for any number of ranks. A second call does
-    nothing.
+    lets `gather_for_metrics` drop the padding of a pipeline's `shard()` for any number of ranks, and makes the
+    `state_dict` of a prepared loader exact. A second call does nothing.
     """
     global _patched
     import accelerate.data_loader
@@ -29,7 +29,37 @@ def patch_accelerate() -> None:
     accelerate.data_loader.DataLoader = import_module("streamlib").DataLoader
     if not _patched:
         accelerate.Accelerator.gather_for_metrics = _without_padding(accelerate.Accelerator.gather_for_metrics)
+        _complete_states(accelerate.data_loader.DataLoaderAdapter, accelerate.data_loader.DataLoaderDispatcher)
     _patched = True
+
+
+def _complete_states(adapter: Any, dispatcher: Any) -> None:
+    """A prepared loader passes on the state of streamlib's, but has its own epoch, and may read ahead for all ranks."""
+    update, load, fetch = adapter._update_state_dict, adapter.load_state_dict, dispatcher._fetch_batches  # noqa: SLF001
+
+    def is_ours(prepared: Any) -> bool:
+        return isinstance(prepared.base_dataloader, import_module("streamlib").DataLoader)
+
+    def update_state(self: Any) -> None:
+        update(self)
+        if is_ours(self):
+            self.dl_state_dict["iteration"] = self.iteration + self.end_of_dataloader
+
+    def load_state_dict(self: Any, state_dict: dict[str, Any]) -> None:
+        load(self, state_dict)
+        if is_ours(self) and state_dict:
+            self.dl_state_dict, self.iteration = state_dict, state_dict.get("iteration", self.iteration)
+
+    def fetch_batches(self: Any, iterator: Iterator[Any]) -> Any:
+        if not is_ours(self):
+            return fetch(self, iterator)
+        update_state(self)
+        before, fetched = self.dl_state_dict, fetch(self, iterator)
+        self.dl_state_dict = before
+        return fetched
+
+    adapter._update_state_dict, adapter.load_state_dict = update_state, load_state_dict  # noqa: SLF001
+    dispatcher._fetch_batches = fetch_batches  # noqa: SLF001
 
 
 def is_running() -> bool:

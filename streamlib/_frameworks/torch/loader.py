@@ -1,6 +1,8 @@
 """What `dataset.to_torch()` returns."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -15,7 +17,7 @@ from streamlib._frameworks.loader import Loader
 from streamlib._graph.node import Node
 from streamlib._runtime.runner import Runner, by_block
 
-from . import accelerating
+from . import accelerating, lightning
 from .devices import Parts, one_ahead, sender
 from .epoch_sampler import EpochSampler, KeysAsBatches
 from .real_rows import RealRows
@@ -70,10 +72,30 @@ class TorchLoader(Loader[Any]):
         super().__init__(runner)
         self._delivery = delivery
         self._real_rows = RealRows(runner)
+        self._read_ahead = lightning.ReadAhead()
+        self._loaded = False  # whether a state waits for a loop
+        self._epochs_behind: int | None = None  # Lightning's count, once that has set this loader up
+        self._awaits_epoch = False  # whether Lightning has yet to name the epoch that it was set up for
 
     def __iter__(self) -> Iterator[Any]:
         self._note_iter()
-        return self._loop(0)
+        self._check_open()
+        if setup := lightning.Setup.of(self):
+            self._set_up_for(setup)
+        return self._read_ahead.watched(self, self._loop(0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the position after the last batch that you, or Lightning's training step, received."""
+        return deepcopy(self._read_ahead.state) or super().state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Have the next loop give the rest of the saved epoch, with the same rows and draws.
+
+        Args:
+            state_dict: What `state_dict` returned, in any process and with any number of workers.
+        """
+        super().load_state_dict(state_dict)
+        self._loaded, self._read_ahead.state = True, None
 
     @property
     def sampler(self) -> EpochSampler:
@@ -89,7 +111,7 @@ class TorchLoader(Loader[Any]):
 
     def _loop(self, skip: int) -> Iterator[Any]:
         self._check_open()
-        batches, delivery = self._runner.loop(skip), self._delivery
+        batches, delivery, self._loaded = self._runner.loop(skip), self._delivery, False
         self._warn_if_unsharded()
         if accelerating.is_running():
             return accelerating.Loop(batches, lambda: delivery.at_last, self._real_rows)
@@ -98,7 +120,26 @@ class TorchLoader(Loader[Any]):
     def _follow_epoch(self, epoch: int) -> None:
         epoch = checks.integer("epoch", epoch, 0)
         self._check_open()
-        self._runner.follow_epoch(epoch)
+        awaited, self._awaits_epoch = self._awaits_epoch, False
+        if self._epochs_behind is None or not lightning.is_calling():
+            self._runner.follow_epoch(epoch)
+        elif not awaited:
+            self._runner.set_epoch(max(epoch - self._epochs_behind, 0))
+
+    def _set_up_for(self, setup: lightning.Setup) -> None:
+        """Go to Lightning's epoch now, as it may take a batch before it names that."""
+        if state := setup.take_unloaded_state():
+            with suppress(ValueError):  # between two epochs, the pipeline may have been changed
+                self.load_state_dict(state)
+        runner, resumed = self._runner, self._loaded and setup.resumes
+        if resumed and not setup.mid_epoch and self.state_dict()["position"]:
+            runner.set_epoch(runner.epoch + 1)
+        # It counts an epoch twice if `max_steps` has stopped that, and counts none when it cycles a shorter loader.
+        self._epochs_behind, self._awaits_epoch = max(setup.epoch - runner.epoch, 0) if resumed else 0, True
+        if setup.mid_epoch and not resumed:
+            runner.warn("no state", lightning.NO_STATE)
+        if not (setup.mid_epoch and resumed):
+            runner.follow_epoch(setup.epoch - self._epochs_behind)
 
     def _warn_if_unsharded(self) -> None:
         """A sampler of the user's, such as torch's `DistributedSampler`, is taken to know what it does."""

@@ -8,20 +8,34 @@ from common import BATCH, COLUMNS, FOLDER, Model, Rows, ds, pipeline, plain, rec
 STEPS = 4  # in an epoch, on three ranks
 
 
+class Stream(torch.utils.data.IterableDataset):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return map(Rows().__getitem__, range(self.epoch, self.epoch + 3 * STEPS * BATCH))
+
+
 def train(kind, name, resume=None, skips=False, accumulate=1):
     """A resume is from a number of steps. The loader's place is its own state, or else is skipped to."""
     set_seed(1)
     options = DataLoaderConfiguration(use_seedable_sampler=True)
     accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=accumulate, dataloader_config=options)
-    loader = pipeline().to_torch() if kind == "pipeline" else kind(Rows(), BATCH, shuffle=True, num_workers=1)
+    if kind == "stream":
+        loader = ds.DataLoader(Stream(), BATCH, num_workers=1)
+    else:
+        loader = pipeline().to_torch() if kind == "pipeline" else kind(Rows(), BATCH, shuffle=True, num_workers=1)
     model = Model()
     model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1), loader)
-    if kind == "pipeline" and not skips:
+    if registered := kind is not torch.utils.data.DataLoader and not skips:
         accelerator.register_for_checkpointing(loader)
     first, done = 0, 0
     if resume:
         accelerator.load_state(FOLDER / f"{name}-{resume}")
         first, done = {"middle": (1, 2), "last": (1, STEPS), "end": (2, 0)}[resume]
+    counts_epochs = registered and kind != "pipeline"  # a prepared loader does, and is at its next after its last batch
+    if counts_epochs and resume == "last":
+        first, done = 2, 0
 
     def save(point):
         if not resume:
@@ -30,7 +44,8 @@ def train(kind, name, resume=None, skips=False, accumulate=1):
 
     seen, stepped = [], []
     for epoch in range(first, 3):
-        loader.set_epoch(epoch)
+        if not counts_epochs:
+            loader.set_epoch(epoch)
         batches = accelerator.skip_first_batches(loader, done) if skips and done else loader
         for step, batch in enumerate(batches, done + 1):
             with accelerator.accumulate(model):
@@ -83,4 +98,6 @@ if __name__ == "__main__":
     gathers("patched")
     with_resumes("pipeline", "skipped-patched", skips=True)
     with_resumes(ds.DataLoader, "DataLoader", skips=True)
+    with_resumes(ds.DataLoader, "registered")
+    with_resumes("stream", "dispatched")
     torch.distributed.destroy_process_group()

@@ -11,11 +11,11 @@ from torch.utils import data
 
 from streamlib._base import checks
 from streamlib._base.errors import PipelineWarning
+from streamlib._frameworks.torch import lightning
 from streamlib._runtime.notices import Notices
 
-from . import lightning
 from .iterator import DataLoaderIterator, source_of
-from .progress import History, Progress, Setting, State, adopt_for_this_rank, checked, misfit, then_again
+from .progress import KIND, History, Progress, Setting, State, adopt_for_this_rank, checked, misfit, then_again
 from .sampling import Sampling
 
 Sample = TypeVar("Sample", covariant=True)
@@ -102,6 +102,9 @@ class DataLoader(data.DataLoader[Sample]):
         sampler's `state_dict` methods return.
         """
         history = self._history
+        if held := history.read_ahead.state:  # with workers, what was drawn since then is the trainer's
+            drawn = self.num_workers and not held["finished"] and history.latest
+            return deepcopy(held | {"generators": drawn.setting.generators.save()} if drawn else held)
         if state := history.loaded or history.before:
             return deepcopy(state)
         if history.latest and not history.latest.finished:
@@ -132,7 +135,8 @@ class DataLoader(data.DataLoader[Sample]):
         samplers.restore_epochs(state["sampling"]["epochs"] if state["sampling"] else [])
         if lightning.is_calling():  # it never asks for the end of a loop, and loads states without being told to
             length = state["shape"].get("batches") or (not setting.iterable and samplers.length()) or inf
-            state["finished"] |= state["position"] >= min(length, lightning.batch_limit(self))
+            setup = lightning.Setup.of(self)
+            state["finished"] |= not setup.mid_epoch if setup else state["position"] >= length
             if reason and not state["finished"]:
                 warnings.warn(f"{reason} So the epoch starts again.", PipelineWarning, stacklevel=2)
                 state["finished"] = True
@@ -143,6 +147,19 @@ class DataLoader(data.DataLoader[Sample]):
             samplers.restore_dataset_epoch(state["dataset_epoch"])
         setting.generators.load(state["generators"] if seeded_alike else {})
         self._history.loaded, self._history.latest, self._iterator = state, None, None
+        self._history.read_ahead.state = None
+
+    def __iter__(self) -> Any:
+        history = self._history
+        if setup := lightning.Setup.of(self):
+            if (state := setup.take_unloaded_state()) and state.get("kind") == KIND:
+                self.load_state_dict(state)
+            if setup.mid_epoch and not history.loaded:
+                warnings.warn(lightning.NO_STATE, PipelineWarning, stacklevel=2)
+        elif history.resumed and (held := history.read_ahead.state) and held["finished"]:
+            self.load_state_dict(held)  # Lightning drops the one batch that it has taken, and starts the loop again
+        history.resumed = history.loaded is not None
+        return history.read_ahead.watched(self, super().__iter__())
 
     def __copy__(self) -> Self:
         (twin := object.__new__(type(self))).__dict__.update(vars(self), _history=History(), _iterator=None)
@@ -158,6 +175,4 @@ class DataLoader(data.DataLoader[Sample]):
                 source_of(self).replica(Notices(0), in_worker=False).restore(place)
 
     def _get_iterator(self) -> Any:
-        if state := lightning.take_unloaded_state(self):
-            self.load_state_dict(state | {"finished": True})
         return DataLoaderIterator(self, self._history, source_of(self))

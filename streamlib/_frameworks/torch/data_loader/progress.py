@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from streamlib._base import ranks
 from streamlib._base.randomness import key_for
+from streamlib._frameworks.torch.lightning import ReadAhead
 
 from .generators import Generators
 from .replica import Loop, Place
@@ -151,6 +152,8 @@ class History:
     latest: Progress | None = None  # the loop that last gave a batch
     before: State | None = None  # the state before a newer loop, until that gives one
     loaded: State | None = None  # until a loop takes it up
+    resumed: bool = False  # whether the newest loop was to do that
+    read_ahead: ReadAhead = field(default_factory=ReadAhead)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return History, (self.wait_seconds, None, None, self.loaded)
