@@ -110,7 +110,7 @@ class Map(Step):
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         """The leading transforms take whole columns for as long as they will. The rest go row by row."""
         given = [block.columns[index] for index in self._layout.indices]
-        rest = fused(self.operations, compiled=self._compiled)
+        rest = fused(self.operations, compiled=self._compiled, grain=context.grain)
         draws = Draws(bits(context.key, block.all_keys()) if self._random else np.zeros(len(block), np.uint64))
         while rest and len(given) == 1 and not is_user_code(rest[0]):
             own = Draws(draws.key, draws.drawn)
