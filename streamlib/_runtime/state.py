@@ -14,6 +14,7 @@ from streamlib._graph.recipe import digest
 from .resharding import WAY_OUT, Ranks
 
 VERSION = 2
+_LISTED = 32  # steps, or sources' data. Of more, a state has the first and a digest of all
 
 
 class Pipeline(NamedTuple):
@@ -33,7 +34,9 @@ class Pipeline(NamedTuple):
 
 
 def _short(texts: list[str]) -> list[str]:
-    return texts if len(texts) <= 32 else [*texts[:31], f"{len(texts) - 31} more ({digest(texts)})"]
+    if len(texts) <= _LISTED:
+        return texts
+    return [*texts[: _LISTED - 1], f"{len(texts) - _LISTED + 1} more ({digest(texts)})"]
 
 
 class Progress(NamedTuple):
@@ -100,7 +103,12 @@ def _check_steps(pipeline: Pipeline, state: dict[str, Any]) -> None:
     """Another number of ranks may have another batch size, to keep their sum."""
     ranks = pipeline.ranks
     resized = ranks.batches if ranks and _counts(state.get("shards", [])) != _counts(ranks.shards) else []
-    steps = _short(list(map(migration.step_text, pipeline.ops))) if state["version"] == 1 else pipeline.steps
+    steps, ops = pipeline.steps, pipeline.ops
+    if ranks and resized and len(ops) > _LISTED and type(rows := state.get("step_rows")) is int:
+        ops = _with_step_rows(ops, ranks, rows)
+        steps = _short([str(op.recipe()) for op in ops])
+    if state["version"] == 1:
+        steps = _short(list(map(migration.step_text, ops)))
     for index, (then, now) in enumerate(zip_longest(state["steps"], steps, fillvalue="nothing")):
         if then == now or (index in resized and _alike(r"batch\((batch_size=)?\d+", then, now)):
             continue
@@ -110,6 +118,13 @@ def _check_steps(pipeline: Pipeline, state: dict[str, Any]) -> None:
                 f"Give each rank the state that it saved. A source's num_shards fixes the ranks. {WAY_OUT}"
             )
         raise _refusal(f"it is from another pipeline, which had {then} where this one has {now}.")
+
+
+def _with_step_rows(ops: list[Op], ranks: Ranks, rows: int) -> list[Op]:
+    """With the batch size that a state was saved with, which a digest of the steps has in it."""
+    at = ranks.batches[-1]
+    size = (ops[at].batch_size or 1) * rows // ranks.step_rows
+    return [*ops[:at], ops[at].replace(batch_size=size), *ops[at + 1 :]]
 
 
 def _alike(but_for: str, then: Any, now: str) -> bool:
