@@ -174,7 +174,8 @@ class Op(ABC):
     def lengths(self, name: str, indices: np.ndarray) -> np.ndarray | None:
         """Of a step that reads indices: the size of a column's first axis in these rows, found without their values.
 
-        It is None, for any indices and for none, unless every row of that column is an array with a first axis.
+        It is None, for any indices and for none, unless every row of that column is an array with a first axis, and
+        those that are not empty are of one type.
         """
         return None
 

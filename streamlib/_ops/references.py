@@ -65,9 +65,9 @@ class DerivedRead(Read):
     def prepared(self, paired: bool) -> Op:
         return self.replace(reads_from=[read.prepared(paired) for read in self.reads_from])
 
-    def first_reference(self) -> Block:
-        """A block that refers to its first row."""
-        return _first_reference(self.reads_from[0])
+    def first_kinds(self, context: StepContext) -> list[str]:
+        """The types and ranks of its first row, or none if those cannot be told."""
+        return next(filter(None, (first_kinds(read, context) for read in self.reads_from)), [])
 
 
 class ProjectedRead(DerivedRead):
@@ -81,6 +81,10 @@ class ProjectedRead(DerivedRead):
     def lengths(self, name: str, indices: np.ndarray) -> np.ndarray | None:
         (read,) = self.reads_from
         return read.lengths(read.names[self._picks[self.names.index(name)]], indices)
+
+    def first_kinds(self, context: StepContext) -> list[str]:
+        kinds = super().first_kinds(context)
+        return kinds and [kinds[index] for index in self._picks]
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for part in self.reads_from[0].apply(block, context):
@@ -178,24 +182,28 @@ class JoinedRead(DerivedRead):
             yield int(sources[rows[0]]), rows, indices[rows] - self.firsts[sources[rows[0]]]
 
     def _check(self, source: int, part: Block, context: StepContext) -> None:
-        if source not in self._agreeing:
-            self._expected = self._expected or self._first_kinds(context) or kinds_of(part)
-            if fault := disagreement(self.names, self._expected, kinds_of(part)):
+        """Only first rows need agree. They decide whichever row is in hand, so all workers find the same fault."""
+        if source in self._agreeing:
+            return
+        self._expected = self._expected or self.first_kinds(context) or kinds_of(part)
+        if disagreement(self.names, self._expected, kinds_of(part)):
+            kinds = first_kinds(self.reads_from[source], context) or kinds_of(part)
+            if fault := disagreement(self.names, self._expected, kinds):
                 raise BadRow(0, f"{self._step} failed at the first row of dataset {self._numbers[source]}: {fault}")
-            self._agreeing.add(source)
-
-    def _first_kinds(self, context: StepContext) -> list[str]:
-        """Every worker compares with the first source's first row, so that all of them find the same fault."""
-        read = next(filter(len, self.reads_from))
-        try:
-            return [] if read.user_code else kinds_of(next(read.apply(_first_reference(read), context)))
-        except BadRow:
-            return []
+        self._agreeing.add(source)
 
     def failure(self, row: int, location: str, reason: str) -> str:
         """The source has worded it."""
         return reason
 
 
-def _first_reference(read: Read) -> Block:
-    return read.first_reference() if isinstance(read, DerivedRead) else Block([], np.zeros(1, np.int64))
+def first_kinds(read: Read, context: StepContext, index: int = 0) -> list[str]:
+    """The types and ranks of a source's row. The user's code is not run for them, and a bad row has none."""
+    if isinstance(read, DerivedRead) and not index:
+        return read.first_kinds(context)
+    if read.user_code or not len(read):
+        return []
+    try:
+        return kinds_of(next(read.apply(Block([], np.array([index], np.int64)), context)))
+    except BadRow:
+        return []

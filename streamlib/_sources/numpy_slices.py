@@ -145,7 +145,8 @@ class Slices(Read):
         if name not in self._known_sizes:
             rows = list(cells(self._columns[self.names.index(name)]))
             arrays = all(isinstance(row, np.ndarray) and row.ndim for row in rows)
-            self._known_sizes[name] = np.fromiter(map(len, rows), np.int64) if arrays else None
+            alike = arrays and len({(row.dtype, row.shape[1:]) for row in rows if len(row)}) < 2
+            self._known_sizes[name] = np.fromiter(map(len, rows), np.int64) if alike else None
         return self._known_sizes[name]
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:

@@ -287,3 +287,69 @@ def test_packed_sources_of_different_types_are_refused(pack_first):
     dataset = parts[0].pack(2, "ids") + parts[1].pack(2, "ids") if pack_first else (parts[0] + parts[1]).pack(2, "ids")
     got, error = until_fault(dataset)
     assert len(got) == 3 and "first row of dataset 1: column 'ids' is int64 of rank 1, but was int32" in str(error)
+
+
+def whole_cache(cells):
+    cached = ds.GeneratorDataset(lambda: ((each,) for each in cells), "ids").cache()
+    with debug_mode():
+        rows(cached)
+    return cached
+
+
+@pytest.mark.parametrize("first", [[np.array([])], [np.array([]), np.ones(2, np.int32)]])
+@debug_mode()
+def test_an_empty_document_has_no_say_in_the_type_of_packed_rows(first):
+    parts = [whole_cache(first).pack(2, "ids"), whole_cache([np.array([]), np.full(4, 2, np.int32)]).pack(2, "ids")]
+    got = [row[0].tolist() for row in rows(parts[0] + parts[1])]
+    assert got == [[1, 1]] * (len(first) - 1) + [[2, 2]] * 2
+
+
+def test_empty_documents_of_another_type_do_not_hide_a_caches_lengths():
+    cached = whole_cache([np.ones(2, np.int32), np.array([]), np.ones(1, np.int32)])
+    assert "plan of pack" in cached.shuffle(ds.Shuffle.ROWS).pack(2, "ids").explain()
+
+
+@pytest.mark.parametrize(
+    ("source", "odd"),
+    [
+        (whole_cache, np.full(2, 0.5)),
+        (whole_cache, np.ones((2, 2), np.int32)),
+        (lambda cells: ds.NumpySlicesDataset({"ids": cells}, shuffle=False), np.ones((2, 2), np.int32)),
+    ],
+)
+@debug_mode()
+def test_a_document_of_another_type_fails_in_an_indexable_source_as_in_a_stream(source, odd):
+    got, error = until_fault(source([np.ones(4, np.int32), odd]).pack(2, "ids"))
+    assert len(got) == 2 and "pack(2, concat) failed at row 1: column 'ids' is" in str(error)
+
+
+@debug_mode()
+def test_joined_documents_of_different_widths_are_refused():
+    narrow, wide = (ds.NumpySlicesDataset({"ids": np.ones((1, 1, width))}) for width in (2, 3))
+    _, error = until_fault((narrow + wide).pack(2, "ids"))
+    assert "column 'ids' is float64 of shape (n, 3), but was float64 of shape (n, 2)" in str(error)
+
+
+@debug_mode()
+def test_only_the_first_rows_of_joined_sources_must_agree_whichever_a_rank_reads():
+    dataset = whole_cache([1, 2.5]) + whole_cache([3, 4.5])
+    assert [values(dataset.shard(2, rank)) for rank in range(2)] == [[1, 3], [2.5, 4.5]]
+
+
+@pytest.mark.parametrize("batched", [lambda rows, n: rows.batch(n), lambda rows, n: rows.batch(2).batch(n // 2)])
+@debug_mode()
+def test_a_mix_of_many_sources_resumes_on_other_ranks_with_another_batch_size(batched):
+    """Its state has only a digest of the steps at the end."""
+
+    def iterator(ranks, size, count=20):
+        mixed = ds.mix([part(number, 5, shuffle=False) for number in range(count)])
+        return mixed.shard(ranks, 0), batched(mixed.shard(ranks, 0), size).create_tuple_iterator(output_numpy=True)
+
+    ds.config.set_seed(0)
+    (whole, _), (_, before), (_, after) = iterator(1, 2), iterator(2, 6), iterator(3, 4)
+    next(before)
+    after.load_state_dict(before.state_dict())
+    assert next(after)[0].ravel().tolist() == values(whole)[12:24:3]
+    for other in (iterator(2, 4), iterator(3, 4, count=21)):
+        with pytest.raises(ValueError, match="another pipeline"):
+            other[1].load_state_dict(before.state_dict())

@@ -119,6 +119,7 @@ class CacheReader:
         self._added = np.zeros(len(self._index), bool)  # to `_pages`
         self._verified = np.zeros(len(self._index), bool)  # as a whole
         self._parts: dict[int, Block] = {}
+        self._widths: dict[int, np.ndarray | None] = {}  # by column
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -144,15 +145,30 @@ class CacheReader:
             del block
 
     def lengths(self, column: int, positions: np.ndarray) -> np.ndarray | None:
-        """The size of these rows' first axis, from the offsets, if all rows of the column are arrays."""
-        widths = np.array([item_bytes(forms[column + 1]) for forms in self._forms], np.int64)
-        if not widths.all():
+        """The size of these rows' first axis, from the offsets, if the column's rows are arrays of one type."""
+        if column not in self._widths:
+            self._widths[column] = self._item_widths(column + 1)
+        if (widths := self._widths[column]) is None:
             return None
         if not len(positions):
             return np.empty(0, np.int64)
         self._add(parts := np.searchsorted(self._starts, positions, "right") - 1)
         starts, stops = self._pages.spans(2 * column + 2, parts, positions - self._starts[parts])
         return (stops - starts) // widths[self._layouts[parts]]
+
+    def _item_widths(self, field: int) -> np.ndarray | None:
+        """For each layout. Empty arrays may have any type, as `np.array([])` has, so only then are parts looked at."""
+        forms = [each[field] for each in self._forms]
+        if not (widths := np.array(list(map(item_bytes, forms)), np.int64)).all():
+            return None
+        if all(form == forms[0] for form in forms):
+            return widths
+        filled = [
+            form
+            for layout, form in enumerate(forms)
+            if any(len(self._fields(part)[0][field][1]) for part in np.flatnonzero(self._layouts == layout).tolist())
+        ]
+        return widths if all(form == filled[0] for form in filled) else None
 
     def _rows(self, forms: list[Any], parts: np.ndarray, rows: np.ndarray) -> Block:
         """Of parts that have the same forms."""

@@ -4,21 +4,20 @@ The rows and the seeks are those of `Pack`, so either goes on from a state of th
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamlib._base.errors import BadRow
+from streamlib._base.errors import BadRow, PipelineError
 from streamlib._data.block import BLOCK_BYTES, Block
 from streamlib._data.columns import RaggedColumn, join, offsets_of
 from streamlib._graph.context import StepContext
 from streamlib._ops.read import Read
-from streamlib._ops.references import DerivedRead
+from streamlib._ops.references import DerivedRead, first_kinds
 
 from .layout import DOCUMENT
-from .step import Documents, Pack
-from .tokens import Filler, token_runs
+from .step import ADDED, Documents, Pack
+from .tokens import Filler, token_kind, token_runs, type_change
 
 WHOLE = 3  # where a piece has the length of its whole document
 FIRST_LOOKUP, LARGEST_LOOKUP = 256, 8192  # documents. Each length may cost a page of a file, so a start takes few
@@ -59,9 +58,15 @@ class PackedRead(DerivedRead):
         self.workers = None if read.workers == 1 else read.workers  # filling is worth a pool
         self._filler = filler
 
-    def first_reference(self) -> Block:
-        """A row of padding alone, after the first document has been read for its types."""
-        return replace(super().first_reference(), columns=[RaggedColumn(np.zeros((1, 4), np.int64), offsets_of([1]))])
+    def first_kinds(self, context: StepContext) -> list[str]:
+        """Those of the first document that has tokens. An empty one may be of any type, as `np.array([])` is."""
+        (read,) = self.reads_from
+        for start in range(0, len(read), FIRST_LOOKUP):
+            indices = np.arange(start, min(start + FIRST_LOOKUP, len(read)))
+            if len(found := indices[read.lengths(read.names[0], indices) != 0]):
+                kinds = first_kinds(read, context, int(found[0]))
+                return kinds and kinds + [""] * len(ADDED)
+        return []
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         (layout,), first = block.columns, 0
@@ -85,7 +90,10 @@ class PackedRead(DerivedRead):
                 yield from self._filled(block, layout[:row], first, context)
             place = f"{read.locate(int(indices[bad.index]))}: " if read.locate else ""
             raise BadRow(first + row, f"{place}{bad}") from bad.__cause__
-        documents: list[Any] = [
-            join([run for part in column for run in token_runs(part)]) for column in zip(*parts, strict=True)
-        ]
+        documents: list[Any] = []
+        for name, column in zip(read.names, zip(*parts, strict=True), strict=True):
+            runs = [run for part in column for run in token_runs(part)]
+            if len(kinds := list(dict.fromkeys(map(token_kind, runs)))) > 1:
+                raise PipelineError(f"{self._filler.label} failed: {type_change(name, *kinds[:2])}")
+            documents.append(join(runs))
         yield block.holding(self._filler.rows(documents, RaggedColumn(pieces, layout.offsets)), first)

@@ -21,7 +21,7 @@ from streamlib._ops.project import project
 from streamlib._ops.read import Read
 
 from . import layout
-from .tokens import Filler, token_runs
+from .tokens import Filler, token_kind, token_runs, type_change
 
 ADDED = ("position_ids", "segment_ids")
 
@@ -145,12 +145,11 @@ class Pack(Group):
         for block in (run for each in blocks for run in self._runs(each, 0)):
             tokens: list[Any] = block.columns
             for documents in self._measured(block, [np.diff(column.offsets) for column in tokens]):
-                kinds = [f"{each.values.dtype} of shape {('n', *each.values.shape[1:])}" for each in tokens]
+                kinds = list(map(token_kind, tokens))
                 expected = expected or kinds
                 for name, wanted, found in zip(self.names, expected, kinds, strict=True):
                     if found != wanted:
-                        reason = f"column {name!r} is {found}, but was {wanted}. Convert it in a map."
-                        raise self._fault(documents.block.key(0), reason.replace("'n'", "n"))
+                        raise self._fault(documents.block.key(0), type_change(name, wanted, found))
                 yield documents
 
     def _runs(self, block: Block, at: int) -> Iterator[Block]:

@@ -34,6 +34,15 @@ def token_runs(column: Column) -> Iterator[RaggedColumn]:
             row += len(documents)
 
 
+def token_kind(column: RaggedColumn) -> str:
+    """What all the documents of a column must have in common."""
+    return f"{column.values.dtype} of shape {('n', *column.values.shape[1:])}".replace("'n'", "n")
+
+
+def type_change(name: str, wanted: str, found: str) -> str:
+    return f"column {name!r} is {found}, but was {wanted}. Convert it in a map."
+
+
 def _as_array(cell: Any) -> Any:
     return np.array(cell) if isinstance(cell, list) and all(isinstance(item, int | float) for item in cell) else cell
 
