@@ -119,6 +119,7 @@ class CacheReader:
         self._added = np.zeros(len(self._index), bool)  # to `_pages`
         self._verified = np.zeros(len(self._index), bool)  # as a whole
         self._parts: dict[int, Block] = {}
+        self._latest: tuple[int, Block] | None = None
         self._widths: dict[int, np.ndarray | None] = {}  # by column
 
     def __len__(self) -> int:
@@ -192,12 +193,15 @@ class CacheReader:
         return self._parts[number]
 
     def _part(self, number: int) -> Block:
-        """As views of the file."""
+        """As views of the file. The latest is kept, as tasks in order ask for one part many times."""
+        if (latest := self._latest) and latest[0] == number:
+            return latest[1]
         fields, _ = self._fields(number)
         self._verify(number, fields)
         forms = self._index[number]["forms"]
         origin, *values = (view_of(form, *field) for form, field in zip(forms, fields, strict=True))
-        return Block(values, np.asarray(origin), int(self._starts[number]))
+        self._latest = number, (part := Block(values, np.asarray(origin), int(self._starts[number])))
+        return part
 
     def _add(self, parts: np.ndarray) -> None:
         for number in np.unique(parts[~self._added[parts]]).tolist():
