@@ -24,11 +24,11 @@ from .read import Read
 class Shifted(Flow):
     """One source's references, numbered as a `JoinedRead` counts them. Its seek is its input's."""
 
+    label = "renumber"  # the same for all sources, so that a process's name lists it once
     rows, where, code = Rows.ONE, Where.ANYWHERE, Code.BUILT_IN
 
     def __init__(self, first: int) -> None:
         self._first = first
-        self.label = f"numbered from {first}"
 
     def recipe(self) -> Recipe:
         return Recipe("shifted", {"first": self._first})
