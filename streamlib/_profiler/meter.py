@@ -148,7 +148,9 @@ class Instruments:
     def __init__(self, caller: str) -> None:
         self.parts: list[TimedPart] = []
         self._caller = caller
-        self._pools = self._producers = 0
+        self._producers = 0
+        self._pools: dict[object, str] = {}  # their names. Stages that share one have the same key
+        self._rings: dict[str, tuple[int, int, list[int]]] = {}  # by writer: its two parts, and the second's `after`
         self._names = Counter[str]()
 
     def __call__(self, root: Stream) -> Stream:
@@ -177,14 +179,17 @@ class Instruments:
             upstream += parts
         if isinstance(stream, Stage):
             if stream.workers:
-                self._pools += 1
-                host, workers = f"pool {self._pools}", stream.workers
+                key = (reader, stream.plan.pool) if stream.plan.shared else stream
+                host, workers = self._pools.setdefault(key, f"pool {len(self._pools) + 1}"), stream.workers
             stream.work = self._work(stream.work, host, stream.workers)
         part, empty = WAITING, None
         if host != reader:
-            part = self._add(f"ring from {host}", reader, 1, advice.RING)
-            after = [at for at in upstream if self.parts[at].host != host]
-            empty = self._add(f"waiting for {host}", host, workers, "", after)
+            if host not in self._rings:
+                after: list[int] = []
+                part = self._add(f"ring from {host}", reader, 1, advice.RING)
+                self._rings[host] = part, self._add(f"waiting for {host}", host, workers, "", after), after
+            part, empty, after = self._rings[host]
+            after[:] = {*after, *(at for at in upstream if self.parts[at].host != host)}
         elif not isinstance(stream, Stage | ChainEnd):
             (op,) = stream.plan.ops
             part = self._add(op.label, host, 1, advice.for_flow(op))

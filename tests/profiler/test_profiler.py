@@ -81,6 +81,12 @@ def test_fused_steps_are_counted_apart_and_the_timeline_has_every_process(tmp_pa
     assert sum(event["args"]["rows"] for event in events if event["name"] == "map(<lambda>)") == 40
 
 
+def test_a_pool_that_branches_share_is_listed_once():
+    report = ds.profile(ds.mix([numbers(9).map(quick, num_parallel_workers=2) for _ in range(3)]), seconds=100)
+    assert [(step.where, step.rows) for step in report.steps if "map" in step.name] == [("pool 1", 9)] * 3
+    assert [ring.writer for ring in report.rings].count("pool 1") == 1
+
+
 def test_under_a_slow_trainer_the_ring_is_full_and_an_endless_run_stops():
     report = ds.profile(numbers(9).repeat().map(quick), seconds=1, step_seconds=0.1)
     (ring,) = report.rings
