@@ -16,7 +16,8 @@ NAMES = pinned("names")
 NOT_STEPS = """
     create_dict_iterator create_tuple_iterator explain get_batch_size get_class_indexing get_col_names get_dataset_size
     get_repeat_count num_classes output_shapes output_types to_torch"""
-NOT_PINNED = {"cu_seq_lens", "Dataset", "Vocab", "INFILE", *NOT_STEPS.split()}  # Shuffle.INFILE is refused
+NOT_PINNED = {"cu_seq_lens", "Dataset", "BatchDataset", "RepeatDataset", "Vocab", *NOT_STEPS.split()}
+NOT_PINNED |= {"save", "to_mindspore", "to_paddle", "patch_accelerate"}  # they make no rows of their own
 
 
 def broken(then, now):
