@@ -253,14 +253,17 @@ class UserDraws:
             return
         self._task = self._new_task(task)
         outer_task.set(self._task)
+        self._seed_globals(task)
+        for each in self._holds:
+            self._seed(each, task)
+
+    def _seed_globals(self, task: int) -> None:
         low, high = self._key & 0xFFFFFFFF, self._key >> 32
         # Both libraries seed the same generator from words, so the last word differs.
         random.seed(self._key | task << 64 | 1 << 128)
         np.random.seed([low, high, task & 0xFFFFFFFF, task >> 32, 2])
         for each in _frameworks():
             each.manual_seed((self._key + task * _STEP) & _MASK)
-        for each in self._holds:
-            self._seed(each, task)
 
     def pause(self) -> None:
         """Remember how far the task has drawn."""

@@ -34,6 +34,7 @@ def tagged(index):
 
 LEAVES = {
     "int": lambda i: i,
+    "int, then float": lambda i: i / 2 if i % 3 else i,
     "float": lambda i: i / 3,
     "bool": lambda i: i % 2 == 0,
     "str": lambda i: f"row {i}",
@@ -411,6 +412,11 @@ def test_a_loop_never_asks_a_users_sampler_for_its_length():
 
     loader = ds.DataLoader(Keyed(4), sampler=Unsized(4), num_workers=1)
     assert sum(bool(loader.state_dict()) for _ in loader) == 4
+
+
+@pytest.mark.parametrize("shapes", [[(2,), (1,), (3,)], [(2, 1), (2, 2)], [(1,), ()]])
+def test_uneven_arrays_fail_as_in_torch(shapes):
+    assert list(map(outcomes, both([np.ones(shape) for shape in shapes], 3))) == [[RuntimeError]] * 2
 
 
 def test_a_batch_is_no_view():

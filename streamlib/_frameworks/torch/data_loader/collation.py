@@ -1,6 +1,7 @@
 """Has torch's `default_collate` stack into the ring, and stack arrays without making a tensor of each."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -28,9 +29,10 @@ def collate_into_ring() -> None:
 
 def _replacements() -> dict[Any, Callable[..., Any]]:
     """None where the user has registered their own."""
-    known = collate.default_collate_fn_map
-    untouched = known[np.ndarray] is collate.collate_numpy_array_fn and known[torch.Tensor] is collate.collate_tensor_fn
-    return {np.ndarray: _stack_arrays} if untouched else {}
+    known, replacements = collate.default_collate_fn_map, dict[Any, Callable[..., Any]]()
+    if known[np.ndarray] is collate.collate_numpy_array_fn and known[torch.Tensor] is collate.collate_tensor_fn:
+        replacements[np.ndarray] = _stack_arrays
+    return replacements | ({int: _stack_ints} if known[int] is collate.collate_int_fn else {})
 
 
 def _storage(size: int, *, device: Any = "cpu") -> torch.UntypedStorage:
@@ -42,13 +44,17 @@ def _storage(size: int, *, device: Any = "cpu") -> torch.UntypedStorage:
 def _stack_arrays(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     """Anything but arrays of one shape and dtype is left to torch, with its conversions and its errors."""
     first = batch[0]
-    shape, dtype = first.shape, first.dtype
-    if dtype in _DTYPES and first.size and shape and first.flags.c_contiguous:
-        for each in batch:
-            if not isinstance(each, np.ndarray) or each.shape != shape or each.dtype != dtype:
-                break
-        else:
-            stacked = empty((len(batch), *shape), dtype)
-            np.concatenate(batch, out=stacked.reshape(-1, *shape[1:]))
-            return torch.from_numpy(stacked)
+    if first.dtype in _DTYPES and first.size and first.ndim and first.flags.c_contiguous:
+        with suppress(TypeError, ValueError):
+            if len(set(map(len, batch))) == 1:
+                stacked = empty((len(batch), *first.shape), first.dtype)
+                np.concatenate(batch, out=stacked.reshape(-1, *first.shape[1:]), casting="no")
+                return torch.from_numpy(stacked)
     return collate.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
+
+
+def _stack_ints(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+    if set(map(type, batch)) == {int}:
+        with suppress(OverflowError):
+            return torch.from_numpy(np.array(batch, np.int64))
+    return collate.collate_int_fn(batch, collate_fn_map=collate_fn_map)

@@ -1,10 +1,14 @@
 """One process's copy of the dataset: it makes batches, says where it stands, and goes back there."""
 
+import ctypes
+import random
+import sys
 import zlib
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, NamedTuple, TypedDict
 
+import numpy as np
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe, _DatasetKind
 from torch.utils.data.graph_settings import apply_random_seed
@@ -81,6 +85,19 @@ def load_state(owner: Any, state: Any) -> None:
         owner.load_state_dict(deepcopy(state))
 
 
+class _BatchDraws(UserDraws):
+    """It leaves `torch.initial_seed()` as it is. NumPy gets 32 bits, as torch does, which takes a sixth of the time."""
+
+    def _seed_globals(self, task: int) -> None:
+        random.seed(self._key | task << 64)
+        np.random.seed(random.getrandbits(32))
+        generator = torch.default_generator
+        initial = generator.initial_seed().to_bytes(8, sys.byteorder)
+        state = generator.manual_seed(random.getrandbits(63)).get_state()
+        ctypes.memmove(state.data_ptr(), initial, 8)  # a state begins with it
+        generator.set_state(state)
+
+
 class MapReplica:
     """Each batch has its own draws. They depend on its keys too, so ranks that share a seed do not draw alike."""
 
@@ -91,7 +108,7 @@ class MapReplica:
 
     def begin(self, loop: Loop, place: Place | None) -> None:
         seed, number, self._skipped = loop.seeding or (loop.seed, loop.number, 0)
-        self._draws = UserDraws(key_for((seed,), (number,)), (), number, restore=not self._in_worker)
+        self._draws = _BatchDraws(key_for((seed,), (number,)), (), number, restore=not self._in_worker)
         if place:
             self.restore(place)
 
@@ -99,13 +116,9 @@ class MapReplica:
         load_state(self._dataset, (place["states"] or [None])[0])
 
     def fetch(self, position: int, digest: int, keys: Any) -> Any:
-        generator, position = torch.default_generator, position + self._skipped
-        seed = generator.initial_seed()
+        position += self._skipped
         with self._draws:
             self._draws.begin(position << 32 | zlib.crc32(position.to_bytes(8), digest))
-            state = generator.get_state()
-            state.numpy().data[:8] = seed.to_bytes(8, "little")  # where torch keeps what `initial_seed` answers
-            generator.set_state(state)
             return self._fetch(keys)
 
     def changes(self) -> Place | None:

@@ -4,6 +4,7 @@ import pickle
 import zlib
 from typing import Any
 
+import numpy as np
 import torch
 from torch._tensor import _rebuild_from_type_v2
 
@@ -37,7 +38,7 @@ def _reduce(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return reduce_array(value)
     if type(value) is torch.Tensor and not vars(value):
-        return _reduce_tensor(value)
+        return _reduce_contiguous(value) or _reduce_tensor(value)
     reduced: Any = value.__reduce_ex__(5)
     if reduced[0] is _rebuild_from_type_v2 and reduced[1][0].__name__.startswith("_rebuild_tensor"):
         with torch._C.DisableTorchFunctionSubclass():  # noqa: SLF001
@@ -45,6 +46,21 @@ def _reduce(value: Any) -> Any:
         if inner is not NotImplemented:
             return _rebuild_from_type_v2, (inner[0], reduced[1][1], inner[1], reduced[1][3])
     return reduced
+
+
+def _reduce_contiguous(tensor: torch.Tensor) -> Any:
+    """Most are, and NumPy's calls take a fraction of the time of torch's. None for a tensor that NumPy cannot hold."""
+    try:
+        array = tensor.numpy()
+    except (TypeError, RuntimeError):
+        return None
+    if not array.size or not array.flags.c_contiguous:
+        return None
+    return _from_array, (array.shape, array.dtype.str, pickle.PickleBuffer(array.ravel()), array.strides)
+
+
+def _from_array(shape: Any, dtype: str, memory: Any, strides: Any) -> torch.Tensor:
+    return torch.from_numpy(np.ndarray(shape, dtype, memory, 0, strides))
 
 
 def _reduce_tensor(tensor: torch.Tensor) -> Any:
