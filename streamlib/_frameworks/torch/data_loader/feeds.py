@@ -16,6 +16,7 @@ from .transport import pack, unpack
 from .worker import BATCH, END, ERROR, RUN_BYTES, RUN_SECONDS
 
 LONGEST_RUN = 128  # batches
+RUNS_AHEAD = 4  # for each worker, so that none idles while the one whose turn it is waits for a CPU
 
 
 class Arrival(NamedTuple):
@@ -66,7 +67,7 @@ class InlineFeed(_Feed):
 class PooledFeed(_Feed):
     """It reads the sampler as far ahead as torch does: `prefetch` batches for each worker.
 
-    Where nobody can tell, quick batches are ordered in runs instead, and as many runs are under way.
+    Where nobody can tell, quick batches are ordered in runs instead, and several runs are under way.
     """
 
     def __init__(
@@ -103,7 +104,10 @@ class PooledFeed(_Feed):
         self._open -= after is not None
         count = self._prefetch * self._workers - self._open
         if self._run > 1:
-            room, left = max(self._prefetch, 2) * self._workers * self._run - self._open, self._settled - sampling.read
+            room, left = (
+                max(self._prefetch, RUNS_AHEAD) * self._workers * self._run - self._open,
+                self._settled - sampling.read,
+            )
             if min(room, left) >= min(self._workers * self._run, left):
                 count = max(count, min(room, left))
         if count > 0:

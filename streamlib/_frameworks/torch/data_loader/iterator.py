@@ -23,7 +23,7 @@ from streamlib._runtime.notices import Notices
 from streamlib.workers import MOST_JOBS, AddressedPool, Options, WorkerError
 
 from .collation import faster
-from .feeds import Arrival, InlineFeed, PooledFeed
+from .feeds import RUNS_AHEAD, Arrival, InlineFeed, PooledFeed
 from .progress import History, Progress, Setting, State, goes_on, rank, then_again
 from .replica import Loop, Place, Source
 from .sampling import Keys, Sampling
@@ -256,7 +256,7 @@ class DataLoaderIterator:
         if isinstance(self._source.dataset, IterDataPipe | MapDataPipe):
             init = partial(dataloader._sharding_worker_init_fn, init, *dataloader._get_distributed_settings())  # noqa: SLF001
         service = LoaderService(self._source, self._num_workers, progress.loop.seed, init)
-        messages = 2 * min(max(self._prefetch, 2), MOST_JOBS) + 2  # a result and an end for each job
+        messages = 2 * min(max(self._prefetch, RUNS_AHEAD), MOST_JOBS) + 2  # a result and an end for each job
         options = Options(self._start_method, messages, settings.current.stall_seconds, self._notify)
         try:
             pool = AddressedPool("DataLoader", service, self._num_workers, options, keeps_state=iterable)

@@ -42,7 +42,7 @@ class DataLoader(data.DataLoader[Sample]):
         multiprocessing_context: The start method, by its name or its context.
         generator: Draws the shuffle and the workers' seeds, in place of torch's global generator.
         prefetch_factor: The batches that each worker makes ahead: 2 by default, and at most 64. Quick batches from
-            torch's own samplers travel in runs of up to 4 ms or 2 MiB, and then this counts runs.
+            torch's own samplers travel in runs of up to 10 ms or 4 MiB, and then this counts runs, at least 4.
         persistent_workers: Keep the workers, and their copies of the dataset, from one epoch to the next.
         pin_memory_device: Has nothing left to do, as in torch: the current accelerator is used.
         in_order: With False, hand out whichever batch is ready first.

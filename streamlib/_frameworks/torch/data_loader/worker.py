@@ -26,8 +26,8 @@ from .replica import EndOfReplica, Loop, Source
 from .transport import pack, unpack
 
 BATCH, ERROR, END = range(3)
-RUN_SECONDS = 0.004  # batches that take less than this together travel together
-RUN_BYTES = 2 << 20
+RUN_SECONDS = 0.01  # batches that take less than this together travel together
+RUN_BYTES = 4 << 20
 
 
 class LoaderService:
