@@ -140,7 +140,7 @@ def test_kept_rows_use_no_descriptors(tmp_path):
     assert output_of(tmp_path, program) == "True 100000"
 
 
-@pytest.mark.slow_except("1048576")
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 1 << 20])
 def test_an_idle_consumer_stops_the_workers_and_they_sleep(size):
     def endless():

@@ -155,6 +155,7 @@ def test_ctrl_c_gives_one_traceback(tmp_path):
         eventually(lambda: all(map(gone, family)))
 
 
+@pytest.mark.slow
 def test_after_a_caught_ctrl_c_the_same_iterator_and_a_new_loop_both_work():
     dataset = numbers(200).map(lambda x: time.sleep(0.005) or x).filter(lambda x: True).batch(2)
     iterator = dataset.create_tuple_iterator(num_epochs=1)
@@ -298,6 +299,7 @@ def test_a_map_may_iterate_another_dataset():
     assert values(numbers(5).map(lambda x: sum(values(numbers(int(x) + 1).map(abs))))) == [0, 1, 3, 6, 10]
 
 
+@pytest.mark.slow
 def test_native_thread_pools_of_the_parent_neither_hang_nor_multiply(tmp_path):
     program = """
         import cv2, importlib.util, pyarrow as pa, pyarrow.compute as pc
@@ -316,7 +318,7 @@ def test_native_thread_pools_of_the_parent_neither_hang_nor_multiply(tmp_path):
     assert output_of(tmp_path, program) == "{1} True"
 
 
-@pytest.mark.slow_except("forkserver")
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_scripts_own_functions_and_classes_reach_spawned_workers(tmp_path, method):
     program = """
@@ -350,7 +352,7 @@ def test_a_scripts_own_functions_and_classes_reach_spawned_workers(tmp_path, met
     ]
 
 
-@pytest.mark.slow_except("forkserver")
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_a_missing_main_guard_is_named(tmp_path, method):
     program = """

@@ -31,6 +31,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape", ["batches", *(pytest.param(name, marks=pytest.mark.slow) for name in list(SHAPES)[1:])]
 )

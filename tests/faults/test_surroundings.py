@@ -44,6 +44,7 @@ OPENERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", ["written", "rewound", "read to its end"])
 @pytest.mark.parametrize("buffering", [64, pytest.param(0, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", OPENERS)
@@ -149,6 +150,7 @@ PIPED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("debug", [False, True])
 def test_a_pipe_command_may_touch_the_terminal(tmp_path, debug):
     program = f"""{PIPED}
@@ -288,6 +290,7 @@ def test_a_fork_does_not_end_the_workers_that_another_thread_holds():
         assert count.result() == 9998
 
 
+@pytest.mark.slow
 def test_a_forked_child_leaves_its_parents_cache_and_commands_alone(tmp_path):
     program = f"""{PIPED}
     ds.config.set_debug_mode(True)
@@ -355,6 +358,7 @@ def test_a_full_disk_under_a_one_shot_generator_is_an_error_that_names_the_folde
     assert repr(str(tmp_path)) in message and "TMPDIR" in message and "GeneratorDataset" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_too_few_descriptors_are_an_error_that_names_the_limit_and_leak_none(tmp_path, method):
     program = """

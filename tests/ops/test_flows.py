@@ -63,6 +63,7 @@ def test_concat_refuses_another_type_or_rank_after_the_rows_before():
         assert got == [0, 1] and "but was int64 of rank 0" in str(error)
 
 
+@pytest.mark.slow
 def test_flat_map_and_a_long_concat_need_few_processes():
     ds.config.set_num_parallel_workers(2)
     dataset = numbers(300).flat_map(lambda x: numbers(2).map(lambda y: x * 2 + y))

@@ -33,7 +33,7 @@ class SlowOrder:
         return slow_rows()
 
 
-@pytest.mark.slow_except("<lambda>-map(slow)-make it faster", "<lambda>-GeneratorDataset(slow_rows)-yield")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "bottleneck", "advice"),
     [
@@ -93,6 +93,7 @@ def test_under_a_slow_trainer_the_ring_is_full_and_an_endless_run_stops():
     assert 1 <= report.rows <= 12 and ring.full_seconds > ring.empty_seconds
 
 
+@pytest.mark.slow
 def test_advice_names_no_worker_count_where_none_would_help(tmp_path):
     with debug_mode():
         assert "leave debug mode" in ds.profile(numbers(10).map(slow)).advice

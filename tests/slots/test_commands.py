@@ -107,6 +107,7 @@ def test_no_command_or_child_of_one_outlives_the_pipeline(slots, tmp_path, monke
     eventually(lambda: all(map(gone, processes)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("debug", ["", "debug"])
 def test_nor_a_trainer_that_is_killed(tmp_path, debug):
     program = """

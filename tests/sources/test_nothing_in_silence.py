@@ -76,6 +76,7 @@ def test_a_record_of_missing_numbers_is_told_or_kept(tmp_path, times, empty):
     assert told(table, path, [-1, ""], keep_empty_lines=True) == (kept * times, [])
 
 
+@pytest.mark.slow
 @MANY
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_empty_lines_of_one_column(tmp_path, times, end):

@@ -351,6 +351,7 @@ def test_resume(write, small_sizes, shuffle):
     check_resume(make, every_step=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("debug", [False, True])
 @pytest.mark.parametrize("shard", [0, 2])
 def test_neighbouring_row_groups_are_read_as_one_and_still_resume(write, debug, shard):
