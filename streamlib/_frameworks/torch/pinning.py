@@ -57,11 +57,15 @@ class Pinner:
             raise RuntimeError("This loop began before the process was forked, and pins in the parent. Start another.")
 
 
+def can_pin() -> bool:
+    """torch has `accelerator` from 2.6 on, and cannot pin for Apple's."""
+    return getattr(torch, "accelerator", torch.cuda).is_available() and not torch.backends.mps.is_available()
+
+
 def _current_device() -> tuple[Callable[[int], None], int | None]:
-    return (
-        torch.accelerator.set_device_index,
-        torch.accelerator.current_device_index() if torch.accelerator.is_available() else None,
-    )
+    if not hasattr(torch, "accelerator"):
+        return torch.cuda.set_device, torch.cuda.current_device() if can_pin() else None
+    return torch.accelerator.set_device_index, torch.accelerator.current_device_index() if can_pin() else None
 
 
 def _set_up(select: Callable[[int], None], index: int | None) -> int:

@@ -189,9 +189,10 @@ def both(*arguments, **keywords):
 
 def test_it_has_torchs_arguments_and_attributes():
     ours, theirs = (inspect.signature(each).parameters for each in (ds.DataLoader, data.DataLoader))
-    assert [(each.name, each.kind, each.default) for each in ours.values()][:-1] == [
+    assert [(each.name, each.kind, each.default) for each in ours.values()][: len(theirs)] == [
         (each.name, each.kind, each.default) for each in theirs.values()
     ]
+    assert set(ours) - set(theirs) <= {"in_order", "snapshot_every_n_steps"}
     ours, theirs = both(range(9), 2, sampler=[1, 2, 3], num_workers=1)
     assert isinstance(ours, data.DataLoader) and vars(theirs).keys() <= vars(ours).keys()
     assert len(ours) == len(iter(ours)) == len(theirs) == 2
@@ -384,7 +385,7 @@ def test_a_data_pipe_is_shuffled_and_sharded_as_in_torch(workers):
 
 
 def test_pin_memory_without_an_accelerator_warns_as_in_torch():
-    if torch.accelerator.is_available():
+    if torch.cuda.is_available():
         pytest.skip("tests/with_gpu pins for real")
     with pytest.warns(UserWarning, match="no accelerator is found"):
         assert plain(ds.DataLoader([1], pin_memory=True)) == plain([torch.tensor([1])])

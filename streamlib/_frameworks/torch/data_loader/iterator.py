@@ -18,7 +18,7 @@ from torch.utils.data.graph_settings import apply_sharding
 
 from streamlib._base import settings
 from streamlib._base.errors import PipelineError
-from streamlib._frameworks.torch.pinning import Pinner
+from streamlib._frameworks.torch.pinning import Pinner, can_pin
 from streamlib._runtime.notices import Notices
 from streamlib.workers import MOST_JOBS, AddressedPool, Options, WorkerError
 
@@ -279,7 +279,7 @@ def _spread(places: list[Place | None], workers: int) -> list[Place | None]:
 def _pins(loader: Any) -> bool:
     if loader.pin_memory and loader.pin_memory_device:
         warnings.warn("pin_memory_device is deprecated: the current accelerator is used.", stacklevel=5)
-    if loader.pin_memory and not (torch.accelerator.is_available() and not torch.backends.mps.is_available()):
+    if loader.pin_memory and not can_pin():
         warnings.warn("'pin_memory' argument is set as true but no accelerator is found that can use it.", stacklevel=5)
         return False
     return bool(loader.pin_memory)
