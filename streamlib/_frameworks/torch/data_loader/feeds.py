@@ -95,28 +95,31 @@ class PooledFeed(_Feed):
         self._places = list(self._progress.places)
 
     def refill(self, after: Arrival | None = None) -> None:
-        if not (sampling := self._progress.sampling):
-            first = [(self._progress.turn + each) % self._workers for each in range(self._workers * self._prefetch)]
-            for worker in first if after is None else [after.worker] * (after.outcome != END):
-                self._due.append(worker)
-                self._submit(worker, [[0, 0, None]])
-            return
-        self._open -= after is not None
-        count = self._prefetch * self._workers - self._open
-        if self._run > 1:
-            room, left = (
-                max(self._prefetch, RUNS_AHEAD) * self._workers * self._run - self._open,
-                self._settled - sampling.read,
-            )
-            if min(room, left) >= min(self._workers * self._run, left):
-                count = max(count, min(room, left))
-        if count > 0:
-            self._order(count)
+        if sampling := self._progress.sampling:
+            self._open -= after is not None
+            self._order(self._wanted(sampling.read))
+        elif after is None:
+            for turn in range(self._progress.turn, self._progress.turn + self._workers * self._prefetch):
+                self._order_next_of(turn % self._workers)
+        elif after.outcome != END:
+            self._order_next_of(after.worker)
+
+    def _wanted(self, read: int) -> int:
+        """How many batches to order now. Runs wait until there is room for one at every worker."""
+        least = self._prefetch * self._workers - self._open
+        room = max(self._prefetch, RUNS_AHEAD) * self._workers * self._run - self._open
+        left = self._settled - read
+        in_runs = self._run > 1 and room >= min(self._workers * self._run, left)
+        return max(least, min(room, left)) if in_runs else least
+
+    def _order_next_of(self, worker: int) -> None:
+        self._due.append(worker)
+        self._submit(worker, [[0, 0, None]])
 
     def _order(self, count: int) -> None:
         orders: dict[int, list[Any]] = {}
         try:
-            while count and (keys := self._next_keys()):
+            while count > 0 and (keys := self._next_keys()):
                 packed = keys.packed or pack(keys.value)  # which raises why it cannot be pickled
                 worker = keys.position % self._workers if self._in_order else self._least_busy()
                 orders.setdefault(worker, []).append([keys.position, keys.digest, packed])
