@@ -8,6 +8,7 @@ import subprocess
 import sys
 import termios
 import textwrap
+import threading
 import time
 
 import numpy as np
@@ -15,6 +16,15 @@ import psutil
 
 import streamlib as ds
 from streamlib.workers.memory import Lease
+
+
+def held():
+    """This process's descriptors and threads. Compare by what is new, as an earlier test's may end at any time."""
+    found = set(threading.enumerate())
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):  # that of the listing itself
+            found.add((name, os.readlink(f"/proc/self/fd/{name}")))
+    return found
 
 
 def children():

@@ -24,6 +24,7 @@ from support import (
     eventually,
     exact,
     gone,
+    held,
     numbers,
     output_of,
     rows,
@@ -191,17 +192,16 @@ def test_sigterm_to_every_process_lets_the_trainer_finish_its_steps(tmp_path):
 
 @pytest.mark.parametrize("count", [10, pytest.param(500, marks=pytest.mark.slow)])
 def test_abandoned_iterators_leave_nothing_behind(count):
-    me = psutil.Process()
     plain = numbers(10_000).map(lambda x: np.full(10_000, x)).batch(2)
     nested = ds.GeneratorDataset(lambda: range(10_000), "x").map(abs).shuffle(4)
     kept = [next(iter(plain))]
-    before = me.num_fds(), threading.active_count()
+    before = held()
     for number in range(count):
         kept.append(next(iter(nested if number % 20 == 0 else plain)))
     with pytest.raises(KeyError):
         for _ in nested:
             raise KeyError
-    assert (me.num_fds(), threading.active_count(), children()) == (*before, [])
+    assert (held() - before, children()) == (set(), [])
 
 
 def test_exit_with_an_open_iterator_is_quiet(tmp_path):

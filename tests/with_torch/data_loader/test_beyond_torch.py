@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 from loaders import Rows, Stream, draws, plain, seed_everything
-from support import output_of
+from support import children, held, output_of
 from test_docs import ROOT, run_page
 from torch.utils import data
 
@@ -83,16 +83,12 @@ def test_a_death_that_cannot_be_mended_is_an_error_after_the_batches_before_it(k
     assert got == list(range(300))
 
 
-def workers():
-    return [each for each in psutil.Process().children() if "resource_tracker" not in "".join(each.cmdline())]
-
-
 def test_workers_start_with_a_loop_and_end_with_it_or_when_it_is_dropped():
-    before = set(workers()), psutil.Process().num_fds()
+    before = held()
     loader = ds.DataLoader(Rows(50, lambda index: 1 / (index - 20)), num_workers=2)
-    assert set(workers()) == before[0]
+    assert not children()
     for _ in loader:
-        assert len(workers()) == len(before[0]) + 2
+        assert len(children()) == 2
         break
     try:
         list(loader)
@@ -100,9 +96,9 @@ def test_workers_start_with_a_loop_and_end_with_it_or_when_it_is_dropped():
         pass
     list(kept := iter(ds.DataLoader(range(3), num_workers=2)))
     loader = ds.DataLoader(range(3), num_workers=2, persistent_workers=True)
-    assert len(list(loader)) == 3 and len(workers()) == len(before[0]) + 2 and not list(kept)
+    assert len(list(loader)) == 3 and len(children()) == 2 and not list(kept)
     del loader
-    assert (set(workers()), psutil.Process().num_fds()) == before
+    assert (children(), held() - before) == ([], set())
 
 
 def test_a_broken_loop_runs_an_iterables_finally(tmp_path):
