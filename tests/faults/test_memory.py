@@ -244,16 +244,14 @@ def test_workers_share_a_large_list_of_strings(tmp_path):
     program = """
         import psutil
         dataset = ds.NumpySlicesDataset([f"sentence number {n}" for n in range(5_000_000)], "text", shuffle=False)
-        for workers in (1, 4):
-            ds.config.set_num_parallel_workers(workers)
-            with dataset.batch(1000).map(lambda text: len(text)).create_tuple_iterator() as iterator:
-                assert sum(row[0] for row in iterator) == 5_000_000
-                me = psutil.Process()
-                assert len(me.children()) == workers
-                print(sum(each.memory_full_info().pss for each in [me, *me.children()]))
+        ds.config.set_num_parallel_workers(4)
+        with dataset.batch(1000).map(lambda text: len(text)).create_tuple_iterator() as iterator:
+            assert sum(row[0] for row in iterator) == 5_000_000
+            print(*[each.memory_full_info().uss for each in psutil.Process().children()])
     """
-    one, four = map(int, output_of(tmp_path, program).split())
-    assert four < 1.2 * one
+    private = list(map(int, output_of(tmp_path, program).split()))
+    # A worker that had touched its quarter of the strings, as objects, would have copied 100 MB of pages.
+    assert len(private) == 4 and max(private) < 30e6
 
 
 @pytest.mark.slow
