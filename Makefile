@@ -16,7 +16,9 @@ test: .venv/installed-dev
 # torch, Ray and the clouds' clients have their own environment, so that the other tests show that nothing needs them.
 test-slow: .venv/installed-dev .venv-all/installed
 	$(BIN)/python $(PYTEST) -m slow
-	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch tests/with_ray tests/with_clouds
+	tools/loopback .venv-all/bin/python -m pytest -q tests/with_torch
+	tools/loopback .venv-all/bin/python -m pytest -q tests/with_ray
+	tools/loopback .venv-all/bin/python -m pytest -q tests/with_clouds
 
 test-all: test test-slow
 
