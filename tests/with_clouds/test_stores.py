@@ -128,7 +128,6 @@ def cloud(monkeypatch, tmp_path):
         server.calls, server.gzipped = [], set()
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         # The client reads its variables once, and another test may have imported it already.
-        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         for protocol, options in {
             "s3": {"endpoint_url": server.url, "key": "dummy", "secret": "dummy"},
