@@ -32,7 +32,7 @@ def programs(kind) -> dict:
     def program(dataset, shuffle=False, columns=list):
         def batches(job):
             torch.manual_seed(1)
-            return map(columns, kind(dataset(job), job.batch, shuffle, num_workers=inputs.CPUS))
+            return map(columns, kind(dataset(job), job.batch, shuffle, num_workers=job.workers or inputs.CPUS))
 
         return batches
 

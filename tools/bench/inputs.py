@@ -1,6 +1,7 @@
 """The benchmark's inputs: synthetic, seeded, and written once. A larger scale links to the same files again."""
 
 import io
+import json
 import os
 import struct
 import tarfile
@@ -227,6 +228,48 @@ def lines(folder: Path, scale: int) -> list[str]:
         path.write_text("\n".join(_sentences(random, 50_000)))
 
     return _written(folder, "lines", _parts("txt"), write, scale)
+
+
+def _articles(folder: Path, kind: str, rows: int, scale: int) -> list[str]:
+    """JSON lines of a text of about 450 bytes, an id and a score."""
+
+    def write(path, random):
+        sentences = _sentences(random, 5000)
+        with open(path, "w") as file:
+            for number, chosen in enumerate(random.integers(5000, size=(rows // FILES, 4)).tolist()):
+                text = ". ".join(sentences[at] for at in chosen)
+                print(json.dumps({"text": text, "id": number, "score": round(random.random(), 6)}), file=file)
+
+    return _written(folder, kind, _parts("jsonl"), write, scale)
+
+
+def jsonl(folder: Path, scale: int) -> list[str]:
+    return _articles(folder, "jsonl", 300_000, scale)
+
+
+def texts(folder: Path, scale: int) -> list[str]:
+    return _articles(folder, "texts", 20_000, scale)
+
+
+@cache
+def gpt2(beside: str) -> Callable[[list[str]], np.ndarray]:
+    """Gives a batch's padded ids. `make bench` downloads the tokenizer into the folder of the inputs."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(Path(beside).parents[1] / "gpt2" / "tokenizer.json"))
+    tokenizer.enable_padding()
+    return lambda texts: np.array([each.ids for each in tokenizer.encode_batch_fast(texts)])
+
+
+def lists(folder: Path, scale: int) -> list[str]:
+    def write(path, random):
+        import pyarrow.parquet
+
+        ids = random.integers(50_000, size=50_000 * 256, dtype=np.int32)
+        column = pyarrow.ListArray.from_arrays(np.arange(0, len(ids) + 1, 256, np.int32), ids)
+        pyarrow.parquet.write_table(pyarrow.table({"input_ids": column}), path, row_group_size=10_000)
+
+    return _written(folder, "lists", _parts("parquet"), write, scale)
 
 
 def tfrecord(folder: Path, scale: int) -> list[str]:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .workloads import LOADERS, WORKLOADS, Trial, expected_rows
+from .workloads import EVERYDAY, LOADERS, VARIANTS, WORKLOADS, Trial, expected_rows
 
-PART_SECONDS = 3  # some epochs of MindSpore's, and of peers in the ordinary cases, take minutes
+PART_SECONDS = 3  # some epochs of MindSpore's, and of the peers on lists and the variants, take minutes
 
 
 def consume(batches, job: Trial, limit: float) -> tuple[int, float]:
@@ -24,9 +24,9 @@ def consume(batches, job: Trial, limit: float) -> tuple[int, float]:
         now = time.perf_counter()
         first, rows = first or now, rows + (len(batch[0]) if job.batch > 1 else 1)
         for column in batch if job.batch > 1 else ():
-            array = np.asarray(column)
-            if array.dtype != object:
-                memoryview(array.ravel().view(np.uint8))[::4096].tobytes()
+            if type(column) is not list:  # of texts, which have been made already
+                array = column.numpy() if hasattr(column, "numpy") else np.asarray(column)
+                array.ravel()[:: 4096 // array.itemsize or 1].tobytes()
         if now > first + limit:
             break
     return rows, first
@@ -96,7 +96,10 @@ def main(action: str, loader: str, name: str, workers: str, scale: str, folder: 
     job = Trial(workload.rows * times, workload.batch, files, json.loads(workers))
     module = "with_data_loader" if loader == "streamlib" and name.startswith("loader_") else LOADERS[loader].module
     make = getattr(importlib.import_module(f"bench.{module}"), name)
-    limit = PART_SECONDS if loader == "MindSpore" or (loader != "streamlib" and not workload.target) else np.inf
+    if name in EVERYDAY:
+        importlib.import_module("torch")  # as a trainer has, before it makes its loader
+    slow = loader == "MindSpore" or (LOADERS[loader].package != "streamlib" and name in ("lists", *VARIANTS))
+    limit = PART_SECONDS if slow else np.inf
     figures = {"epoch": epoch, "start": first_batch, "check": check}[action](make, job, name, limit)
     print("\n" + json.dumps(figures), flush=True)
     if loader == "MindSpore":

@@ -27,7 +27,7 @@ def slots(job):
 
 
 def parquet(job):
-    return batches(ds.ParquetDataset(job.files, shuffle=False), job)
+    return batches(ds.ParquetDataset(job.files, num_parallel_workers=job.workers, shuffle=False), job)
 
 
 def ray_map(job):
@@ -36,41 +36,70 @@ def ray_map(job):
     return cpu(job)
 
 
+def tensors(dataset, columns=lambda batch: list(batch.values())):
+    with dataset.to_torch() as loader:
+        yield from map(columns, loader)
+
+
+def indexed(source, names, job, shuffle=True):
+    return ds.GeneratorDataset(source, names, shuffle=shuffle, num_parallel_workers=job.workers).batch(job.batch)
+
+
 def dicts(job):
-    names = ["input_ids", "attention_mask", "label"]
-    with (
-        ds.GeneratorDataset(inputs.Dicts(job.rows), names, num_parallel_workers=None)
-        .batch(job.batch)
-        .to_torch() as loader
-    ):
-        yield from (list(batch.values()) for batch in loader)
+    return tensors(indexed(inputs.Dicts(job.rows), ["input_ids", "attention_mask", "label"], job))
 
 
 def nested(job):
-    source = ds.GeneratorDataset(
-        inputs.Observations(job.rows), ["seen", "index"], shuffle=False, num_parallel_workers=None
-    )
-    with source.batch(job.batch).to_torch() as loader:
-        yield from ([*batch["seen"].values(), batch["index"]] for batch in loader)
+    dataset = indexed(inputs.Observations(job.rows), ["seen", "index"], job, shuffle=False)
+    return tensors(dataset, lambda batch: [*batch["seen"].values(), batch["index"]])
+
+
+def memmap(job):
+    return tensors(indexed(inputs.Windows(job.rows, job.files[0]), ["ids"], job))
+
+
+def pil(job):
+    from .data_loaders import Pictures
+
+    return tensors(indexed(Pictures(job.files), ["image", "label"], job))
 
 
 def photos(job):
-    source = ds.ImageFolderDataset(Path(job.files[0]).parents[1])
+    source = ds.ImageFolderDataset(Path(job.files[0]).parents[1], num_parallel_workers=job.workers)
     operations = [ds.vision.Decode(min_size=256), ds.vision.Resize(256), ds.vision.CenterCrop(224)]
-    with source.map(operations, "image").batch(job.batch).to_torch() as loader:
-        yield from (list(batch.values()) for batch in loader)
+    return tensors(source.map(operations, "image", num_parallel_workers=job.workers).batch(job.batch))
 
 
 def tar(job):
-    source = ds.WebDataset(job.files, ["jpg", "cls"])
-    dataset = shared.augmented(job, source, ds.vision.RandomCropDecodeResize(224), "jpg")
-    with dataset.batch(job.batch).to_torch() as loader:
-        yield from (list(batch.values()) for batch in loader)
+    source = ds.WebDataset(job.files, ["jpg", "cls"], num_parallel_workers=job.workers)
+    return tensors(shared.augmented(job, source, ds.vision.RandomCropDecodeResize(224), "jpg").batch(job.batch))
 
 
 def arrow(job):
-    with ds.ArrowDataset([Path(file).parent for file in job.files]).batch(job.batch).to_torch() as loader:
-        yield from (list(batch.values()) for batch in loader)
+    folders = [Path(file).parent for file in job.files]
+    return tensors(ds.ArrowDataset(folders, num_parallel_workers=job.workers).batch(job.batch))
+
+
+def tokens(job):
+    encode = inputs.gpt2(job.files[0])
+
+    def ids(texts, info):
+        return (encode([text.item() for text in texts]),)
+
+    source = ds.JSONLinesDataset(job.files, ["text"], num_parallel_workers=job.workers, shuffle=False)
+    return tensors(source.batch(job.batch, num_parallel_workers=job.workers, per_batch_map=ids, output_columns="ids"))
+
+
+def lists(job):
+    return tensors(ds.ParquetDataset(job.files, num_parallel_workers=job.workers).batch(job.batch))
+
+
+def jsonl(job):
+    return tensors(ds.JSONLinesDataset(job.files, num_parallel_workers=job.workers, shuffle=False).batch(job.batch))
+
+
+def csv_tensors(job):
+    return tensors(shared.csv(job).batch(job.batch))
 
 
 def pack(job, method="concat"):

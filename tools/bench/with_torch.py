@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from . import inputs
-from .data_loaders import programs
+from .data_loaders import Pictures, programs
 from .images import cifar_example, jpeg_example, photo_example
 from .inputs import Mapped, Ready
 
@@ -75,6 +75,14 @@ def dicts(job):
 
 def nested(job):
     return ([*seen.values(), index] for seen, index in load(inputs.Observations(job.rows), job))
+
+
+def memmap(job):
+    return ([ids] for ids in load(inputs.Windows(job.rows, job.files[0]), job, shuffle=True))
+
+
+def pil(job):
+    return load(Pictures(job.files), job, shuffle=True)
 
 
 def unbatched(job):
