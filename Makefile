@@ -3,7 +3,7 @@ OLDEST_PYTHON ?= python$(shell sed -n 's/^python_requires = >=//p' setup.cfg)
 NEWEST_PYTHON ?= $(shell bash -c 'compgen -c python3.' | grep -x 'python3\.[0-9]*' | sort -V | tail -1)
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-all test-peers test-gpu test-oldest test-newest check-resolves lint docs bench
+.PHONY: demo test test-slow test-all test-peers test-gpu test-oldest test-newest check-resolves lint docs bench bench-scaling
 
 demo: .venv/installed
 	$(BIN)/python tools/demo.py
@@ -53,8 +53,17 @@ PACKAGES_tensorflow := tensorflow-cpu==2.22.*
 PACKAGES_mindspore := mindspore==2.10.0 numpy==1.26.4
 PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
 
-bench: $(PEERS:%=.venv-bench/%/installed)
-	tools/loopback .venv-bench/main/bin/python tools/benchmark.py --json build/bench/figures.json --chart docs/speed.png
+RELEASE := 808ad97
+BENCH := tools/loopback .venv-bench/main/bin/python
+
+bench: $(PEERS:%=.venv-bench/%/installed) build/bench/gpt2/tokenizer.json
+	$(BENCH) tools/benchmark.py --release $(RELEASE) --json build/bench/figures.json --chart docs/speed.png
+
+bench-scaling: .venv-bench/main/installed
+	$(BENCH) tools/workers_benchmark.py --chart docs/scaling.png
+
+build/bench/gpt2/tokenizer.json: | .venv-bench/main/installed
+	HF_HUB_DISABLE_TELEMETRY=1 .venv-bench/main/bin/hf download openai-community/gpt2 $(@F) --local-dir $(@D)
 
 # MindSpore and Paddle each have an environment of their own, as MindSpore needs NumPy 1.
 test-peers: .venv-peers/mindspore/installed .venv-peers/paddle/installed

@@ -71,20 +71,42 @@ def checksum(batches) -> int:
     total = 0
     for batch in batches:
         for column in batch:
-            total = zlib.crc32(np.asarray(column).tobytes(), total)
+            total = zlib.crc32(repr(column).encode() if type(column) is list else np.asarray(column).tobytes(), total)
     return total
 
 
 def check(make, job: Trial, name: str, limit: float) -> dict:
-    """Compares the rows with debug mode's, or a DataLoader's with torch's, and measures the calling thread's time."""
+    """Compares the rows with debug mode's, or a DataLoader's with torch's, and measures the serial parts."""
     import streamlib as ds
 
-    marks, found = [time.thread_time() for _ in make(job)], checksum(make(job))
+    from . import serial
+
+    found, costs = checksum(make(job)), serial.costs(lambda: make(job))
     ds.config.set_debug_mode(True)
     oracle = getattr(importlib.import_module("bench.with_torch"), name) if name.startswith("loader_") else make
     if found != checksum(oracle(job)):
         sys.exit(f"{name}: the rows differ from {'those of debug mode' if oracle is make else 'those of torch'}.")
-    return {"caller us": (marks[-1] - marks[0]) / (len(marks) - 1) * 1e6}
+    return costs
+
+
+def sleeping(make, job: Trial, name: str, limit: float) -> dict:
+    """Rows/s for each of several numbers of workers that use no core, once they have all started."""
+    from . import serial
+
+    counts, job = job.workers, job._replace(workers=None)
+    first_batch(make, job, name, limit)
+    seconds = serial.costs(lambda: make(job))["workers us"] / 1e6
+    serial.sleep_instead_of_working(lambda: make(job), job.batch, seconds)
+    rates = {}
+    for workers in counts:
+        batches = iter(make(job._replace(workers=workers)))
+        for span in (1 + workers / 32, 1.5):  # the first is left out
+            began, count = time.perf_counter(), 0
+            while (took := time.perf_counter() - began) < span:
+                count += bool(next(batches))
+        rates[workers] = count * job.batch / took
+        del batches
+    return rates
 
 
 def main(action: str, loader: str, name: str, workers: str, scale: str, folder: str) -> None:
@@ -100,7 +122,9 @@ def main(action: str, loader: str, name: str, workers: str, scale: str, folder: 
         importlib.import_module("torch")  # as a trainer has, before it makes its loader
     slow = loader == "MindSpore" or (LOADERS[loader].package != "streamlib" and name in ("lists", *VARIANTS))
     limit = PART_SECONDS if slow else np.inf
-    figures = {"epoch": epoch, "start": first_batch, "check": check}[action](make, job, name, limit)
+    figures = {"epoch": epoch, "start": first_batch, "check": check, "sleeping": sleeping}[action](
+        make, job, name, limit
+    )
     print("\n" + json.dumps(figures), flush=True)
     if loader == "MindSpore":
         os._exit(0)  # after a part of an epoch, it takes long to end

@@ -1,16 +1,16 @@
 """The benchmark's tables and its chart."""
 
-from .workloads import WORKLOADS
+from .workloads import VARIANTS, WORKLOADS
 
-_COLUMNS = {"cpu s": ".2f", "MB": ".0f", "first ms": ".0f", "start ms": ".0f", "caller us": ".0f"}
-_IN_PROCESS = ("PyTorch, 0 workers", "MindSpore, 1 workers")
+_COLUMNS = {"cpu s": ".2f", "MB": ".0f", "first ms": ".0f", "start ms": ".0f", "cold ms": ".0f", "caller us": ".0f"}
+
+
+def peers(name: str, figures: dict) -> list[str]:
+    return [label for label in figures if figures[label] and label.startswith(WORKLOADS[name].peers)]
 
 
 def best_peer(name: str, figures: dict) -> str | None:
-    """big measures the transport, so a loader that crosses no process is shown there, but is not the peer."""
-    peers = [each for each in figures if each != "streamlib" and figures[each]]
-    peers = [each for each in peers if name != "big" or each not in _IN_PROCESS]
-    return max(peers, key=lambda each: figures[each]["rows/s"], default=None)
+    return max(peers(name, figures), key=lambda each: figures[each]["rows/s"], default=None)
 
 
 def ratio(figures: dict, peer: str) -> float:
@@ -27,11 +27,12 @@ def show_workload(name: str, figures: dict) -> None:
         spread = "" if each["spread"] is None else f"{each['spread']:.0%}"
         print(f"  {loader:24}{each['rows/s']:11,.0f}{spread:>8}{ratio(figures, loader):8.2f}{rest}")
     ours = figures["streamlib"]
+    if ours["workers us"] > 0:
+        serial = {part: ours[f"{part} us"] for part in ("caller", "producer") if ours[f"{part} us"]}
+        limits = ", ".join(f"{ours['workers us'] / cost:.0f} times the {part}'s" for part, cost in serial.items())
+        print(f"  A batch takes the workers {ours['workers us']:,.0f} us of CPU: {limits}")
     if "tenfold" in ours:
-        print(
-            f"  streamlib starts in {ours['cold ms']:.0f} ms with no kernel cache. On ten times the input it makes "
-            f"{ours['tenfold']['rows/s']:,.0f} rows/s in {ours['tenfold']['MB']:.0f} MB."
-        )
+        print(f"  On ten times the input: {ours['tenfold']['rows/s']:,.0f} rows/s in {ours['tenfold']['MB']:.0f} MB")
     if (peer := best_peer(name, figures)) and (target := WORKLOADS[name].target):
         verdict = "met" if ratio(figures, peer) >= target else "NOT MET"
         print(f"  {ratio(figures, peer):.2f} times {peer}; the target of {target} is {verdict}")
@@ -53,14 +54,17 @@ def draw(workloads: dict, path: str) -> None:
     matplotlib.use("Agg")
     from matplotlib import pyplot
 
-    shown = {name: peer for name in workloads if WORKLOADS[name].target and (peer := best_peer(name, workloads[name]))}
+    shown = {name: peer for name in workloads if name not in VARIANTS and (peer := best_peer(name, workloads[name]))}
     ratios = [ratio(workloads[name], peer) for name, peer in shown.items()]
-    figure, axes = pyplot.subplots(figsize=(7, 0.8 + 0.32 * len(shown)), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7, 0.8 + 0.24 * len(shown)), layout="constrained")
     bars = axes.barh(
         [f"{name}, over {peer.partition(',')[0]}" for name, peer in shown.items()], ratios, color="#2a6fb0"
     )
     axes.bar_label(bars, [f"{each:.2f}×" for each in ratios], padding=6)
-    axes.margins(x=0.12)
+    axes.set_xscale("log")
+    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], map(str, ticks))
+    axes.set_xlim(0.4, 2 * max(ratios))
+    axes.margins(y=0.01)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.set_xlabel("streamlib's rows/s over the best peer's")

@@ -1,0 +1,96 @@
+"""The parts of a pipeline that more cores do not speed up: the calling thread, and a producer that scans files.
+
+This reaches into the engine, to clock the producer and to put workers in place that use no core.
+"""
+
+import mmap
+import resource
+import time
+from functools import cache
+
+import numpy as np
+
+import streamlib as ds
+from streamlib._data.block import BLOCK_BYTES, Block
+from streamlib._plan import planner
+from streamlib._runtime.producer import _Production
+from streamlib._runtime.work import Work
+from streamlib.workers import empty
+
+_producer = np.ndarray((), np.float64, mmap.mmap(-1, 8))  # its CPU seconds, shared with the processes that are forked
+
+
+@cache
+def _clock_the_producer() -> None:
+    serve = _Production.serve
+
+    def clocked(self, *job):
+        began = time.process_time()
+        for result in serve(self, *job):
+            yield result
+            _producer[()] += (now := time.process_time()) - began
+            began = now
+
+    _Production.serve = clocked
+
+
+def _children_seconds() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def costs(batches) -> dict:
+    """CPU microseconds a batch. The caller's are from the first batch to the last, and it does nothing with them."""
+    _clock_the_producer()
+    _producer[()], before = 0, _children_seconds()
+    count, first, last = 0, None, None
+    for count, _ in enumerate(batches(), 1):  # noqa: B007
+        last = time.thread_time()
+        first = first or last
+    return {
+        "caller us": (last - first) / (count - 1) * 1e6,
+        "producer us": float(_producer) / count * 1e6,
+        "workers us": (_children_seconds() - before - float(_producer)) / count * 1e6,
+    }
+
+
+def sleep_instead_of_working(batches, batch_size: int, seconds: float) -> None:
+    """From now on, a worker sleeps `seconds` for each batch and resends a ready one. Large arrays are not even filled.
+
+    So any number of workers behave as if each had a core. The pipeline must be one pool that ends in its batch.
+    It is made endless, as so many workers would end an epoch before they have all started.
+    """
+    results, made = Work.results, []
+
+    def noted(self, *run, **how):
+        for block in results(self, *run, **how):
+            made.append(block)
+            yield block
+
+    @cache
+    def ready(count: int) -> Block:
+        return made[-1][np.zeros(count, int)]
+
+    def unfilled(column, count: int):
+        large = isinstance(column, np.ndarray) and column.dtype.kind in "fiu" and column[0].nbytes * count > 1 << 18
+        return empty((count, *column.shape[1:]), column.dtype) if large else None
+
+    def resent(self, path, run, **how):
+        first, stop = run.blocks[0].start // batch_size, -(-run.blocks[-1].stop // batch_size)
+        most = max(BLOCK_BYTES // ready(1).nbytes, 1)
+        for start in range(first, stop, most):
+            count = min(most, stop - start)
+            time.sleep(seconds * count)
+            columns = [unfilled(column, count) for column in ready(1).columns]
+            columns = [ready(count).columns[at] if each is None else each for at, each in enumerate(columns)]
+            yield Block(columns, np.zeros(count, np.int64), start)
+
+    Work.results = noted
+    ds.config.set_debug_mode(True)
+    next(iter(batches()))
+    ds.config.set_debug_mode(False)
+    Work.results, planner.cpu_count = resent, lambda: 1024
+    ds.Dataset.map, ds.Dataset.batch = _after_endless_source(ds.Dataset.map), _after_endless_source(ds.Dataset.batch)
+
+
+def _after_endless_source(method):
+    return lambda rows, *given, **named: method(rows if type(rows) is ds.Dataset else rows.repeat(), *given, **named)
