@@ -45,7 +45,7 @@ def draw(workloads: dict, path: str) -> None:
 
     across = min(len(workloads), 3)
     down = -(-len(workloads) // across)
-    figure, grid = pyplot.subplots(down, across, figsize=(3 * across, 2.3 * down + 0.5), layout="constrained")
+    figure, _ = pyplot.subplots(down, across, figsize=(3 * across, 2.3 * down + 0.5), layout="constrained")
     for axes, (name, rates) in zip(figure.axes, workloads.items(), strict=False):
         for (loader, own), style in zip(rates.items(), ["C0o-", "C1s-", "C0.:"], strict=True):
             axes.loglog(list(own), list(own.values()), style, label=loader)
