@@ -187,6 +187,10 @@ class Op(ABC):
         """Its node, or one that gives the same rows sooner."""
         return node
 
+    def listing_text(self) -> Op:
+        """Of a group: one with the same recipe that may give text as lists of str, and spare making `U` arrays."""
+        return self
+
     def is_heavy_after(self, below: Op) -> bool:
         return self.heavy
 

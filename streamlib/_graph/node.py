@@ -77,6 +77,12 @@ class Node:
         stored = self.op.stored_rows()
         return self.op.size(*[node.size() for node in self.inputs]) if stored is None else stored
 
+    def listing_text(self) -> Node:
+        """The graph for a reader that turns each array of text into a list of str."""
+        if self.op.any_rows or self.op.only_columns:
+            return self.over(*[node.listing_text() for node in self.inputs])
+        return Node(self.op.listing_text(), self.inputs, self.seed_words)
+
     def over(self, *inputs: Node) -> Node:
         return Node(self.op, inputs, self.seed_words)
 
