@@ -129,8 +129,9 @@ class Readable(Unhinted):
         with needs_extra("torch", "to_torch"):
             from streamlib._frameworks.torch.loader import AsTensors, TorchLoader
 
-        deliver = AsTensors(self._node, device, as_tuple, keep_dtypes)
-        return TorchLoader(Runner(self._node, deliver, self._epochs, self._epochs.next_for_loader()), deliver)
+        node = self._node.listing_text()
+        deliver = AsTensors(node, device, as_tuple, keep_dtypes)
+        return TorchLoader(Runner(node, deliver, self._epochs, self._epochs.next_for_loader()), deliver)
 
     def to_mindspore(self) -> "MindSporeLoader":
         """Start the workers, and return a dataset of MindSpore's, which `Model.train`, `fit` and `eval` take.
