@@ -20,6 +20,7 @@ from streamlib._api.samplers import SubsetSampler as SubsetSampler
 from streamlib._api.samplers import WeightedRandomSampler as WeightedRandomSampler
 from streamlib._base.errors import PipelineError as PipelineError
 from streamlib._base.errors import PipelineWarning as PipelineWarning
+from streamlib._base.machine_code import compile_kernels as compile_kernels
 from streamlib._base.settings import ErrorSamplesMode as ErrorSamplesMode
 from streamlib._data.segments import cu_seq_lens as cu_seq_lens
 from streamlib._data.tensor import Tensor as Tensor

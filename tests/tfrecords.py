@@ -9,6 +9,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from support import debug_mode
 
 import streamlib
+from streamlib._base.machine_code import load_kernels
+from streamlib._sources.tfrecord import fast
 from streamlib._sources.tfrecord import format as tfrecord_format
 
 
@@ -133,3 +135,4 @@ def read(*arguments, **options):
 def decoder(request, monkeypatch):
     """Run a test once with each decoder, whatever its files' size."""
     monkeypatch.setattr(tfrecord_format, "KERNEL_BYTES", 0 if request.param == "kernels" else float("inf"))
+    assert request.param == "plain" or load_kernels(fast.KERNELS, wait=True)

@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import struct
 import subprocess
 import sys
@@ -13,10 +12,11 @@ import pytest
 from google.protobuf.message import DecodeError
 from tfrecords import entry, framed, oracle, plain, sized, varint
 
-import streamlib
 from streamlib._base.errors import BadRow
+from streamlib._base.machine_code import load_kernels
 from streamlib._data.columns import Bytes, cells
 from streamlib._io.records import Notice
+from streamlib._sources.tfrecord import fast
 from streamlib._sources.tfrecord import frames as tfrecord_frames
 from streamlib._sources.tfrecord.format import TFRecordFormat
 
@@ -76,6 +76,7 @@ def formats(folder):
     path.write_bytes(framed(sized(1, *(entry(name, sized(kind)) for name, kind in KINDS.items()))))
     both = [TFRecordFormat([str(path)], [], None, None, {}) for _ in range(2)]
     both[1]._use_kernels = True
+    assert load_kernels(fast.KERNELS, wait=True)
     return both
 
 
@@ -153,33 +154,24 @@ def test_mutated_examples_give_protobufs_row_or_an_error(tmp_path, seed=3, count
 
 
 def test_both_scans_find_the_same_records_in_mutated_files():
-    from streamlib._sources.tfrecord import fast as tfrecord_fast
-
+    assert load_kernels(fast.KERNELS, wait=True)
     draw, counts = random.Random(4), set()
     for _ in range(1500):
         content = mutated(draw, framed(*(draw.randbytes(draw.randrange(20)) for _ in range(4))))
         edges = tfrecord_frames.scan(np.frombuffer(content, np.uint8)).tolist()
-        assert tfrecord_fast.scan(np.frombuffer(content, np.uint8)).tolist() == edges
+        assert fast.scan(np.frombuffer(content, np.uint8)).tolist() == edges
         counts.add(len(edges) - 1)
     assert counts == {0, 1, 2, 3, 4}
 
 
 @pytest.mark.slow
-def test_the_kernels_stay_in_bounds_and_need_no_writable_folder(tmp_path):
-    """One test for both, as each needs the kernels compiled afresh. Files stand where numba would make folders."""
-    installed = tmp_path / "streamlib"
-    shutil.copytree(Path(streamlib.__file__).parent, installed, ignore=shutil.ignore_patterns("__pycache__"))
-    blocker = installed / "_sources" / "tfrecord" / "__pycache__"
-    blocker.touch()
+def test_the_kernels_stay_in_bounds(tmp_path):
     script = """
-import streamlib, test_tfrecord_fuzz as fuzz
+import test_tfrecord_fuzz as fuzz
 fuzz.test_mutated_examples_give_protobufs_row_or_an_error(".", seed=5, count=1500)
 fuzz.test_both_scans_find_the_same_records_in_mutated_files()
-print(streamlib.__file__, streamlib._sources.tfrecord.kernels.locate.stats.cache_path)
 """
-    paths = os.pathsep.join(map(str, [tmp_path, *Path(__file__).parents[:2]]))
-    changed = {"PYTHONPATH": paths, "XDG_CACHE_HOME": blocker, "HOME": blocker, "NUMBA_CACHE_DIR": ""}
-    environment = os.environ | changed | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
+    paths = os.pathsep.join(map(str, Path(__file__).parents[:3]))
+    environment = os.environ | {"PYTHONPATH": paths, "NUMBA_CACHE_DIR": ".", "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
     environment["NUMBA_CPU_NAME"] = "generic"  # which has no instruction for the checksum
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
-    assert output == f"{installed / '__init__.py'} None\n"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

@@ -1,20 +1,26 @@
-"""The fast way through TFRecord files: arrays for the kernels to fill. Importing this loads numba."""
+"""The fast way through TFRecord files: arrays for the kernels to fill."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from streamlib._base.machine_code import load_kernels
 from streamlib._data.columns import Bytes
 from streamlib.workers import empty
 
-from . import kernels
+from . import frames
 from .example import BYTES, INTS, MAX_VALUES, NO_KIND
 from .features import Run, ValueLists
 from .frames import FOOTER, HEADER, MAX_PAYLOAD
 
+KERNELS = "streamlib._sources.tfrecord.kernels"
+
 
 def scan(data: np.ndarray) -> np.ndarray:
-    """As `tfrecord_frames.scan`."""
+    """As `frames.scan`."""
+    if not (kernels := load_kernels(KERNELS)):
+        return frames.scan(data)
     edges = np.empty(len(data) // (HEADER + FOOTER) + 1, np.int64)
     return edges[: kernels.scan(data, MAX_PAYLOAD, edges) + 1].copy()
 
@@ -22,7 +28,8 @@ def scan(data: np.ndarray) -> np.ndarray:
 class Decoder:
     """Decodes the features with these names."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, kernels: Any, names: Sequence[str]) -> None:
+        self._kernels = kernels
         encoded = [name.encode() for name in names]
         self._names = Bytes.of(encoded)
         self._table = np.full(4 << len(names).bit_length(), -1, np.int64)  # column numbers, by hash
@@ -35,7 +42,7 @@ class Decoder:
     def decode(self, records: Bytes, first: int, optional: np.ndarray) -> Run:
         """The records from `first` on that are beyond doubt and agree in their kinds of list."""
         data, edges = np.ascontiguousarray(records.values), np.ascontiguousarray(records.offsets[first:])
-        names, kinds = self._names, np.full(len(self._names), NO_KIND, np.int64)
+        kernels, names, kinds = self._kernels, self._names, np.full(len(self._names), NO_KIND, np.int64)
         spans, others = np.empty((len(edges) - 1, len(kinds), 4), np.int64), np.empty(len(edges) - 1, np.int64)
         rows = kernels.locate(
             data, edges, names.values, names.offsets, self._table, optional, MAX_VALUES, kinds, spans, others
@@ -44,7 +51,7 @@ class Decoder:
             return Run(0, [], [])
         totals = np.zeros((len(kinds), 2, rows + 1), np.int64)
         np.cumsum(spans[:rows, :, kernels.COUNT :].transpose(1, 2, 0), axis=2, out=totals[:, :, 1:])
-        lists = [_lists(data, kind, spans[:rows, at], totals[at]) for at, kind in enumerate(kinds.tolist())]
+        lists = [_lists(kernels, data, kind, spans[:rows, at], totals[at]) for at, kind in enumerate(kinds.tolist())]
         for at in optional.nonzero()[0].tolist():
             lists[at] = lists[at]._replace(absent=spans[:rows, at, kernels.START] == 0)
         if not others[:rows].any():
@@ -53,7 +60,7 @@ class Decoder:
         return Run(rows, lists, sorted(firsts[hashes > 0].tolist()))
 
 
-def _lists(data: np.ndarray, kind: int, spans: np.ndarray, totals: np.ndarray) -> ValueLists:
+def _lists(kernels: Any, data: np.ndarray, kind: int, spans: np.ndarray, totals: np.ndarray) -> ValueLists:
     count, size = totals[:, -1].tolist()
     if kind == INTS:
         values = empty((count,), np.int64)

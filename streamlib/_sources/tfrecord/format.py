@@ -10,6 +10,7 @@ import numpy as np
 
 from streamlib._base import checks, row_order
 from streamlib._base.errors import BadRow, PipelineError
+from streamlib._base.machine_code import load_kernels
 from streamlib._data.columns import Bytes, Column
 from streamlib._io.filesystem import stamp
 from streamlib._io.records import Chunk, Format, Notice
@@ -18,7 +19,7 @@ from streamlib._sources.files.warner import MOST_OF_A_KIND
 from streamlib._sources.fills import dtype_for, stated
 from streamlib._sources.schema import Field
 
-from . import frames
+from . import fast, frames
 from .example import (
     BYTES,
     FIELD_2,
@@ -34,7 +35,7 @@ from .example import (
 )
 from .features import ANY, DTYPES, Run, Value, ValueLists, filler, first_rounded, to_column
 
-# Files smaller than this in all are decoded in plain Python, in less time than numba takes to load.
+# Files smaller than this in all are decoded in plain Python, which is not worth a compiler's time.
 KERNEL_BYTES = 2 << 20
 
 # Where the first record does not show a column's type, this many are looked at, up to whichever comes first.
@@ -91,7 +92,7 @@ class TFRecordFormat(Format):
 
     def prepare(self) -> None:
         if self._use_kernels:
-            self._decoder  # noqa: B018
+            load_kernels(fast.KERNELS)
 
     def seeks(self, path: str) -> bool:
         return not frames.compressed(path)
@@ -103,7 +104,7 @@ class TFRecordFormat(Format):
         return frames.hop(data, mark or 0)
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
-        scan = _fast().scan if self._use_kernels else frames.scan
+        scan = fast.scan if self._use_kernels else frames.scan
         return frames.chunks(path, self._compression, mark or 0, row_order.CHUNK_BYTES, scan)
 
     def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
@@ -119,7 +120,7 @@ class TFRecordFormat(Format):
             raise BadRow(done + bad.index, str(bad)) from None
 
     def _runs(self, records: Bytes) -> Iterator[Run]:
-        if not self._use_kernels:
+        if not (self._use_kernels and load_kernels(fast.KERNELS)):
             yield from self._plain_runs(records)
             return
         optional = np.array([field.name in self._fills for field in self._fields], np.uint8)
@@ -200,11 +201,11 @@ class TFRecordFormat(Format):
         return to_column(field, lists, self._fills.get(field.name))
 
     @cached_property
-    def _decoder(self) -> Any:
-        return _fast().Decoder([field.name for field in self._fields])
+    def _decoder(self) -> fast.Decoder:
+        return fast.Decoder(load_kernels(fast.KERNELS), [field.name for field in self._fields])
 
     def __getstate__(self) -> dict[str, Any]:
-        """Unpickling must not load numba: a process that was not forked loads it on first use."""
+        """Machine code stays in its process. One that was not forked loads its own."""
         return {name: value for name, value in vars(self).items() if name != "_decoder"}
 
     @cached_property
@@ -323,12 +324,6 @@ def _check_like_first(field: Field, lists: ValueLists) -> None:
 def _size(path: str) -> int:
     """A remote file whose size is not told is taken to be large."""
     return stamp(path)[0] or (KERNEL_BYTES if is_url(path) else 0)
-
-
-def _fast() -> Any:
-    from . import fast
-
-    return fast
 
 
 @contextmanager

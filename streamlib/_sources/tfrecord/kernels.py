@@ -1,11 +1,9 @@
-"""Compiled framing, checksums and decoding for TFRecord files. Importing this loads numba and compiles them.
+"""Compiled framing, checksums and decoding for TFRecord files. Only the compiler imports this.
 
 The kernels explain nothing. They stop at the first record that is faulty or unusual, and leave it to the plain code in
-`tfrecord_frames` and `example`. numba checks no bounds, so every read here is behind a comparison with the end of its
+`frames` and `example`. numba checks no bounds, so every read here is behind a comparison with the end of its
 message or, if it is wide, of the data. `locate` checks and measures whole records; `copy_bytes` and `decode_ints` then
 take only what it has passed.
-
-They share one file because numba renews its cache only when a kernel's own file changes.
 """
 
 from typing import Any
