@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import os
 import signal
 
 import pytest
@@ -9,6 +10,9 @@ from streamlib._base import row_order, settings
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' scripts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Tests of large inputs are there to run the kernels, and must not leave their compiler behind.
+os.environ["STREAMLIB_WAIT_FOR_KERNELS"] = "1"
 
 
 @pytest.fixture(autouse=True)
