@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bench import report
 from bench.inputs import CPUS
-from bench.running import TOOLS, run
+from bench.running import TOOLS, compile_kernels, run
 from bench.workloads import LOADERS, VARIANTS, WORKLOADS
 
 FAR = 2  # a peer that the best one beats by this factor in the first round is not run again
@@ -98,6 +98,7 @@ def main() -> None:
     arguments.scratch = arguments.scratch.absolute()
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{CPUS} CPUs, median of {arguments.rounds} rounds. The ratio is streamlib's rate over that row's.")
+    compile_kernels(interpreter(arguments.environments, "streamlib"))
     workloads, ring = {}, {}
     for name in arguments.workloads or names:
         if name == "ring":

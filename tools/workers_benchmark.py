@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from bench.inputs import CPUS
-from bench.running import TOOLS, run
+from bench.running import TOOLS, compile_kernels, run
 from bench.workloads import WORKLOADS
 
 NAMES = ["big", "tiny", "cpu", "cifar", "jpeg", "dicts", "nested", "memmap", "pil"]  # those that torch runs too
@@ -70,6 +70,7 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(NAMES):
         parser.error(f"unknown workload {unknown.pop()!r}")
     arguments.scratch = arguments.scratch.absolute()
+    compile_kernels(sys.executable)
     workloads = {}
     for name in arguments.workloads or NAMES:
         workloads[name] = sweep(name, arguments)

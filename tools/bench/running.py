@@ -14,6 +14,11 @@ import psutil
 TOOLS = Path(__file__).parents[1]
 
 
+def compile_kernels(python: Path | str) -> None:
+    """Or the first rounds after an install would time the plain paths, beside the compiler."""
+    subprocess.run([python, "-c", "import streamlib; streamlib.compile_kernels()"], cwd=TOOLS, check=True)
+
+
 def run(command: list, *, sample: bool = False, may_fail: bool = False, **variables: str) -> dict | None:
     """The figures that a command prints last. Sampling its memory slows it down, so that gets a run of its own."""
     variables["HF_HUB_OFFLINE"] = "1"
