@@ -47,6 +47,10 @@ def is_exact(array: np.ndarray, dtype: np.dtype) -> bool:
         return array.dtype.kind not in "iu" or array.astype(dtype).tolist() == array.tolist()
 
 
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def without_tensors(value: Any) -> Any:
     """The value with arrays in place of its torch tensors, if it has any.
 

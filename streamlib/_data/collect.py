@@ -62,7 +62,7 @@ class Collector:
         self.full = False
 
     def __len__(self) -> int:
-        return len(self._values) // self._form.width if self._uniform is None else len(self._uniform)
+        return len(self._values) // self._form.width if self._uniform is None else self._uniform.count
 
     def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
         """Add the result for each of the arguments, until full. After an exception it holds the rows before."""
@@ -71,7 +71,7 @@ class Collector:
             self._begin(function(*given), given)
         if self._uniform is not None:
             unlike = self._uniform.fill(function, arguments)
-            self.full = len(self) == self._room < self._capacity
+            self.full = self._uniform.count == self._room < self._capacity
             if unlike:
                 self._size = self._row_bytes * len(self) - self._freezer.size
                 self._values, self._uniform = self._uniform.values(), None
@@ -84,7 +84,7 @@ class Collector:
         if self._room >= 8:
             with suppress(NotUniform):
                 values = self._form.values(row, given)
-                self._uniform = UniformRows(row, values, self._values, self._form.keys, self._room)
+                self._uniform = UniformRows(row, values, self._values, self._form.keys, self._room, len(given))
 
     def _fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> None:
         width, several, *_ = form = self._form

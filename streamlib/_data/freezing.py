@@ -99,8 +99,8 @@ class Freezer:
         """After the first row. That memory is taken at once."""
         first, self._first = self._first or [], None
         for large in first:
-            self._slabs.append(slab := empty((rows, *large.rows.shape[1:]), large.rows.dtype))
-            slab[:1], large.rows = large.rows, slab
+            large.rows = slab_with(large.rows[0, ...], rows)
+            self._slabs.append(large.rows)
 
     def value(self, value: Any) -> Any:
         """At the top of a column."""
@@ -183,6 +183,13 @@ class Freezer:
             ) from error
         self.size += len(frozen)
         return frozen
+
+
+def slab_with(first: np.ndarray, rows: int) -> np.ndarray:
+    """Room for that many arrays like this one, which is its first."""
+    slab = empty((rows, *first.shape), first.dtype)
+    slab[0] = first
+    return slab
 
 
 def freeze(values: Iterable[Any], *, exact: bool = False) -> Column:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import streamlib as ds
+from streamlib._data.collect import Collector, RowForm
 from streamlib._data.columns import Records, cells, join, pack, unpack
 from streamlib._data.freezing import freeze
 from streamlib.workers import wire
@@ -216,6 +217,42 @@ def test_like_rows_survive_a_refill_and_one_that_is_unlike_them(size, odd):
 
     rows = read(ds.NumpySlicesDataset({"x": np.arange(300)}, shuffle=False).map(row))
     assert [each["ids"].tolist() for each in rows] == [list(range(n, n + size + (n == odd))) for n in range(300)]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        np.arange(8)[::2],
+        np.arange(4)[::-1],
+        np.arange(4, dtype=">i8"),
+        np.arange(4.0),
+        np.arange(4).reshape(4, 1),
+        np.arange(4).reshape(1, 4),
+        np.arange(1),
+        np.array(4),
+        np.frombuffer(bytes(range(33)), np.int64, offset=1),
+        np.arange(4).astype("M8[s]"),
+        np.arange(4, dtype=np.float16),
+        np.zeros(0, np.int64),
+    ],
+    ids=lambda odd: f"{odd.dtype}{odd.shape}{odd.strides}",
+)
+def test_an_array_of_another_layout_among_like_ones_stays_what_it_is(odd):
+    for values in ([np.arange(4) + n for n in range(20)] + [odd, np.arange(4)], [odd] * 20 + [np.arange(4)]):
+        collector = Collector(RowForm(2, (tuple,), ""), len(values))
+        collector.fill(lambda n, value: (n, value), enumerate(values))
+        numbers, arrays = collector.columns()
+        assert numbers.tolist() == list(range(len(values)))
+        assert list(map(described, cells(arrays))) == [described(value.copy()) for value in values]
+
+
+@pytest.mark.parametrize("width", [4, 2000])
+def test_slices_of_a_mapped_file_arrive_as_plain_arrays(width, tmp_path):
+    np.arange(300 + width).tofile(tmp_path / "tokens")
+    tokens = np.memmap(tmp_path / "tokens", np.int64, "r")
+    windows = [tokens[n : n + width - (n == 250)] for n in range(300)]
+    rows = read(ds.GeneratorDataset(windows, "x", shuffle=False))
+    assert all(type(row) is np.ndarray and np.array_equal(row, each) for row, each in zip(rows, windows, strict=True))
 
 
 def test_a_row_that_is_drawn_twice_is_two_copies():

@@ -192,3 +192,24 @@ def test_a_hugging_face_stream_resumes_with_every_row_of_this_epoch_and_the_next
     with make(1) as iterator:
         next(iterator), next(iterator)
         assert (iterator.state_dict()["seek"] is None) == shuffled
+
+
+@pytest.mark.parametrize("width", [1, 3000])
+@pytest.mark.parametrize(
+    "odd", [torch.Tensor.double, torch.Tensor.bfloat16, torch.Tensor.requires_grad_, torch.atleast_2d]
+)
+def test_many_rows_of_a_refilled_tensor_and_one_that_is_unlike_them(width, odd):
+    buffer = torch.zeros(width)
+
+    def row(n):
+        tensor = buffer.fill_(int(n))
+        tensor = odd(tensor.clone()) if n == 200 else tensor
+        return tensor, {"first": tensor[0]}
+
+    dataset = ds.NumpySlicesDataset({"x": np.arange(250)}, shuffle=False).map(row, "x", ["x", "y"])
+    for n, (x, y) in enumerate(dataset.batch(1).create_tuple_iterator(num_epochs=1, output_numpy=True)):
+        expected = row(n)[0].detach()
+        assert x[0].tolist() == expected.tolist() and y["first"][0].tolist() == expected[0].tolist()
+        assert x.dtype == (np.float64 if expected.dtype == torch.float64 else np.float32)
+    dataset = dataset.batch(25).take(8)
+    assert [x[:, 0].tolist() for x, _ in dataset] == np.arange(200).reshape(8, 25).tolist()
