@@ -11,7 +11,7 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, np
 
 _STEP, _MIX1, _MIX2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _MASK = 2**64 - 1
+_WORDS = 624  # of a Mersenne Twister
+_SEEDER = random.Random(0)
 
 
 class Draw(IntEnum):
@@ -258,10 +260,9 @@ class UserDraws:
             self._seed(each, task)
 
     def _seed_globals(self, task: int) -> None:
-        low, high = self._key & 0xFFFFFFFF, self._key >> 32
         # Both libraries seed the same generator from words, so the last word differs.
         random.seed(self._key | task << 64 | 1 << 128)
-        np.random.seed([low, high, task & 0xFFFFFFFF, task >> 32, 2])
+        _seed_numpy(self._key | task << 64 | 2 << 128)
         for each in _frameworks():
             each.manual_seed((self._key + task * _STEP) & _MASK)
 
@@ -297,18 +298,63 @@ class PassDraws(UserDraws):
             generator.seed(key_for((generator.state_key(),), (self._number,)))
 
 
+def _words_at(address: int) -> memoryview:
+    """A Mersenne Twister in place: its words and its position. NumPy has the position last, and Python first."""
+    return memoryview((ctypes.c_uint32 * (_WORDS + 1)).from_address(address)).cast("B").cast("I")
+
+
+@lru_cache(1)  # which keeps the source alive
+def _numpy_words(source: Any) -> memoryview | None:
+    return _words_at(source.ctypes.state_address) if type(source) is np.random.MT19937 else None
+
+
+@cache
+def _python_words() -> memoryview | None:
+    """Those of `_SEEDER`, if they lie where CPython has always had them."""
+    words = _words_at(id(_SEEDER) + object.__basicsize__)[1:]
+    return words if tuple(words) == _SEEDER.getstate()[1][:_WORDS] else None
+
+
+def _seed_numpy(number: int) -> None:
+    """As `np.random.seed` of its five words, which spends more than half of its time on checking them.
+
+    Python seeds the same generator in the same way, so this has Python do it, and copies the state.
+    """
+    source = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    words, seeded = _numpy_words(source), _python_words()
+    if words is None or seeded is None or source.seed_seq is not None:  # which only `seed` takes away
+        np.random.seed([number >> shift & 0xFFFFFFFF for shift in range(0, 160, 32)])
+        return
+    _SEEDER.seed(number)
+    with source.lock:
+        words[:_WORDS], words[_WORDS] = seeded, _WORDS
+    np.random.set_bit_generator(source)  # type: ignore[attr-defined]  # it drops a normal number that was left over
+
+
 def _numpy_state() -> Any:
     """What `np.random.get_state` gives, which with `set_state` would take longer than all the rest of a small task."""
-    source = np.random.get_bit_generator()  # type: ignore[attr-defined]
-    if type(source) is not np.random.MT19937:
+    if (words := _numpy_words(np.random.get_bit_generator())) is None:  # type: ignore[attr-defined]
         return np.random.get_state(legacy=False)
-    read = partial(ctypes.string_at, source.ctypes.state_address, 625 * 4)  # its 624 words, and its position
-    before = read()
+    before = words.tolist()
     normal = np.random.standard_normal()  # it makes two at a time, so this moves nothing if one was left over
-    words, left_over = memoryview(before).cast("I").tolist(), read() == before
-    state: Any = "MT19937", words[:624], words[624], left_over, normal if left_over else 0.0
+    left_over = (words[0], words[_WORDS]) == (before[0], before[_WORDS])
+    state: Any = "MT19937", before[:_WORDS], before[_WORDS], left_over, normal if left_over else 0.0
     np.random.set_state(state)
     return state
+
+
+def global_states() -> list[Any]:
+    """Of all the global generators, to be compared."""
+    states = [each.get_state() for each in _frameworks()]
+    frameworks = [each.numpy().tobytes() if hasattr(each, "numpy") else str(each) for each in states]
+    return [random.getstate(), plain(_numpy_state()), *frameworks]
+
+
+def plain(state: Any) -> Any:
+    """NumPy's state of a generator, with lists in place of its arrays."""
+    if isinstance(state, dict):
+        return {name: plain(each) for name, each in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
 
 
 def _frameworks() -> list[Any]:

@@ -10,8 +10,6 @@ to the same rows again. If it does not, the source is put back as it was, and re
 
 import base64
 import json
-import pickle
-import random
 import sys
 import zlib
 from collections import OrderedDict, deque
@@ -26,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
-from streamlib._base.randomness import _frameworks
+from streamlib._base.randomness import global_states
 from streamlib._base.stateful import forget_loaded_state, is_hugging_face, is_stateful, loses_rows
 from streamlib._data.block import Block
 from streamlib._data.columns import cells
@@ -56,7 +54,7 @@ class Snapshots:
 
     def begin(self) -> None:
         """Once the pass's draws are seeded, and before the source has run."""
-        self._seeded = _global_draws()
+        self._seeded = global_states()
 
     def take(self, items: Iterator[Any], position: int) -> Any:
         """Between two rows. It is None where the last must do, from which the rows since are replayed."""
@@ -64,7 +62,7 @@ class Snapshots:
             return None
         parts: list[Any] = [each if is_stateful(each) else None for each in (self._source, items)]
         # No state of the draws would do: a source may make them again as it opens, or go on with them from row to row.
-        if parts[0] is parts[1] is None or loses_rows(self._source) or _global_draws() != self._seeded:
+        if parts[0] is parts[1] is None or loses_rows(self._source) or global_states() != self._seeded:
             self._seeded = None
             return None
         try:
@@ -167,12 +165,6 @@ def holds_snapshot(seek: Any) -> bool:
     return isinstance(seek, list | tuple) and any(
         each == _MARK if type(each) is str else holds_snapshot(each) for each in seek
     )
-
-
-def _global_draws() -> Any:
-    frameworks = [each.get_state() for each in _frameworks()]
-    others = [each.numpy().tobytes() if hasattr(each, "numpy") else str(each) for each in frameworks]
-    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False)), others
 
 
 def _forgetting(source: Any, items: Iterator[Any]) -> Iterator[Any]:

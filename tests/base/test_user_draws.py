@@ -1,4 +1,4 @@
-"""User code on the calling thread leaves NumPy's global generator exactly as it found it."""
+"""User code finds NumPy's global generator as NumPy would seed it and, on the calling thread, leaves it as it was."""
 
 import numpy as np
 import pytest
@@ -18,5 +18,22 @@ def test_numpys_state_is_put_back(kind, normals):
             np.testing.assert_equal(np.random.get_state(legacy=False), before)
             np.random.standard_normal(3)
         np.testing.assert_equal(np.random.get_state(legacy=False), before)
+    finally:
+        np.random.set_bit_generator(original)
+
+
+@pytest.mark.parametrize("key", [0, 7, 2**64 - 1])
+def test_each_task_finds_numpy_as_its_own_seed_leaves_it(key):
+    original = np.random.get_bit_generator()
+    try:
+        np.random.set_bit_generator(np.random.MT19937(3))
+        draws = UserDraws(key, (), 0, restore=False)
+        for task in (0, 1, 64, 2**32, 2**40 + 5):
+            with draws:
+                draws.begin(task)
+            expected = np.random.RandomState([key % 2**32, key >> 32, task % 2**32, task >> 32, 2])
+            np.testing.assert_equal(np.random.get_state(), expected.get_state())
+            assert np.random.get_bit_generator().seed_seq is None
+            assert np.random.standard_normal(3).tolist() == expected.standard_normal(3).tolist()  # one is left over
     finally:
         np.random.set_bit_generator(original)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from streamlib._base.randomness import plain
 from streamlib._graph.reach import is_generator, reachable
 
 States = dict[str, Any]
@@ -52,9 +53,7 @@ def _save(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         version, words, gauss = generator.getstate()
         return [version, list(words), gauss]
-    return _plain(
-        generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else generator.state
-    )
+    return plain(generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else generator.state)
 
 
 def _load(generator: Any, state: Any) -> None:
@@ -66,9 +65,3 @@ def _load(generator: Any, state: Any) -> None:
         generator.set_state(state)
     else:
         generator.state = state
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray) else value
