@@ -11,7 +11,7 @@ from streamlib._base import checks
 from streamlib._base.errors import BadRow, BadValue, PipelineError
 from streamlib._data.block import Block
 from streamlib._data.collation import Collation
-from streamlib._data.columns import Cells, Column, cells
+from streamlib._data.columns import Cells, Column, Lists, Scalars, Text, cells
 from streamlib._data.freezing import AsItIs
 from streamlib._data.padding import Padding
 
@@ -23,6 +23,7 @@ class Stacker:
     pads: Mapping[str, Padding] = field(default_factory=dict)  # by column or field
     ragged: bool | tuple[str, ...] = False  # as `batch` takes it
     loose: bool = False  # leave each batch's rows as they are, as a column, for the step after it
+    lists_text: bool = False  # a batch of text may be a list of str, as `Op.listing_text` allows
 
     def settings(self) -> dict[str, Any]:
         """For a recipe."""
@@ -64,6 +65,10 @@ class Stacker:
         collation = self._collations.get(name) or self._collations.setdefault(name, self._collation(name, names))
         if isinstance(column, np.ndarray) and collation.leaves_dense(name):
             return column.reshape(len(column) // rows, rows, *column.shape[1:])
+        if self.lists_text and isinstance(column, Text) and not (self.loose or collation.pads or collation.listed):
+            last_bytes = column.values[column.offsets[column.offsets > 0] - 1]
+            if last_bytes.all():  # a `U` array drops trailing NULs, and a batch must not depend on its rows' form
+                return Lists(None, [Scalars("python", [column])], np.arange(0, len(column) + 1, rows))
         parts = [column[first : first + rows] for first in range(0, len(column), rows)]
         return Cells(parts if self.loose else [collation.batch(part, name) for part in parts])
 
