@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from importlib import import_module
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from streamlib._base import checks
+from streamlib._base.machine_code import load_kernels
 from streamlib._base.randomness import Draw, Draws, bits
 from streamlib._data.block import Block
 from streamlib._data.collect import RowForm
@@ -22,7 +22,7 @@ from streamlib.transforms.fusion import Fused, fused
 
 from .read import Read
 
-# Of uint8 pixels in one pass. From here on, the kernel wins back the time to load numba within a few epochs.
+# Of uint8 pixels in one pass. From here on, the kernel is worth a compiler's time.
 KERNEL_BYTES = 64 << 20
 _MISMATCH = "the values returned should match the number of 'output_columns'"
 
@@ -99,7 +99,7 @@ class Map(Step):
             return node
         if (shape := _many_images(below, self._layout.inputs[0])) is None or not run.suits_kernel(shape):
             return node
-        import_module("streamlib.transforms.kernels")
+        load_kernels("streamlib.transforms.kernels")
         if isinstance(below.op, Read):  # only the kernel will see its images
             below = Node(below.op.strided(), below.inputs, below.seed_words)
         return Node(self.replace(_compiled=True), (below,), node.seed_words)
