@@ -138,19 +138,25 @@ class _Loader:
 
 def _llvm_answers() -> bool:
     """A fork may have caught another thread inside LLVM or its import, whose lock then never opens in this process."""
-    return os.getpid() == _first_process or _probe(os.getpid()).is_set()
+    return os.getpid() == _first_process or len(_answers(os.getpid())) == 2
 
 
 @cache
-def _probe(process: int) -> threading.Event:
-    def ask() -> None:
-        import_module("llvmlite.binding").get_host_cpu_name()
-        answered.set()
+def _answers(process: int) -> list[str]:
+    """Two threads ask at once, as one may get the identity of the thread that the fork lost, and with it the lock."""
 
-    answered = threading.Event()
-    (thread := threading.Thread(target=ask, daemon=True)).start()
-    thread.join(1)
-    return answered
+    def ask() -> None:
+        both.wait()
+        with suppress(AttributeError, ImportError):  # it is half imported
+            answers.append(import_module("llvmlite.binding").get_host_cpu_name())
+
+    answers: list[str] = []
+    both, threads = threading.Barrier(2), [threading.Thread(target=ask, daemon=True) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(1)
+    return answers
 
 
 def _run_compiler(module: str, parts: Parts, path: Path | None) -> None:
