@@ -20,11 +20,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlib._base.errors import BadValue
-from streamlib.workers import empty
 
 from . import objects, sparse
 from .arrays import as_array, without_tensors
 from .columns import Bytes, Cells, Column, Lists, Nullable, Pickled, RaggedColumn, Records, Scalars, Sparse, Text
+from .slabs import slab_with
 from .tensor import Tensor
 from .trees import ATOMS, Structure, fields_of
 
@@ -183,13 +183,6 @@ class Freezer:
             ) from error
         self.size += len(frozen)
         return frozen
-
-
-def slab_with(first: np.ndarray, rows: int) -> np.ndarray:
-    """Room for that many arrays like this one, which is its first."""
-    slab = empty((rows, *first.shape), first.dtype)
-    slab[0] = first
-    return slab
 
 
 def freeze(values: Iterable[Any], *, exact: bool = False) -> Column:

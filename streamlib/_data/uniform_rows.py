@@ -30,7 +30,8 @@ import numpy as np
 
 from .arrays import is_tensor, without_tensors
 from .columns import Column, Records
-from .freezing import NUMBERS, FrozenRecord, LargeArray, column_of, slab_with
+from .freezing import NUMBERS, FrozenRecord, LargeArray, column_of
+from .slabs import slab_with, writer_of
 
 MOST_LEAVES = 64
 _VIEWED_TYPES = "?bBhHiIlLqQfd"  # that a memoryview can copy
@@ -127,7 +128,7 @@ class UniformRows:
             self._body.append(f"{self._constant(slab.reshape(-1).data)}[{places}[at]] = {name}")
         else:
             self._refuse(f"{name}.shape != {self._constant(value.shape)}")
-            self._body.append(f"{self._constant(slab)}[at] = {name}")
+            self._body.append(f"{self._constant(writer_of(slab))}[at] = {name}")
         return slab
 
     def _unpack(self, name: str, value: Any, names: list[str]) -> None:

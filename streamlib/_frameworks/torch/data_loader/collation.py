@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate
 
+from streamlib._data.slabs import writer_of
 from streamlib.workers import empty
 
 _DTYPES = frozenset(map(np.dtype, "?BbhilefdFD"))  # that every torch has
@@ -48,9 +49,17 @@ def _stack_arrays(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         with suppress(TypeError, ValueError):
             if len(set(map(len, batch))) == 1:
                 stacked = empty((len(batch), *first.shape), first.dtype)
-                np.concatenate(batch, out=stacked.reshape(-1, *first.shape[1:]), casting="no")
+                if (writer := writer_of(stacked)) is not stacked and all(_like(each, first) for each in batch):
+                    for row, array in enumerate(batch):
+                        writer[row] = array
+                else:
+                    np.concatenate(batch, out=stacked.reshape(-1, *first.shape[1:]), casting="no")
                 return torch.from_numpy(stacked)
     return collate.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
+
+
+def _like(value: Any, first: np.ndarray) -> bool:
+    return type(value) in (np.ndarray, np.memmap) and value.dtype == first.dtype and value.shape == first.shape
 
 
 def _stack_ints(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
