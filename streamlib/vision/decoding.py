@@ -1,7 +1,8 @@
 """Image files to RGB pixels.
 
 Pillow decodes them, since OpenCV's decoders write their complaints to stderr. An ordinary JPEG goes straight to
-Pillow's libjpeg-turbo, without `Image.open` and its copies, which makes it as fast as any other binding.
+Pillow's libjpeg-turbo, without `Image.open` and its copies. The commonest go to the kernels in `jpeg/` once those are
+ready, which give the same pixels in half the time.
 """
 
 import io
@@ -15,6 +16,7 @@ from streamlib._base import checks
 from streamlib._base.randomness import Draws
 from streamlib.transforms.base import Operation, Transform, built_in
 
+from .jpeg.baseline import decode_box, load_decoder
 from .libraries import Image, cv2
 
 # Those of them that Pillow has a reader for: AVIF needs a recent Pillow, and HEIF a plugin such as pillow-heif.
@@ -22,6 +24,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF
 
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2  # the JPEG markers that start a frame
 _TABLES_AND_NOTES = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # those that may come before it
+_KERNEL_BYTES = 8 << 10  # Pillow is done with a smaller JPEG before the kernels have their tables
 
 
 class Box(NamedTuple):
@@ -67,7 +70,7 @@ class Decode(Transform):
         self.to_pil = checks.flag("to_pil", to_pil)
         if min_size is not None:
             self.min_size = checks.integer("min_size", min_size, 1)
-        load_formats()
+        load_decoders()
 
     def _row(self, draws: Draws, *values: Any) -> Any:
         data = file_bytes("Decode", *values)
@@ -86,13 +89,14 @@ def decode(data: np.ndarray) -> np.ndarray:
     return decode_part(file_bytes("Decode", data), _whole)
 
 
-def load_formats() -> None:
-    """Import Pillow's readers now, so that forked workers inherit them."""
+def load_decoders() -> None:
+    """Load Pillow's readers and the kernels now, so that forked workers inherit them."""
     Image.init()
+    load_decoder()
 
 
 def _formats() -> list[str]:
-    load_formats()
+    Image.init()
     return [name for name in FORMATS if name in Image.OPEN]
 
 
@@ -124,6 +128,8 @@ def decode_part(data: bytes, choose: Callable[[int, int], Box], least: tuple[int
     box = choose(frame.height, frame.width)
     scale = _scale(frame, box, least)
     box, (width, height) = box.reduced(scale), frame.size(scale)
+    if len(data) >= _KERNEL_BYTES and (pixels := decode_box(data, box, scale)) is not None:
+        return pixels
     padded = np.empty((_rows_needed(data, frame, box.bottom, height), width, 4), np.uint8)
     image = Image.frombuffer("RGBX", (width, len(padded)), cast(Any, padded), "raw", "RGBX", 0, 1)
     if _decodes(data, frame, scale, image) and image.readonly:  # which says that its memory is still the array's

@@ -4,6 +4,6 @@ from streamlib.workers import needs_extra
 
 with needs_extra("vision", "streamlib.vision"):
     import cv2
-    from PIL import Image, ImageEnhance, ImageOps
+    from PIL import Image, ImageEnhance, ImageOps, features
 
-__all__ = ["Image", "ImageEnhance", "ImageOps", "cv2"]
+__all__ = ["Image", "ImageEnhance", "ImageOps", "cv2", "features"]

@@ -16,7 +16,7 @@ from streamlib.transforms.pixels import New, Pixels, as_frames
 from . import arguments
 from .arguments import Floats, Size
 from .base import INTERPOLATED, ImageTransform, StackTransform
-from .decoding import Box, decode_part, file_bytes, is_plain_decode, load_formats
+from .decoding import Box, decode_part, file_bytes, is_plain_decode, load_decoders
 from .enums import Inter
 from .libraries import Image, cv2
 
@@ -216,7 +216,7 @@ class RandomCropDecodeResize(RandomResizedCrop):
         super().__init__(size, scale, ratio, interpolation, max_attempts)
         if checks.flag("reduce", reduce):
             self.reduce = True
-        load_formats()
+        load_decoders()
 
     def _row(self, draws: Draws, *values: Any) -> np.ndarray:
         return self._of_file(draws, file_bytes("RandomCropDecodeResize", *values), self.reduce)
