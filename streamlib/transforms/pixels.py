@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._base.machine_code import load_kernels
 from streamlib._data.block import BLOCK_BYTES
 from streamlib.workers import empty
 
@@ -23,6 +24,8 @@ from .arithmetic import TypedOperations, compute
 
 # A column whose result would be larger goes row by row, which cuts it into blocks.
 COLUMN_BYTES = 8 * BLOCK_BYTES
+
+KERNELS = "streamlib.transforms.kernels"
 
 New = Callable[[tuple[int, ...], Any], np.ndarray]  # like `np.empty`
 
@@ -108,7 +111,8 @@ class Pixels:
     def settle(self, new: New | None = None) -> np.ndarray:
         """The images as they are by now. It may be a view of the input."""
         new = new or self._scratch
-        self.replace(self._by_kernel(new) if self._compiled and self.suits_kernel else self._plainly(new))
+        kernels = self._compiled and self.suits_kernel and load_kernels(KERNELS)
+        self.replace(self._by_kernel(kernels, new) if kernels else self._plainly(new))
         return self._rows
 
     def result(self) -> np.ndarray:
@@ -174,9 +178,7 @@ class Pixels:
             and self.dtype.itemsize <= 8
         )
 
-    def _by_kernel(self, new: New) -> np.ndarray:
-        from .kernels import gather
-
+    def _by_kernel(self, kernels: Any, new: New) -> np.ndarray:
         frames, result = as_frames(self._rows), new(self.shape, self.dtype)
         made = result.transpose(0, 2, 3, 1) if self._planar else as_frames(result)
         count, height, width, channels = made.shape
@@ -184,7 +186,7 @@ class Pixels:
         fill = np.array(next((move.fill for move, _ in self._moves if move.fill), [0] * channels), np.uint8)
         ys, xs = self._origins(count, 0, height), self._origins(count, 1, width)
         bits = f"u{self.dtype.itemsize}"
-        gather(frames, ys, xs, fill, tables.view(bits), made.view(bits), np.empty((2, width), np.uint64))
+        kernels.gather(frames, ys, xs, fill, tables.view(bits), made.view(bits), np.empty((2, width), np.uint64))
         return result
 
     def _origins(self, count: int, axis: int, length: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -191,7 +190,7 @@ def test_a_compiled_map_gives_the_bytes_of_single_rows(cifar, method):
 
 
 @pytest.mark.slow
-def test_numba_is_loaded_only_where_it_pays(tmp_path):
+def test_the_kernel_is_loaded_only_where_it_pays(tmp_path):
     program = """
         import sys
         import numpy as np
@@ -201,7 +200,7 @@ def test_numba_is_loaded_only_where_it_pays(tmp_path):
         def loads(images, *run):
             ds.config.set_debug_mode(True)
             next(iter(ds.NumpySlicesDataset({"image": images}).map(list(run)).batch(8)))
-            return "numba" in sys.modules
+            return "llvmlite" in sys.modules
 
         many = np.zeros((30_000, 32, 32, 3), np.uint8)
         crop, scale = v.RandomCrop(28), v.ToTensor()
@@ -212,19 +211,8 @@ def test_numba_is_loaded_only_where_it_pays(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_kernel_stays_in_bounds_and_needs_no_writable_folder(tmp_path):
-    """Files stand where numba would make folders."""
-    installed = tmp_path / "streamlib"
-    shutil.copytree(Path(ds.__file__).parent, installed, ignore=shutil.ignore_patterns("__pycache__"))
-    blocker = installed / "transforms" / "__pycache__"
-    blocker.touch()
-    script = """
-import streamlib, test_fusion
-assert test_fusion.check_random_runs(1, 200)
-print(streamlib.__file__, streamlib.transforms.kernels.gather.stats.cache_path)
-"""
-    paths = os.pathsep.join(map(str, [tmp_path, *Path(__file__).parents[:2]]))
-    changed = {"PYTHONPATH": paths, "XDG_CACHE_HOME": blocker, "HOME": blocker, "NUMBA_CACHE_DIR": ""}
-    environment = os.environ | changed | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
-    assert output == f"{installed / '__init__.py'} None\n"
+def test_the_kernel_stays_in_bounds(tmp_path):
+    script = "import test_fusion; assert test_fusion.check_random_runs(1, 200)"
+    paths = os.pathsep.join(map(str, Path(__file__).parents[:3]))
+    environment = os.environ | {"PYTHONPATH": paths, "NUMBA_CACHE_DIR": ".", "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
