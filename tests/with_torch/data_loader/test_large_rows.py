@@ -21,7 +21,8 @@ def kernel_at_once(monkeypatch):
 @pytest.mark.parametrize("odd", [ROW, ROW.T, ROW.astype(np.float64)], ids=["alike", "transposed", "wider"])
 def test_they_are_torchs(odd, workers):
     rows = [odd if n == 11 else ROW + n for n in range(16)]
-    for ours, theirs in zip(ds.DataLoader(rows, 8, num_workers=workers), data.DataLoader(rows, 8), strict=True):
+    loaders = [kind(rows, 8, num_workers=workers) for kind in (ds.DataLoader, data.DataLoader)]
+    for ours, theirs in zip(*loaders, strict=True):
         assert ours.dtype == theirs.dtype and torch.equal(ours, theirs)
 
 
