@@ -13,7 +13,6 @@ from numba.extending import intrinsic
 
 BYTES = 64  # that `before`, `equal`, `below` and `high_bits` read
 WORDS = 16  # that `move` copies
-TOKENS = 8  # that `numbers` converts
 DIGITS = 32  # that `digits` reads, and one less than `number` does
 
 _intrinsic: Any = intrinsic
@@ -179,63 +178,6 @@ def number(typing: Any, data: Any, end: Any, count: Any, decimals: Any) -> Any:
         return cgutils.pack_array(builder, [high, builder.add(builder.mul(middle, end.type(10**8)), low)])
 
     return _emitted(numba.types.UniTuple(numba.uint64, 2), (data, end, count, decimals), body)
-
-
-@_intrinsic
-def numbers(typing: Any, data: Any, edges: Any, first: Any, words: Any) -> Any:
-    """Convert `TOKENS` tokens from the `first` on. Token i lies between the int32 `edges` 2i and 2i + 1.
-
-    Its value goes to the uint32 `words` with those indices. The result has a bit for each token that is not a number of
-    1 to 24 digits below 2**64. It reads the `DIGITS` bytes before each token's end.
-    """
-
-    def body(builder: Any, data: Any, edges: Any, first: Any, words: Any) -> Any:
-        def every(step: int, start: int, vector: Any) -> Any:
-            lanes = list(range(start, vector.type.count, step))
-            return builder.shuffle_vector(vector, vector, ir.Constant(_lanes(len(lanes), 32), lanes))
-
-        def joined(one: Any, other: Any) -> Any:
-            count = 2 * one.type.count
-            return builder.shuffle_vector(one, other, ir.Constant(_lanes(count, 32), list(range(count))))
-
-        def paired(vector: Any, scale: int) -> Any:  # in the form in which LLVM knows x86's one instruction for it
-            products = builder.sext(vector, kind := _lanes(vector.type.count, 32))
-            products = builder.mul(products, ir.Constant(kind, [scale, 1] * (kind.count // 2)))
-            return builder.add(every(2, 0, products), every(2, 1, products))
-
-        at, kind, parts = builder.add(first, first), _lanes(DIGITS, 8), []
-        masks = cgutils.global_constant(builder, "masks", cgutils.make_bytearray(bytes(DIGITS) + b"\xff" * DIGITS))
-        for token in range(TOKENS):
-            start, end = (
-                builder.sext(_read(builder, edges, builder.add(at, at.type(2 * token + side)), ir.IntType(32)), at.type)
-                for side in (0, 1)
-            )
-            size = builder.and_(builder.sub(end, start), at.type(DIGITS - 1))
-            mask = _read(builder, builder.bitcast(masks, data.type), size, kind)
-            parts.append((_read(builder, data, builder.sub(end, at.type(DIGITS)), kind), mask))
-        while len(parts) > 1:
-            parts = [tuple(map(joined, *pair)) for pair in zip(parts[::2], parts[1::2], strict=True)]
-        text, mask = parts[0]
-        found = builder.and_(builder.xor(text, _all(text.type, ord("0"))), mask)
-        odd = builder.bitcast(builder.icmp_unsigned(">", found, _all(found.type, 9)), _lanes(TOKENS, DIGITS))
-        found = builder.bitcast(found, kind := _lanes(TOKENS * DIGITS // 2, 16))
-        found = paired(builder.lshr(builder.mul(found, _all(kind, 10 << 8 | 1)), _all(kind, 8)), 100)
-        found = paired(builder.trunc(found, _lanes(found.type.count, 16)), 10000)
-        high, middle, low = (builder.zext(every(4, lane, found), kind := _lanes(TOKENS, 64)) for lane in (1, 2, 3))
-        low = builder.add(builder.mul(middle, _all(kind, 10**8)), low)
-        value = builder.add(builder.mul(high, _all(kind, 10**16)), low)
-        builder.store(value, _pointer(builder, words, at, kind), align=1)
-
-        most_high, most_low = divmod(2**64 - 1, 10**16)
-        high = builder.add(high, builder.zext(builder.icmp_signed(">", low, _all(kind, most_low)), kind))
-        both = _read(builder, edges, at, _lanes(2 * TOKENS, 32))
-        sizes = builder.sub(every(2, 1, both), every(2, 0, both))
-        wrong = builder.icmp_unsigned(">=", builder.sub(sizes, _all(sizes.type, 1)), _all(sizes.type, 24))
-        wrong = builder.or_(wrong, builder.icmp_signed(">", high, _all(kind, most_high)))
-        wrong = builder.or_(wrong, builder.icmp_unsigned("!=", odd, _all(odd.type, 0)))
-        return builder.zext(builder.bitcast(wrong, ir.IntType(TOKENS)), at.type)
-
-    return _emitted(numba.int64, (data, edges, first, words), body)
 
 
 @_intrinsic

@@ -1,4 +1,4 @@
-"""Compiled helpers that read numbers out of bytes, for the kernels of text formats. Importing this loads numba.
+"""Compiled helpers that read numbers out of bytes, for the kernels of text formats.
 
 Each gives the value that `numerals.read_number` would, or says that it cannot. None checks any bounds. They read up to
 `PADDING` bytes on either side of a number, and step over no byte that could not be part of one.
@@ -87,9 +87,11 @@ def _nearest(mantissa: Any, power: Any) -> Any:
     half = _U(1) << spare - _U(1)
     exponent = np.int64(_POWERS[row, 2]) + 53 + np.int64(spare) - zeros
     tied = low + _U(2) <= _U(2) and (high + _U(low > _U(0))) & (half + half - _U(1)) == half
-    if tied or not 0 < exponent < 2046:
+    exact = low == _U(0) and _POWERS[row, 1] == _U(0)  # nothing was cut off, so a tie is a true one
+    if (tied and not exact) or not 0 < exponent < 2046:
         return -1.0
-    return _U((_U(exponent - 1) << _U(52)) + (high >> spare) + _U(high & half > _U(0))).view(np.float64)
+    up = high & (half + half if tied else half) > _U(0)
+    return _U((_U(exponent - 1) << _U(52)) + (high >> spare) + _U(up)).view(np.float64)
 
 
 @inline

@@ -15,15 +15,15 @@ from streamlib._graph.contract import Code, Rows, Step, Where
 from streamlib._graph.recipe import Recipe
 from streamlib.workers import empty
 
-from . import compiled, transpose
-from .layout import DTYPES, TEXT, Layout, strings
+from . import transpose
+from .layout import DTYPES, KERNELS, TEXT, Layout, strings
 
 _HEAD = len(Sparse.head(0, DTYPES[TEXT]))
 
 
 def to_columns(layout: Layout, words: np.ndarray, starts: np.ndarray, size: int) -> list[Column]:
     """`starts` has a row for each batch: where in `words` its records begin. They hold about `size` bytes."""
-    loops, (batches, rows), sparse = compiled.kernels_for(size) or transpose, starts.shape, layout.sparse
+    loops, (batches, rows), sparse = KERNELS.for_block(size) or transpose, starts.shape, layout.sparse
     totals = np.zeros((batches, len(sparse)), np.int64)
     loops.measure(words, starts, totals)
 

@@ -1,4 +1,4 @@
-"""The compiled parser for slot lines. Importing this loads numba and compiles it, and the loops of `transpose` too.
+"""The compiled parser for slot lines. It has the compiled forms of the loops of `transpose` too.
 
 The parser explains nothing. It stops at the first line that is faulty or unusual, and leaves that to `parser`. numba
 checks no bounds. So `parse` makes sure that each line has its end, no helper steps over one, every wider read
@@ -12,21 +12,28 @@ import numpy as np
 from numba.extending import overload
 
 from streamlib._base import simd
-from streamlib._base.compiling import helper, kernel
+from streamlib._base.compiling import kernel
+from streamlib._data.digits import (
+    DIGIT_0,
+    DOUBT,
+    LF,
+    MINUS,
+    PADDING,
+    POINT,
+    SPACE,
+    byte,
+    decimal,
+    inline,
+    is_digit,
+    is_line_end,
+    is_space,
+    whole,
+)
 
 from . import transpose
-from .layout import FLOAT, ID, SPARSE, ZERO
+from .layout import FLOAT, ID, SPARSE, TEXT, ZERO
 
-DOUBT = -1
-PADDING = 2 * simd.DIGITS
-
-_SPACE, _TAB, _CR, _LF, _PLUS, _MINUS, _POINT, _DIGIT_0, _LETTER_E = b" \t\r\n+-.0e"
 _U = np.uint64
-_POWERS = np.array([float(10**power) for power in range(65)])
-_MOST_HIGH, _MOST_LOW = map(_U, divmod(2**64 - 1, 10**16))
-_MARGIN = 2.0**-49  # more than three roundings of a float64 can be off by
-
-_helper = helper(forceinline=True)
 _INLINE: Any = {"_nrt": False, "forceinline": True}
 
 
@@ -70,143 +77,119 @@ scatter = _kernel("void", _WORDS, _STARTS, _INTS, _INTS, _TABLE, _TABLE, _STARTS
 )
 
 
-@_helper
+@inline
 def _bits(real: Any) -> Any:
     return np.float32(real).view(np.uint32)
 
 
-@_helper
-def _byte(data: Any, at: Any) -> Any:
-    return np.int64(data[_U(at)])
-
-
-@_helper
-def _number(data: Any, end: Any, count: Any, decimals: Any) -> Any:
-    """The value of the digits before `end`, and whether there are any and it fits into 64 bits."""
-    high, low = simd.number(data, end, count, decimals)
-    return high * _U(10**16) + low, _U(count - 1) < _U(24) and high + _U(low > _MOST_LOW) <= _MOST_HIGH
-
-
-@_helper
-def _digits(data: Any, at: Any) -> Any:
-    """The length of a run of digits, and its `_number`."""
-    count = simd.digits(data, at)
-    value, fits = _number(data, at + count, count, simd.DIGITS)
-    return count, value, fits
-
-
-@_helper
+@inline
 def _next_token(data: Any, at: Any) -> Any:
     """From the end of a token to what follows its spaces, or `DOUBT` if the token does not end here."""
-    if _byte(data, at) == _SPACE and _byte(data, at + 1) > _SPACE:
+    if byte(data, at) == SPACE and byte(data, at + 1) > SPACE:
         return at + 1
     start = at
-    while _byte(data, at) == _SPACE or _byte(data, at) == _TAB:
+    while is_space(data, at):
         at += 1
-    return at if at > start or _byte(data, at) == _LF or _byte(data, at) == _CR else DOUBT
+    return at if at > start or is_line_end(data, at) else DOUBT
 
 
-@_helper
+@inline
 def _count(data: Any, at: Any) -> Any:
     """Like `_id` and `_float`, it returns where the next token begins or `DOUBT`, and the value."""
-    if _U(_byte(data, at) - _DIGIT_0) < _U(10) and _byte(data, at + 1) == _SPACE:
-        return _next_token(data, at + 1), _byte(data, at) - _DIGIT_0
-    digits, value, _ = _digits(data, at)
+    if is_digit(data, at) and byte(data, at + 1) == SPACE:
+        return _next_token(data, at + 1), byte(data, at) - DIGIT_0
+    digits, value, _ = whole(data, at)
     return _next_token(data, at + digits) if 0 < digits < 9 else DOUBT, np.int64(value)
 
 
-@_helper
+@inline
 def _id(data: Any, at: Any) -> Any:
-    digits, value, fits = _digits(data, at)
+    digits, value, fits = whole(data, at)
     if fits:
         return _next_token(data, at + digits), value
-    if _byte(data, at) != _MINUS:
+    if byte(data, at) != MINUS:
         return DOUBT, value
-    digits, value, fits = _digits(data, at + 1)
+    digits, value, fits = whole(data, at + 1)
     return _next_token(data, at + 1 + digits) if fits and value <= _U(2**63) else DOUBT, _U(0) - value
 
 
-@_helper
+@inline
 def _float(data: Any, at: Any) -> Any:
     """The float32 nearest to the float64 that is nearest to the text, as NumPy has it."""
-    nothing = np.float32(0)
-    negative = _byte(data, at) == _MINUS
-    at += negative
-    digits = simd.digits(data, at)
-    at, decimals, power = at + digits, simd.DIGITS, np.int64(0)
-    if _byte(data, at) == _POINT:
-        decimals = simd.digits(data, at + 1)
-        at, digits, power = at + 1 + decimals, digits + decimals, -decimals
-    mantissa, fits = _number(data, at, digits, decimals)
-    if not fits:
-        return DOUBT, nothing
-    if _byte(data, at) | 32 == _LETTER_E:
-        sign = _byte(data, at + 1)
-        at += 2 if sign == _PLUS or sign == _MINUS else 1  # noqa: SIM109
-        digits, exponent, _ = _digits(data, at)
-        at, power = at + digits, power + np.int64(exponent) * (-1 if sign == _MINUS else 1)
-        if not 0 < digits < 5 or abs(power) >= len(_POWERS):
-            return DOUBT, nothing
-    value = np.float64(mantissa) / _POWERS[_U(-power)] if power <= 0 else np.float64(mantissa) * _POWERS[_U(power)]
-    exact = mantissa <= _U(2**53) and abs(power) <= 22  # both factors are, so the result was rounded once
-    if value > 3e38 or not (exact or np.float32(value * (1 - _MARGIN)) == np.float32(value * (1 + _MARGIN))):
-        return DOUBT, nothing
+    negative = byte(data, at) == MINUS
+    at, value = decimal(data, at + negative, POINT)
+    if at == DOUBT or value > 3e38:
+        return DOUBT, np.float32(0)
     return _next_token(data, at), np.float32(-value if negative else value)
 
 
-@_helper
+@inline
 def _text(data: Any, at: Any, words: Any, used: Any) -> Any:
     """Copy a token of ASCII. Returns its end and the words now used."""
     start = at
-    while _SPACE < _byte(data, at) < 127 and used < len(words):
+    while SPACE < byte(data, at) < 127 and used < len(words):
         word = 0
-        for byte in range(4):
-            inside = _SPACE < _byte(data, at) < 127
-            word |= (_byte(data, at) if inside else _SPACE) << (8 * byte)
+        for place in range(4):
+            inside = SPACE < byte(data, at) < 127
+            word |= (byte(data, at) if inside else SPACE) << (8 * place)
             at += inside
         words[used] = word
         used += 1
     return _next_token(data, at) if at > start else DOUBT, used
 
 
-@_helper
+@inline
+def _without_zeros(words: Any, first: Any, stop: Any, unit: Any) -> Any:
+    """Close up a field's values, and return their end. If all are dropped, one zero stands for them.
+
+    This is a pass of its own, so that elsewhere the place of a value does not wait for the one before to be read.
+    """
+    used = first
+    for at in range(first, stop, unit):
+        low, high = words[_U(at)], words[_U(at + unit - 1)]
+        words[_U(used)], words[_U(used + unit - 1)] = low, high
+        used += unit * (low | high != 0 if unit == 2 else abs(np.uint32(low).view(np.float32)) >= ZERO)
+    if used == first:
+        words[_U(first)] = words[_U(first + unit - 1)] = 0
+    return max(used, first + unit)
+
+
+@inline
 def _line(
     data: Any, at: Any, stop: Any, kinds: Any, widths: Any, drop_zeros: Any, words: Any, head: Any, used: Any
 ) -> Any:
     """Write one record: its counts from `head`, and its values from `used`. Returns its end, or `DOUBT`."""
-    while _byte(data, at) == _SPACE or _byte(data, at) == _TAB:
+    while is_space(data, at):
         at += 1
     for field in range(len(kinds)):
         at, count = _count(data, at)
         first, kind, sparse = used, kinds[field], widths[field] == SPARSE
         if at == DOUBT or used + 2 * count > len(words) or not (sparse or count == widths[field]):
             return DOUBT
-        dropping = drop_zeros and sparse
         if kind == ID:
             for _ in range(count):
                 at, value = _id(data, at)
                 if at == DOUBT:
                     return DOUBT
                 words[_U(used)], words[_U(used + 1)] = value, value >> _U(32)
-                used += 2 * (value >= _U(dropping))
+                used += 2
         elif kind == FLOAT:
             for _ in range(count):
                 at, real = _float(data, at)
                 if at == DOUBT:
                     return DOUBT
                 words[_U(used)] = _bits(real)
-                used += 0 if dropping and abs(real) < ZERO else 1
+                used += 1
         else:
             at, used = _text(data, at, words, used)
             if count != 1 or at == DOUBT:
                 return DOUBT
-        if count and used == first:  # all were dropped, and one zero stands for them
-            words[used] = words[used + 1] = 0
-            used += 2 if kind == ID else 1
+        if drop_zeros and sparse and count and kind != TEXT:
+            used = _without_zeros(words, first, used, 2 if kind == ID else 1)
         if sparse:
             words[_U(head)] = (used - first) >> 1 if kind == ID else used - first
             head += 1
-    while at < stop and (_byte(data, at) == _LF or _byte(data, at) == _CR):
+    while at < stop and is_line_end(data, at):
         at += 1
     return used if at == stop else DOUBT
 
@@ -228,8 +211,7 @@ def parse(
             line[_U(PADDING + at)] = data[_U(start + at)]
         for at in range(start + size, start + 2 * size, simd.BYTES):  # about the next line
             simd.prefetch(data, at)
-        last = _byte(line, PADDING + size - 1)
-        if not (size and (last == _LF or last == _CR)) or head + counts > len(words):  # noqa: SIM109
+        if not (size and is_line_end(line, PADDING + size - 1)) or head + counts > len(words):
             break
         end = _line(line, PADDING, PADDING + size, kinds, widths, drop_zeros, words, head, head + counts)
         if end == DOUBT:
@@ -245,11 +227,11 @@ def find_lines(data: Any, at: Any, ends: Any) -> Any:
     count = 0
     while at < len(data) and count < len(ends):
         simd.prefetch(data, at + 4096)  # the processor's own guess ends at the edge of a page
-        step = simd.before(data, at, _LF) if at + simd.BYTES <= len(data) else 0
+        step = simd.before(data, at, LF) if at + simd.BYTES <= len(data) else 0
         if step == simd.BYTES:
             at += simd.BYTES  # not `step`, which the next read would have to wait for
             continue
         at += step + 1
         ends[count] = at
-        count += _byte(data, at - 1) == _LF
+        count += byte(data, at - 1) == LF
     return count

@@ -16,6 +16,7 @@ import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.errors import BadValue
+from streamlib._base.kernel_gate import KernelGate
 
 from .slot import Slot
 
@@ -24,6 +25,8 @@ SPARSE = 0  # in place of a width
 ZERO = 1e-6  # Paddle takes a float of smaller magnitude for zero
 
 DTYPES: dict[int, np.dtype] = {ID: np.dtype(np.int64), FLOAT: np.dtype(np.float32), TEXT: np.dtype(np.uint32)}
+
+KERNELS = KernelGate("streamlib.slots.kernels")  # they write and read these records
 
 
 class SlotField(NamedTuple):

@@ -23,9 +23,9 @@ from streamlib._runtime.execution import Execution
 from streamlib._runtime.notices import Notices
 from streamlib._runtime.state import Progress
 
-from . import compiled
 from .base import instances
 from .batches import Unpack, to_columns
+from .layout import KERNELS
 from .options import SlotOptions
 from .ranges import Unusual, in_ranges
 from .store import Store
@@ -153,7 +153,7 @@ class Fetch(Unpack):
         return Recipe("unpack_slots", {"layout": self._layout.settings(), "after": self._swap and self._swap.history})
 
     def prepared(self, paired: bool) -> Op:
-        compiled.load_for(self._store.words.nbytes)
+        KERNELS.for_size(self._store.words.nbytes)
         return self
 
     def _bytes(self, batch: Any) -> int:

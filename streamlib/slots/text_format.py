@@ -1,6 +1,5 @@
 """Slot files as a file format: lines are parsed into records."""
 
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,8 +11,7 @@ from streamlib._io.compression import load_codecs
 from streamlib._io.lines import LF, EmptyRecords, split_lines
 from streamlib._io.records import Chunk, Format
 
-from . import compiled
-from .layout import Layout
+from .layout import KERNELS, Layout
 from .parser import parse_line
 
 _BLANK = EmptyRecords(rb"[ \t]*+", b" \t")
@@ -22,7 +20,7 @@ _BLANK = EmptyRecords(rb"[ \t]*+", b" \t")
 def lines_of(text: bytearray | np.ndarray, line: int, mark: Any) -> Chunk:
     """Text that ends in LF, as a record for each line. `line` is the number of the first."""
     data, edges = np.frombuffer(text, np.uint8), [np.zeros(1, np.int64)]
-    if not (kernels := compiled.kernels_for(0)):
+    if not (kernels := KERNELS.for_block(0)):
         edges.append(np.flatnonzero(data == LF) + 1)
     while edges[-1][-1] < len(data):
         ends = np.empty(1 << 14, np.int64)
@@ -52,13 +50,13 @@ class SlotFormat(Format):
 
     def prepare(self) -> None:
         load_codecs(self._files)
-        compiled.load_for(sum(map(os.path.getsize, filter(os.path.exists, self._files))))
+        KERNELS.for_files(self._files)
 
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return without_blank_lines(split_lines(path, self._encoding, mark))
 
     def parse(self, records: Bytes) -> Iterator[list[Column]]:
-        layout, kernels = self._layout, compiled.kernels_for(len(records.values))
+        layout, kernels = self._layout, KERNELS.for_block(len(records.values))
         text, lines = np.ascontiguousarray(records.values), np.ascontiguousarray(records.offsets)
         # No token makes more words than it has bytes, with its space. Most make far fewer, so this is not in the ring.
         words = np.empty(len(text) + 2, np.uint32)

@@ -342,7 +342,7 @@ def test_kernels_run_uncached_when_numbas_cache_folder_is_full(tmp_path):
     dataset = QueueDataset()
     dataset.init(batch_size=100_000, use_var=[Slot("x", "int64")])
     dataset.set_filelist(["part"])
-    print(sum(1 for _ in dataset), "numba" in sys.modules)
+    print(sum(1 for _ in dataset), "llvmlite" in sys.modules)
     """
     assert output_of(tmp_path, program) == "3 True"
 

@@ -2,15 +2,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamlib.slots import InMemoryDataset, QueueDataset, Ragged, Slot, compiled
+from streamlib._base import kernel_gate
+from streamlib.slots import InMemoryDataset, QueueDataset, Ragged, Slot
+from streamlib.slots.layout import KERNELS
 
 SLOTS = [Slot("label", "int64"), Slot("ids", "int64", lod_level=1), Slot("price", "float32", [2])]
 
 
 @pytest.fixture(params=["plain", "kernels"])
 def either_parser(request, monkeypatch):
-    monkeypatch.setattr(compiled, "_kernels", None)
-    monkeypatch.setattr(compiled, "KERNEL_BYTES", 0 if request.param == "kernels" else 1 << 60)
+    monkeypatch.setattr(KERNELS, "_open", False)
+    monkeypatch.setattr(kernel_gate, "KERNEL_BYTES", 0 if request.param == "kernels" else 1 << 60)
 
 
 @pytest.fixture(params=[QueueDataset, InMemoryDataset])

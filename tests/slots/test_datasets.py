@@ -200,7 +200,7 @@ def test_a_generator_script_loads_no_numpy_and_small_data_no_numba(slots, tmp_pa
         dataset.init(use_var=[Slot("x", "int64")])
         dataset.set_filelist([{str(slots.files("1 5")[0])!r}])
         dataset.load_into_memory()
-        print(len(list(dataset)), "numba" in sys.modules)
+        print(len(list(dataset)), "llvmlite" in sys.modules)
     """
     assert output_of(tmp_path, program) == "False\n1 False"
 

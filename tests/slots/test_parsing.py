@@ -14,8 +14,8 @@ from support import debug_mode, until_fault
 import streamlib as ds
 from streamlib._base.errors import BadRow, BadValue
 from streamlib._data.columns import Bytes
-from streamlib.slots import InMemoryDataset, MultiSlotDataGenerator, QueueDataset, Slot, compiled, ranges, text_format
-from streamlib.slots.layout import Layout
+from streamlib.slots import InMemoryDataset, MultiSlotDataGenerator, QueueDataset, Slot, ranges, text_format
+from streamlib.slots.layout import KERNELS, Layout
 from streamlib.slots.parser import parse_line
 
 IDS = st.integers(-(2**63), 2**64 - 1) | st.integers(0, 9)
@@ -67,7 +67,7 @@ def with_kernel(layout, lines):
     """The records, or at a fault its message, and how many lines the kernel has left to the plain parser."""
     found, doubted = [], []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiled, "KERNEL_BYTES", 0)
+        patch.setattr(KERNELS, "_open", True)
         patch.setattr(text_format, "parse_line", lambda *given: doubted.append(1) or parse_line(*given))
         try:
             for (records,) in text_format.SlotFormat([], layout).parse(Bytes.of(lines)):
