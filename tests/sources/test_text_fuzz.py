@@ -30,6 +30,7 @@ SCRAPS = ["a", "bc", "7", " ", ",", '"', '""', "\n", "\r\n", "\r", "é", "語", 
 def small_parts(monkeypatch):
     monkeypatch.setattr(csv_rows, "_PART_BYTES", 32)
     monkeypatch.setattr(csv_rows, "_PART_ROWS", 1)
+    monkeypatch.setattr(csv_rows.KERNELS, "for_block", lambda size: None)
 
 
 def csv_format(path, width=3, defaults=None, quote='"', point="."):
@@ -88,8 +89,10 @@ def mutate(rng, text, scraps):
 
 
 @pytest.mark.slow_except("careful")
-@pytest.mark.parametrize("many", [1, 1000], ids=["arrow", "careful"])
+@pytest.mark.parametrize("many", [1, 1000, 2000], ids=["arrow", "careful", "kernel"])
 def test_csv_equals_the_csv_module(tmp_path, monkeypatch, shrink, many):
+    if many == 2000:
+        monkeypatch.setattr(csv_rows.KERNELS, "for_block", lambda size: csv_rows.KERNELS.for_size(1 << 30))
     monkeypatch.setattr(csv_rows, "_MANY", many)
     rng, faults = random.Random(many), 0
     for _ in range(700):

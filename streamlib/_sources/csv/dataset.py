@@ -21,7 +21,7 @@ from streamlib._sources.files.listing import Shuffle
 
 from .dialect import Dialect
 from .header import SAMPLE, Header, Line, read_header
-from .rows import RowReader
+from .rows import KERNELS, RowReader
 
 _BOOLS = {"True": "1", "true": "1", "TRUE": "1", "False": "0", "false": "0", "FALSE": "0"}
 _EMPTY_ROW = (
@@ -155,7 +155,8 @@ class CSVFormat(Format):
         }
 
     def prepare(self) -> None:
-        arrow.load()
+        if not KERNELS.for_files(self.files):
+            arrow.load()
 
     def columns(self) -> tuple[str, ...]:
         return self._header.names

@@ -1,29 +1,36 @@
 """CSV records to columns.
 
-A run of records is read in the fastest of three ways that can be trusted with it. Each gives the same rows.
+A run of records is read in the fastest of four ways that can be trusted with it. Each gives the same rows.
 
-1. Arrow splits the fields and converts the numbers, where they are all plainly written.
-2. Arrow splits the fields, and `numerals` converts whole columns.
-3. One record at a time, in Python. This is the definition, and the only way that finds and explains a fault.
+1. A compiled kernel, if there is enough data and it is ready.
+2. Arrow splits the fields and converts the numbers, where they are all plainly written.
+3. Arrow splits the fields, and `numerals` converts whole columns.
+4. One record at a time, in Python. This is the definition, and the only way that finds and explains a fault.
 """
 
 import codecs
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamlib._base.errors import BadRow
+from streamlib._base.kernel_gate import KernelGate
 from streamlib._data import arrow, numerals
 from streamlib._data.columns import Bytes, Column, Text
 from streamlib._io.records import Notice
 from streamlib._io.text_stream import decode
 from streamlib._sources.rounding import may_round, rounded
+from streamlib.workers import empty
 
 from .dialect import Dialect
 from .header import Header
+from .kernel_reader import KernelReader
+
+KERNELS = KernelGate("streamlib._sources.csv.kernels")
 
 # For fewer fields than this, a call into Arrow costs more than it saves.
 _MANY = 256
@@ -34,6 +41,11 @@ _PART_BYTES, _PART_ROWS = 768 << 10, 1024
 _INT64, _UINT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 
 _WIDER = "Pass numpy.int64(0) for it in column_defaults, or numpy.float64(0) if it has a decimal point."
+
+
+class _Table(NamedTuple):
+    numbers: dict[np.dtype, np.ndarray]  # the columns of each dtype, as the rows of one array. Floats are float64
+    texts: list[Text]
 
 
 class RowReader:
@@ -57,17 +69,21 @@ class RowReader:
         self.names, self.width = header
         self.defaults = defaults + [None] * (len(self.names) - len(defaults))
         self.numeric = [(index, default) for index, default in enumerate(defaults) if default is not None]
+        self.texts = [index for index, default in enumerate(self.defaults) if default is None]
         self.words = {index: words[index] | dict.fromkeys(nulls, "") for index, _ in self.numeric}
         self.has_nulls, self.keep_empty = bool(nulls), keep_empty
         # Columns of one dtype are converted together, as each call has a price.
         self.groups: dict[np.dtype, list[int]] = {}
         for index, default in self.numeric:
             self.groups.setdefault(default.dtype, []).append(index)
-        self.as_text, self.as_numbers = self._arrow_options([]), self._arrow_options(self.numeric)
 
     def read(self, records: Bytes) -> Iterator[list[Column] | Notice]:
-        if len(records) * self.width >= _MANY and (columns := self._all_at_once(records)):
-            yield from self._narrowed(columns)
+        kernels = KERNELS.for_block(len(records.values))
+        if kernels and (found := self._kernel_reader.read(kernels, records)) and (table := self._named(*found)):
+            yield from self._narrowed(table)
+            return
+        if len(records) * self.width >= _MANY and (table := self._all_at_once(records)):
+            yield from self._narrowed(table)
             return
         rows, bad = [], None
         for index, record in enumerate(records.pieces()):
@@ -77,27 +93,46 @@ class RowReader:
                 bad = BadRow(index, str(error))
                 break
         if rows:
-            yield from self._narrowed(
-                [
-                    Text.of_strings(values)
-                    if default is None
-                    else np.array(values, numerals.arrow_dtype(default.dtype))
-                    for default, values in zip(self.defaults, zip(*rows, strict=True), strict=True)
-                ]
-            )
+            columns = list(zip(*rows, strict=True))
+            numbers = {
+                dtype: np.array([columns[index] for index in indices], numerals.arrow_dtype(dtype))
+                for dtype, indices in self.groups.items()
+            }
+            yield from self._narrowed(_Table(numbers, [Text.of_strings(columns[index]) for index in self.texts]))
         if bad:
             raise bad
 
-    def _narrowed(self, columns: list[Any]) -> Iterator[list[Column] | Notice]:
+    def _narrowed(self, table: _Table) -> Iterator[list[Column] | Notice]:
         """Floats are read as float64, and rounded here."""
+        columns: dict[int, Column] = dict(zip(self.texts, table.texts, strict=True))
         for dtype, indices in self.groups.items():
-            if dtype != numerals.arrow_dtype(dtype):
-                narrow = numerals.to_array([columns[index] for index in indices], dtype)
-                for at in np.flatnonzero(may_round(narrow, dtype).any(1)).tolist():
-                    yield from rounded(self.names[indices[at]], columns[indices[at]], narrow[at], _WIDER)
-                for index, column in zip(indices, narrow, strict=True):
-                    columns[index] = column
-        yield columns
+            exact = narrow = table.numbers[dtype]
+            if exact.dtype != dtype:
+                narrow = empty(exact.shape, dtype)
+                with np.errstate(under="ignore"):
+                    narrow[:] = exact
+                extremes = np.array([np.fmin.reduce(narrow, 1), np.fmax.reduce(narrow, 1)])
+                for at in np.flatnonzero(may_round(extremes, dtype).any(0)).tolist():
+                    yield from rounded(self.names[indices[at]], exact[at], narrow[at], _WIDER)
+            columns.update(zip(indices, narrow, strict=True))
+        yield [columns[index] for index in range(len(self.names))]
+
+    @cached_property
+    def _kernel_reader(self) -> KernelReader:
+        return KernelReader(self.dialect, self.point, self.width, self.groups, self.words, self._value)
+
+    def _named(self, numbers: dict[np.dtype, np.ndarray], texts: list[Text]) -> _Table | None:
+        """Without the columns that have no name, unless they hold something."""
+        named, unnamed = texts[: len(self.texts)], texts[len(self.texts) :]
+        return None if any(len(text.values) for text in unnamed) else _Table(numbers, named)
+
+    @cached_property
+    def _as_text(self) -> tuple[Any, Any, Any]:
+        return self._arrow_options([])
+
+    @cached_property
+    def _as_numbers(self) -> tuple[Any, Any, Any]:
+        return self._arrow_options(self.numeric)
 
     def _arrow_options(self, numeric: list[tuple[int, Any]]) -> tuple[Any, Any, Any]:
         import pyarrow as pa
@@ -118,7 +153,7 @@ class RowReader:
             csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=self.point),
         )
 
-    def _all_at_once(self, records: Bytes) -> list[Any] | None:
+    def _all_at_once(self, records: Bytes) -> _Table | None:
         data = records.values.tobytes()
         parts = max(min(len(data) // _PART_BYTES + 1, len(records) // _PART_ROWS), 1)
         rows = [len(records) * part // parts for part in range(parts + 1)]
@@ -127,15 +162,13 @@ class RowReader:
         if any(data.startswith(codecs.BOM_UTF8, edge) for edge in edges) or not self.dialect.well_quoted(data):
             return None
         plain = self.numeric and not self.has_nulls and not numerals.misleads_arrow(data)
-        for options in (self.as_numbers, self.as_text) if plain else (self.as_text,):
-            if (fields := _read_csv(data, edges, rows, options)) and (columns := self._columns(fields)):
-                return columns
+        for options in (self._as_numbers, self._as_text) if plain else (self._as_text,):
+            if (fields := _read_csv(data, edges, rows, options)) and (table := self._table(fields)):
+                return table
         return None
 
-    def _columns(self, fields: list[Any]) -> list[Any] | None:
-        if any(len(arrow.to_text(part).values) for unnamed in fields[len(self.names) :] for part in unnamed):
-            return None
-        columns: list[Any] = [None] * len(self.names)
+    def _table(self, fields: list[Any]) -> _Table | None:
+        groups = {}
         for dtype, indices in self.groups.items():
             parts = [_respelled(part, self.words[index]) for index in indices for part in fields[index]]
             if (found := self._numbers(parts, dtype)) is None:
@@ -143,12 +176,9 @@ class RowReader:
             numbers, blank = (array.reshape(len(indices), -1) for array in found)
             if blank.any():
                 numbers = np.where(blank, np.array([[self.defaults[index]] for index in indices]), numbers)
-            for index, column in zip(indices, numbers, strict=True):
-                columns[index] = column
-        for index, default in enumerate(self.defaults):
-            if default is None:
-                columns[index] = arrow.to_text(_joined(fields[index]))
-        return columns
+            groups[dtype] = numbers
+        texts = [fields[index] for index in self.texts] + fields[len(self.names) :]
+        return self._named(groups, [arrow.to_text(_joined(parts)) for parts in texts])
 
     def _numbers(self, fields: list[Any], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray] | None:
         """These Arrow arrays end to end as numbers, and which are blank."""
@@ -178,17 +208,20 @@ class RowReader:
 
         # The first fault in the order of the bytes leads the message.
         row: list[Any] = fields[: len(self.names)]
-        for index, default in self.numeric:
+        for index, _ in self.numeric:
             if index < len(row):
                 try:
-                    token = self.words[index].get(token := row[index].strip(), token)
-                    row[index] = numerals.read_number(token, default.dtype, self.point) if token else default
+                    row[index] = self._value(index, row[index])
                 except (numerals.NotANumber, numerals.OutOfRange) as error:
                     reason = self._bad_number(index, fields[index], isinstance(error, numerals.OutOfRange))
                     raise ValueError(f"{reason} Also, {broken}" if broken else reason) from None
         if broken:
             raise ValueError(broken)
         return row
+
+    def _value(self, index: int, field: str) -> Any:
+        default, token = self.defaults[index], self.words[index].get(token := field.strip(), token)
+        return numerals.read_number(token, default.dtype, self.point) if token else default
 
     def _width_advice(self, text: str, found: int) -> str:
         if advice := self.dialect.advice(text):
