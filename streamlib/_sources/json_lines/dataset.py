@@ -2,34 +2,41 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property, lru_cache, partial
-from itertools import islice, repeat
+from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamlib._base import checks
 from streamlib._base.errors import BadRow, PipelineError
-from streamlib._data.columns import Bytes, Column
+from streamlib._base.machine_code import load_kernels
+from streamlib._data.columns import Bytes, Column, Nullable
 from streamlib._io.compression import load_codecs
-from streamlib._io.filesystem import find_files
+from streamlib._io.filesystem import find_files, stamp
 from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.text_stream import check_encoding, fault
+from streamlib._io.urls import is_url
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
 from streamlib._sources.fills import by_column
 
-from .records import Decode, decode_rows, shown, split_json
-from .types import OBJECT, Type, may_have_rounded, rounded_in, stated, suggested, to_column, with_nulls
+from .records import MAX_DEPTH, Decode, decode_rows, shown, split_json
+from .spans import KERNELS, Fields, Spans
+from .types import OBJECT, TEXT, Type, may_have_rounded, rounded_in, stated, suggested, to_column, with_nulls
 
 # The sample that settles the columns: the first rows, up to whichever of these comes first.
 SAMPLE_ROWS = 1000
 SAMPLE_BYTES = 8 << 20
 
+KERNEL_BYTES = 2 << 20  # smaller inputs are read before the kernels would have loaded
+
+_SAMPLE_STEP = 128  # after a bad row, so many are checked again
 _MOST_LATE = 8  # keys that the sample lacks are looked for until a block has shown this many
+_MADE_IN_EACH_PROCESS = "_decode", "_decoder_for", "_column_decoders"
 
 
 class JSONLinesDataset(FileDataset):
@@ -114,9 +121,11 @@ class JSONLinesFormat(Format):
         self._types = {name: stated(name, entry) for name, entry in by_column(types, "column_types").items()}
         self._fills = {name: _plain(name, value) for name, value in by_column(fills).items()}
         self.encoding = check_encoding(encoding)
+        sizes = accumulate(stamp(path)[0] or KERNEL_BYTES * is_url(path) for path in files)
+        self._is_large = any(size >= KERNEL_BYTES for size in sizes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_decode", "_decoder_for")}
+        return {name: value for name, value in vars(self).items() if name not in _MADE_IN_EACH_PROCESS}
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -127,7 +136,8 @@ class JSONLinesFormat(Format):
 
     def prepare(self) -> None:
         load_codecs(self._files)
-        self._decode  # noqa: B018
+        self._decode, self._column_decoders  # noqa: B018
+        self._kernels()
 
     def columns(self) -> tuple[str, ...]:
         return tuple(key.name for key in self._keys)
@@ -139,24 +149,60 @@ class JSONLinesFormat(Format):
         return split_json(path, self.encoding, mark)
 
     def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
+        return self._by_row(records) if (parts := self._by_column(records)) is None else iter(parts)
+
+    def _by_column(self, records: Bytes) -> list[list[Column] | Notice] | None:
+        """What `_by_row` would give. None if it has anything to say but of rounding, or if that is not certain."""
+        import msgspec
+
+        if not (len(records) and (kernels := self._kernels()) and (found := self._fields.locate(kernels, records))):
+            return None
+        columns: list[Column] = []
+        notices: list[Notice] = []
+        for key, spans, decode in zip(self._keys, found, self._column_decoders, strict=True):
+            if (column := _copied(key, spans)) is None:
+                try:
+                    column = _column(key, values := _filled(key, decode(spans.json().data)))
+                except (msgspec.DecodeError, BadRow):
+                    return None
+                notices += _rounded(key, column, values)
+            columns.append(column)
+        return [*notices, columns]
+
+    def _by_row(self, records: Bytes) -> Iterator[list[Column] | Notice]:
         late: dict[str, int] = {}
         rows, bad = decode_rows(records, self.encoding, self._decode, self._explain, partial(self._pass_over, late))
         for name, row in late.items():
             way_out = f"To read it, name it in columns_list with the others, and pass fill_nulls={{{name!r}: None}}."
             yield Notice(f"late key: {name}", f"key {name!r} is left out, as the first rows lack it. {way_out}", row)
         while rows:  # each column finds its own first fault
+            values = [_values(rows, key) for key in self._keys]
             try:
-                columns = [_column(rows, key) for key in self._keys]
+                columns = list(map(_column, self._keys, values))
             except BadRow as misfit:
                 rows, bad = rows[: misfit.index], misfit
             else:
-                for key, column in zip(self._keys, columns, strict=True):
-                    if may_have_rounded(key.type, column):
-                        yield from rounded_in(key.name, key.type, _values(rows, key))
+                yield from chain.from_iterable(map(_rounded, self._keys, columns, values))
                 yield columns
                 break
         if bad:
             raise bad
+
+    def _kernels(self) -> Any:
+        usual = not any(key.or_flat or len(key.path) > MAX_DEPTH // 2 for key in self._keys)
+        return load_kernels(KERNELS) if self._is_large and usual else None
+
+    @cached_property
+    def _fields(self) -> Fields:
+        return Fields([key.path for key in self._keys], closed=not self._wanted)
+
+    @cached_property
+    def _column_decoders(self) -> list[Any]:
+        """For each key, of a JSON array of its values."""
+        import msgspec
+
+        kinds = [key.accepted() if key.fill is None else key.accepted() | None for key in self._keys]
+        return [msgspec.json.Decoder(list[kind]).decode for kind in kinds]  # type: ignore[valid-type]
 
     @cached_property
     def _decode(self) -> Decode:
@@ -237,14 +283,14 @@ class JSONLinesFormat(Format):
     def _sample(self) -> list[dict[str, Any]]:
         """Bad rows are passed over here, and reported in their turn."""
         rows: list[dict[str, Any]] = []
-        decode, size, first = _decoder(dict), 0, None
+        decode, first = _decoder(dict), None
         try:
-            for path, line, record in islice(self._records(), SAMPLE_ROWS):
-                found, bad = decode_rows(record, self.encoding, decode, lambda *_: None)
-                rows += filter(None, found)
-                first = first or fault(path, line, str(bad or "the object has no keys to take the columns from."))
-                if (size := size + len(record.values)) >= SAMPLE_BYTES:
-                    break
+            for path, line, records in self._first_records():
+                while len(records):
+                    found, bad = decode_rows(records, self.encoding, decode, lambda *_: None)
+                    rows += filter(None, found)
+                    reason = "the object has no keys to take the columns from." if found else str(bad)
+                    first, records = first or fault(path, line, reason), records[len(found) + 1 :]
         except PipelineError as error:
             if not rows or (isinstance(error.__cause__, OSError) and error.__cause__.errno):
                 raise  # a failure that may pass must not decide the types
@@ -252,11 +298,17 @@ class JSONLinesFormat(Format):
             raise first or PipelineError(f"There are no rows in {self._files[:3]}: can't read the data file.")
         return rows
 
-    def _records(self) -> Iterator[tuple[str, int, Bytes]]:
+    def _first_records(self) -> Iterator[tuple[str, int, Bytes]]:
+        """Those of the sample, a few at a time, with the line of the first of those."""
+        rows, size = SAMPLE_ROWS, SAMPLE_BYTES
         for path in self._files:
             for chunk in self.split(path):
-                for row, line in enumerate(chunk.locations.tolist()):
-                    yield path, line, chunk.records[row : row + 1]
+                records = chunk.records[: min(rows, int(chunk.records.offsets.searchsorted(size)))]
+                for row in range(0, len(records), _SAMPLE_STEP):
+                    yield path, int(chunk.locations[row]), records[row : row + _SAMPLE_STEP]
+                rows, size = rows - len(records), size - len(records.values)
+                if min(rows, size) <= 0:
+                    return
 
 
 def _plain(name: str, fill: Any) -> Any:
@@ -353,20 +405,40 @@ def _decoder(kind: Any) -> Decode:
     return decode
 
 
-def _column(rows: list[Any], key: Key) -> Column:
-    return (with_nulls if key.fill is Fill.NONE else to_column)(key.name, key.type, _values(rows, key))
+def _copied(key: Key, spans: Spans) -> Column | None:
+    """A column of text or numbers, if its values fit, its fill is simple, and nothing calls for a notice."""
+    whole = spans.present.all()
+    if not whole and key.fill is Fill.NONE:
+        column = _copied(key, spans.without_absent())
+        return None if column is None else Nullable.of(column, spans.present)
+    if key.type == TEXT and (whole or key.fill is not None):
+        return spans.text("" if whole else key.fill)
+    column = spans.numbers(key.type) if key.type.dtype.kind in "iuf" and (whole or key.fills_gaps) else None
+    return None if column is None or may_have_rounded(key.type, column) else column
 
 
-def _fields(rows: list[Any], path: tuple[str, ...]) -> list[Any]:
+def _column(key: Key, values: list[Any]) -> Column:
+    return (with_nulls if key.fill is Fill.NONE else to_column)(key.name, key.type, values)
+
+
+def _rounded(key: Key, column: Column, values: list[Any]) -> Iterable[Notice]:
+    return rounded_in(key.name, key.type, values) if may_have_rounded(key.type, column) else ()
+
+
+def _attributes(rows: list[Any], path: tuple[str, ...]) -> list[Any]:
     for name in path:
         rows = list(map(getattr, rows, repeat(_attribute(name)), repeat(None)))
     return rows
 
 
 def _values(records: list[Any], key: Key) -> list[Any]:
-    rows = _fields(records, key.path)
+    rows = _attributes(records, key.path)
     if key.or_flat:
-        rows = [flat if row is None else row for row, flat in zip(rows, _fields(records, (key.name,)), strict=True)]
+        rows = [flat if row is None else row for row, flat in zip(rows, _attributes(records, (key.name,)), strict=True)]
+    return _filled(key, rows)
+
+
+def _filled(key: Key, rows: list[Any]) -> list[Any]:
     if key.fill is Fill.NONE:
         return rows
     if key.fills_gaps:

@@ -58,7 +58,7 @@ class Type(NamedTuple):
         return list[accepted] if self.listed else accepted  # type: ignore[valid-type]
 
 
-OBJECT = Type(np.dtype(object))
+OBJECT, TEXT = Type(np.dtype(object)), Type(np.dtype(str))
 
 
 def stated(name: str, entry: Any) -> Type:
@@ -79,20 +79,20 @@ def stated(name: str, entry: Any) -> Type:
 
 def suggested(values: Sequence[Any]) -> Type:
     """The type of most of these values, so that a stray one is a bad row. One float makes all numbers floats."""
-    types = Counter(filter(None, map(_type_of, values)))
+    types: Counter[Type] = Counter()
+    for (listed, kinds), count in Counter(map(_kinds, values)).items():
+        if kinds := kinds - {type(None)}:  # or else it does not tell
+            kind = float if kinds == {int, float} else next(iter(kinds)) if len(kinds) == 1 else object
+            types[Type(_DTYPES[kind], listed) if kind in _DTYPES else OBJECT] += count
     for listed in (False, True):
         if (floats := Type(_DTYPES[float], listed)) in types:
             types[floats] += types.pop(Type(_DTYPES[int], listed), 0)
     return types.most_common(1)[0][0] if types else OBJECT
 
 
-def _type_of(value: Any) -> Type | None:
-    """None for a value that does not tell."""
-    listed = type(value) is list
-    if not (kinds := set(map(type, value if listed else [value])) - {type(None)}):
-        return None
-    kind = float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else object
-    return Type(_DTYPES[kind], listed) if kind in _DTYPES else OBJECT
+def _kinds(value: Any) -> tuple[bool, frozenset[type]]:
+    """Whether it is a list, and its Python type or those of its items."""
+    return (True, frozenset(map(type, value))) if type(value) is list else (False, frozenset([type(value)]))
 
 
 def to_column(name: str, kind: Type, values: list[Any]) -> Column:
