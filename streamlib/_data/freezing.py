@@ -209,8 +209,13 @@ def column_of(values: list[Any], exact: bool = False) -> Column:
             fields = zip(*[value.fields for value in values], strict=True)
             return Records(structures[0], [column_of(list(field), exact=True) for field in fields])
     elif (leaf := _leaf(kind, values)) is not None:
-        return Scalars("python" if kind in ATOMS else "numpy", [leaf]) if exact and kind in _ATOMS else leaf
+        return as_kind(kind, leaf, exact)
     return Cells([_thawed(value, exact) for value in values])
+
+
+def as_kind(kind: type | None, leaf: Column, exact: bool) -> Column:
+    """With `exact`, a column of numbers or text notes that its values were scalars of this type."""
+    return Scalars("python" if kind in ATOMS else "numpy", [leaf]) if exact and kind in _ATOMS else leaf
 
 
 def _leaf(kind: type | None, values: list[Any]) -> Column | None:

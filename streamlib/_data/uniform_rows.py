@@ -10,9 +10,9 @@ A walk over each row would cost as much as the rest together. So the loop is wri
             v0, v1, = row
             if type(v0) is not dict or tuple(v0) != ("image",): break
             v0_0, = v0.values()
-            if type(v0_0) is not ndarray or v0_0.dtype is not dtype: break
-            if v0_0.shape != shape: break
-            slab[at] = v0_0
+            if type(v0_0) is not ndarray: break
+            if v0_0.dtype != dtype or v0_0.shape != shape: break
+            images[at] = v0_0
             if type(v1) is not int: break
             numbers[at] = v1
         except Exception: break
@@ -30,7 +30,7 @@ import numpy as np
 
 from .arrays import is_tensor, without_tensors
 from .columns import Column, Records
-from .freezing import NUMBERS, FrozenRecord, LargeArray, column_of
+from .freezing import NUMBERS, FrozenRecord, LargeArray, as_kind
 from .slabs import slab_with, writer_of
 
 MOST_LEAVES = 64
@@ -60,7 +60,7 @@ class NotUniform(Exception):
 
 class _Leaf(NamedTuple):
     first: Any  # frozen
-    rows: Any  # a slab of arrays, or a list of numbers
+    slab: np.ndarray
 
 
 class UniformRows:
@@ -109,25 +109,32 @@ class UniformRows:
         if self._leaves > MOST_LEAVES:
             raise NotUniform
         self._refuse(f"type({name}) is not {self._constant(type(value))}")
-        if type(value) not in NUMBERS:
-            return _Leaf(frozen, self._slab(name, value, frozen))
-        self._body.append(f"{self._constant(numbers := [frozen] * self._room)}[at] = {name}")
-        return _Leaf(frozen, numbers)
+        if type(value) in NUMBERS:
+            return _Leaf(frozen, self._numbers(name, value))
+        if isinstance(frozen, tuple | LargeArray) and (isinstance(value, np.ndarray) or is_tensor(value)):
+            return _Leaf(frozen, self._arrays(name, value, frozen))
+        raise NotUniform
 
-    def _slab(self, name: str, value: Any, frozen: Any) -> np.ndarray:
-        if not (isinstance(frozen, tuple | LargeArray) and (isinstance(value, np.ndarray) or is_tensor(value))):
-            raise NotUniform
+    def _numbers(self, name: str, value: Any) -> np.ndarray:
+        try:
+            slab = slab_with(np.array(value, NUMBERS[type(value)]), self._room)
+        except OverflowError:
+            raise NotUniform from None
+        self._body.append(f"{self._constant(slab.data if type(value) in (bool, int, float) else slab)}[at] = {name}")
+        return slab
+
+    def _arrays(self, name: str, value: Any, frozen: Any) -> np.ndarray:
         if type(value) is not np.ndarray:  # such as a slice of a `np.memmap`
             convert: Any = without_tensors if is_tensor(value) else np.asarray
             self._body.append(f"{name} = {self._constant(convert)}({name})")
             value = convert(value)
-        self._refuse(f"{name}.dtype is not {self._constant(value.dtype)}")
         slab = frozen.rows if isinstance(frozen, LargeArray) else slab_with(value, self._room)
-        if type(frozen) is tuple and _suits_memoryview(value):  # which checks the shape too, and takes half the time
+        if type(frozen) is tuple and _suits_memoryview(value):  # which checks and copies in a third of the time
             places = self._constant(_slices(len(value), 1 << (self._room - 1).bit_length()))
             self._body.append(f"{self._constant(slab.reshape(-1).data)}[{places}[at]] = {name}")
         else:
-            self._refuse(f"{name}.shape != {self._constant(value.shape)}")
+            dtype, shape = self._constant(value.dtype), self._constant(value.shape)
+            self._refuse(f"({name}.dtype is not {dtype} and {name}.dtype != {dtype}) or {name}.shape != {shape}")
             self._body.append(f"{self._constant(writer_of(slab))}[at] = {name}")
         return slab
 
@@ -159,17 +166,19 @@ def _slices(size: int, count: int) -> list[slice]:
 def _column(tree: Any, count: int, exact: bool) -> Column:
     if isinstance(tree, FrozenRecord):
         return Records(tree.structure, [_column(field, count, True) for field in tree.fields])
-    return column_of(tree.rows[:count], exact) if type(tree.rows) is list else tree.rows[:count]
+    return as_kind(type(tree.first), tree.slab[:count], exact)
 
 
 def _frozen(tree: Any, count: int) -> list[Any]:
     if isinstance(tree, FrozenRecord):
         fields = [_frozen(field, count) for field in tree.fields]
         return [FrozenRecord(tree.structure, list(row)) for row in zip(*fields, strict=True)]
-    first, rows = tree
+    first, slab = tree
     if isinstance(first, LargeArray):
-        return [LargeArray(rows, row) for row in range(count)]
-    return [(rows[row, ...].tobytes(), *first[1:]) for row in range(count)] if type(first) is tuple else rows[:count]
+        return [LargeArray(slab, row) for row in range(count)]
+    if type(first) is tuple:
+        return [(slab[row, ...].tobytes(), *first[1:]) for row in range(count)]
+    return list(slab[:count]) if isinstance(first, np.generic) else slab[:count].tolist()
 
 
 @lru_cache(64)

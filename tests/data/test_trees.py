@@ -246,6 +246,15 @@ def test_an_array_of_another_layout_among_like_ones_stays_what_it_is(odd):
         assert list(map(described, cells(arrays))) == [described(value.copy()) for value in values]
 
 
+@pytest.mark.parametrize("number", [True, 3, -0.0, 2j, 2**70, np.True_, np.uint64(2**63), np.float16(0.1)], ids=repr)
+@pytest.mark.parametrize("odd", [False, 2**63, -(2**63) - 1, 0.5, np.int64(1), None], ids=repr)
+def test_a_number_of_another_kind_among_like_ones_stays_what_it_is(number, odd):
+    for values in ([number] * 20, [number] * 20 + [odd, number]):
+        collector = Collector(RowForm(1, (), ""), len(values))
+        collector.fill(lambda value: {"n": value}, zip(values))
+        assert [repr(row["n"]) for row in cells(collector.columns()[0])] == list(map(repr, values))
+
+
 @pytest.mark.parametrize("width", [4, 2000])
 def test_slices_of_a_mapped_file_arrive_as_plain_arrays(width, tmp_path):
     np.arange(300 + width).tofile(tmp_path / "tokens")
