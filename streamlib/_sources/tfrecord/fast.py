@@ -43,29 +43,28 @@ class Decoder:
         """The records from `first` on that are beyond doubt and agree in their kinds of list."""
         data, edges = np.ascontiguousarray(records.values), np.ascontiguousarray(records.offsets[first:])
         kernels, names, kinds = self._kernels, self._names, np.full(len(self._names), NO_KIND, np.int64)
-        spans, others = np.empty((len(edges) - 1, len(kinds), 4), np.int64), np.empty(len(edges) - 1, np.int64)
+        spans, others = np.empty((len(kinds), 4, len(edges)), np.int64), np.empty(len(edges) - 1, np.int64)
         rows = kernels.locate(
             data, edges, names.values, names.offsets, self._table, optional, MAX_VALUES, kinds, spans, others
         )
         if rows == 0:
             return Run(0, [], [])
-        totals = np.zeros((len(kinds), 2, rows + 1), np.int64)
-        np.cumsum(spans[:rows, :, kernels.COUNT :].transpose(1, 2, 0), axis=2, out=totals[:, :, 1:])
-        lists = [_lists(kernels, data, kind, spans[:rows, at], totals[at]) for at, kind in enumerate(kinds.tolist())]
+        lists = [_lists(kernels, data, kind, spans[at], rows) for at, kind in enumerate(kinds.tolist())]
         for at in optional.nonzero()[0].tolist():
-            lists[at] = lists[at]._replace(absent=spans[:rows, at, kernels.START] == 0)
+            lists[at] = lists[at]._replace(absent=spans[at, kernels.START, 1 : rows + 1] == 0)
         if not others[:rows].any():
             return Run(rows, lists, [])
         hashes, firsts = np.unique(others[:rows], return_index=True)
         return Run(rows, lists, sorted(firsts[hashes > 0].tolist()))
 
 
-def _lists(kernels: Any, data: np.ndarray, kind: int, spans: np.ndarray, totals: np.ndarray) -> ValueLists:
-    count, size = totals[:, -1].tolist()
+def _lists(kernels: Any, data: np.ndarray, kind: int, spans: np.ndarray, rows: int) -> ValueLists:
+    count, size = spans[kernels.COUNT :, rows].tolist()
+    offsets = spans[kernels.COUNT, : rows + 1]
     if kind == INTS:
         values = empty((count,), np.int64)
-        kernels.decode_ints(data, spans, values)
-        return ValueLists(kind, values, totals[0])
+        kernels.decode_ints(data, spans, rows, values)
+        return ValueLists(kind, values, offsets)
     content, edges = empty((size,), np.uint8), np.zeros(count + 1 if kind == BYTES else 0, np.int64)
-    kernels.copy_bytes(data, spans, kind, content, edges)
-    return ValueLists(kind, Bytes(content, edges) if kind == BYTES else content.view(np.float32), totals[0])
+    kernels.copy_bytes(data, spans, rows, kind, content, edges)
+    return ValueLists(kind, Bytes(content, edges) if kind == BYTES else content.view(np.float32), offsets)

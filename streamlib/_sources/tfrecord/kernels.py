@@ -35,13 +35,15 @@ from .frames import FOOTER, HEADER
 
 DOUBT = -1
 LONGEST_VARINT = 10
+AHEAD = 2048  # how many bytes before their use the records and the results are fetched into the cache
 
-# What `locate` notes of each wanted feature of each record: its list's offset, its values, and their bytes.
+# What `locate` notes of each wanted feature of each record: where its list lies, and how many values and bytes the
+# feature has up to and with this record.
 START, STOP, COUNT, SIZE = range(4)
 
 _DATA = "Array(uint8, 1, 'C', readonly=True)"
 _INDICES = "Array(int64, 1, 'C', readonly=True)"
-_SPANS = "Array(int64, 2, 'A', readonly=True)"
+_SPANS = "Array(int64, 2, 'C', readonly=True)"
 
 # Nothing here allocates, so reference counting (`_nrt`) is off. Helpers are called only by kernels.
 _helper = helper(forceinline=True)
@@ -99,6 +101,7 @@ def _checksum_follows(data: np.ndarray, at: int, stop: int) -> bool:
     """Whether the four bytes at `stop` are the masked CRC-32C of those from `at`."""
     crc = 0xFFFF_FFFF
     while at + 8 <= stop:
+        simd.prefetch(data, at + AHEAD)
         crc = _eight(crc, _word(data, at), _word(data, at + 4))
         at += 8
     for rest in range(at, stop):
@@ -175,6 +178,16 @@ def _continued(data: np.ndarray, at: int, stop: int) -> Any:
 @_helper
 def _first_bits(count: int) -> Any:
     return ~_U(0) >> _U(64 - count)
+
+
+@_intrinsic
+def _highest(typing: Any, bits: Any) -> Any:
+    """The index of the highest bit that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sub(values[0].type(63), builder.ctlz(values[0], ir.IntType(1)(0)))
+
+    return int64(bits), emit
 
 
 @_helper
@@ -307,15 +320,18 @@ def locate(
 ) -> int:
     """Fill in `kinds`, `spans` and `others`. Returns how many records passed.
 
-    A column's kind is that of the first record that has it. An `optional` one that a record lacks has a span of zeros.
+    A column's kind is that of the first record that has it. An `optional` one that a record lacks starts at 0.
+    `spans[column, :, row + 1]` is that of a record.
     `others` is a hash of the names of a record's other features and of its sequences, or 0 if it has none.
     """
+    for column in range(len(kinds)):
+        spans[column, COUNT, 0] = spans[column, SIZE, 0] = 0
     for row in range(len(edges) - 1):
         at, stop = edges[row] + HEADER, edges[row + 1] - FOOTER
         if at < HEADER or at > stop or stop + FOOTER > len(data) or not _checksum_follows(data, at, stop):
             return row
         for column in range(len(kinds)):
-            spans[row, column, START] = DOUBT
+            spans[_U(column), START, _U(row + 1)] = DOUBT
         other = sequences = 0
         while at < stop:
             tag, inner, at = _field(data, at, stop)
@@ -340,32 +356,35 @@ def locate(
                     other += 1 + name_hash(data, name, name_stop)
                     continue
                 if kind == NO_KIND:
-                    spans[row, column, START] = DOUBT
+                    spans[_U(column), START, _U(row + 1)] = DOUBT
                     continue
                 if kinds[column] != NO_KIND and kind != kinds[column]:
                     return row
                 kinds[column] = kind
-                span = spans[row, column]
+                span = spans[_U(column), :, _U(row + 1)]
                 span[START], span[STOP], span[COUNT], span[SIZE] = start, end, count, size
         for column in range(len(kinds)):
-            span = spans[row, column]
+            span = spans[_U(column), :, _U(row + 1)]
             if span[START] == DOUBT:
                 if sequences or not optional[column]:  # it may be one of those
                     return row
                 span[START] = span[STOP] = span[COUNT] = span[SIZE] = 0
+            span[COUNT] += spans[_U(column), COUNT, _U(row)]
+            span[SIZE] += spans[_U(column), SIZE, _U(row)]
         others[row] = other + sequences
     return len(edges) - 1
 
 
-@kernel(f"void({_DATA}, {_SPANS}, int64, uint8[::1], int64[::1])")
-def copy_bytes(data: np.ndarray, spans: np.ndarray, kind: int, out: np.ndarray, edges: np.ndarray) -> None:
+@kernel(f"void({_DATA}, {_SPANS}, int64, int64, uint8[::1], int64[::1])")
+def copy_bytes(data: np.ndarray, spans: np.ndarray, rows: int, kind: int, out: np.ndarray, edges: np.ndarray) -> None:
     """Gather the bytes of floats, or of byte strings with their edges."""
     filled = strings = 0
-    for row in range(len(spans)):
-        at, stop = spans[row, START], spans[row, STOP]
+    for row in range(1, rows + 1):
+        at, stop = spans[START, row], spans[STOP, row]
         while at < stop:
             tag, start, at = _field(data, at, stop)
             if _holds_values(tag, kind):
+                simd.prefetch(data, at + 4 * AHEAD)
                 for step in range(at - start):
                     out[np.uint64(filled + step)] = data[np.uint64(start + step)]
                 filled += at - start
@@ -398,10 +417,14 @@ def _short_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled
         if _runs_of_eight(bits):
             return DOUBT
         first, ends = start + 1, bits ^ _first_bits(min(stop - start, simd.BYTES))
-        while ends:
-            out[_U(filled)] = simd.eight(data, start)
-            filled, start = filled + 1, first + simd.lowest(ends)
-            ends &= ends - _U(1)
+        at, place = start, filled
+        filled, start = filled + simd.ones(ends), first + _highest(ends)
+        while ends:  # by eights, as a loop's end is hard to foresee. What is laid too far is written over later
+            simd.prefetch(out, place + AHEAD // 8)
+            for _ in range(8):
+                out[_U(place)] = simd.eight(data, at)
+                place, at = place + 1, first + simd.lowest(ends)
+                ends &= ends - _U(1)
     for at in range(begin, filled):
         value = _U(out[_U(at)])
         last = ~value & _U(0x8080_8080_8080_8080)
@@ -413,14 +436,15 @@ def _short_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled
     return filled
 
 
-@kernel(f"void({_DATA}, {_SPANS}, int64[::1])")
-def decode_ints(data: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
+@kernel(f"void({_DATA}, {_SPANS}, int64, int64[::1])")
+def decode_ints(data: np.ndarray, spans: np.ndarray, rows: int, out: np.ndarray) -> None:
     filled = 0
-    for row in range(len(spans)):
-        at, stop = spans[row, START], spans[row, STOP]
+    for row in range(1, rows + 1):
+        at, stop = spans[START, row], spans[STOP, row]
         while at < stop:
             tag, start, at = _field(data, at, stop)
             if _holds_values(tag, INTS):
-                wide = start + 16 < at <= len(data) - 8
+                simd.prefetch(data, at + AHEAD)
+                wide = start + 16 < at <= len(data) - simd.BYTES - 8 and filled + at - start + 8 <= len(out)
                 done = _short_ints(data, start, at, out, filled) if wide else DOUBT
                 filled = _any_ints(data, start, at, out, filled) if done == DOUBT else done
