@@ -8,13 +8,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
-from pickle import UnpicklingError
 from typing import Any, cast
 
 import llvmlite.binding as llvm
 import msgpack
 import numba
-import numpy.ma  # noqa: F401  (numba would import it at the first call, once in every worker)
 from llvmlite import ir
 
 # Kernels only fill arrays that they are given, so they need no reference counts.
@@ -22,19 +20,11 @@ helper: Any = partial(
     cast(Any, numba.njit), _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
 
-_serving = False
-
 
 def kernel(*signatures: str) -> Callable[[Any], Any]:
     """For `load_kernels`. The function takes numbers and arrays, returns a number or nothing, and allocates nothing."""
 
     def marked(function: Any) -> Any:
-        if not _serving:  # a module that is imported directly
-            direct = partial(cast(Any, numba.njit), list(signatures), _nrt=False, nogil=True, error_model="numpy")
-            try:
-                return direct(cache=True)(function)
-            except (RuntimeError, OSError, EOFError, UnpicklingError):  # no folder is writable, or it is damaged
-                return direct()(function)
         dispatcher = helper(function)
         dispatcher.kernel_signatures = signatures
         return dispatcher
@@ -44,8 +34,6 @@ def kernel(*signatures: str) -> Callable[[Any], Any]:
 
 def serve(send: Callable[[bytes], None], module: str, *done: str) -> None:
     """Send the `machine_code.Parts` of a module that are not `done`, each as soon as it is made."""
-    global _serving
-    _serving = True
     try:
         for part in _parts(vars(import_module(module)), done):
             send(msgpack.packb(part))
@@ -74,7 +62,7 @@ def _compiled(dispatcher: Any, signature: str, symbol: str) -> list[Any]:
             each.linkage = "internal"
         elif not hasattr(ctypes.CDLL(None), each.name):
             raise TypeError(f"{symbol} needs {each.name}, which only a process with numba has.")
-    if compiled.library.has_dynamic_globals:
+    if compiled.library.has_dynamic_globals and numba.config.OPT:  # unoptimised code keeps some that it never uses
         raise TypeError(f"{symbol} holds the address of a global. Pass that as an argument.")
     triple, cpu, features = compiled.target_context.codegen().magic_tuple()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
