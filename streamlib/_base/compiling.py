@@ -62,7 +62,7 @@ def _compiled(dispatcher: Any, signature: str, symbol: str) -> list[Any]:
             each.linkage = "internal"
         elif not hasattr(ctypes.CDLL(None), each.name):
             raise TypeError(f"{symbol} needs {each.name}, which only a process with numba has.")
-    if compiled.library.has_dynamic_globals and numba.config.OPT:  # unoptimised code keeps some that it never uses
+    if compiled.library.has_dynamic_globals and cast(Any, numba.config).OPT:  # unoptimised code keeps unused ones
         raise TypeError(f"{symbol} holds the address of a global. Pass that as an argument.")
     triple, cpu, features = compiled.target_context.codegen().magic_tuple()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
