@@ -1,27 +1,29 @@
 """References: where records lie in plain local files, so that only the worker that parses a record has to read it."""
 
 import os
+import struct
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamlib._base.errors import PipelineError
-from streamlib._data.columns import Bytes, offsets_of
 from streamlib.workers import OwnedFile
+from streamlib.workers.memory import nameless_file
 
-from .lines import CR, LF
-from .watch import Seen, changed, confirmed
+from .watch import Seen, Watch, changed, confirmed
 
-# Smaller records are quicker to hand on than to read one by one, and a buffer of them is small.
-LARGE_RECORD_BYTES = 2048
+LARGE_RECORD_BYTES = 2048  # a shuffle's buffer of smaller ones is small, and they are quicker to read than to hop over
+LARGE_FILE_BYTES = 1 << 20  # smaller ones may be on their way in greater numbers than can be held open
 MOST_HELD = 256  # files that one process keeps open for its references, and at most an eighth of `ulimit -n`
 
-_NO_LINE_END = ~np.isin(np.arange(256), (CR, LF))
+_NOTE = struct.Struct("8q")  # a `KnownFile`, and a hash of it
 _held_here: "weakref.WeakValueDictionary[int, OwnedFile]" = weakref.WeakValueDictionary()  # the latest last
+_notes_here: "weakref.WeakValueDictionary[int, OwnedFile]" = weakref.WeakValueDictionary()  # by process
 
 
 class Held(NamedTuple):
@@ -49,17 +51,63 @@ def _inode(file: str | int) -> int:
     return os.stat(file).st_ino % 2**63
 
 
-class HeldFiles:
-    """The files that a scan has made references to. They close with this, or once there are too many later ones."""
+class KnownFile(NamedTuple):
+    """What a worker needs to find the file of a reference, and to know it again."""
 
-    def __init__(self) -> None:
-        self._files: dict[str, OwnedFile] = {}
+    seen: Seen
+    held: Held
+    first_size: int  # as it may have grown since, a line that ends beyond this may have had no line end
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return HeldFiles, ()
 
-    def hold(self, path: str) -> Held | None:
-        """None if the file has gone before it was held, so that no worker could read it."""
+class ReferredFiles:
+    """The files that a scan makes references to, for one run. It holds them open, and leaves a note of each.
+
+    The notes lie in memory that the run's processes share, so that a reference needs only an offset and a size. All
+    the runs of a process have their parts of one nameless file, as a mix of many sources would use up the descriptors.
+    """
+
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = paths
+        self._notes = _notes_here.get(os.getpid()) or _notes_here.setdefault(os.getpid(), nameless_file())
+        self._first = self._notes.seek(len(paths) * _NOTE.size, os.SEEK_CUR) - len(paths) * _NOTE.size
+        self._name = f"/proc/{os.getpid()}/fd/{self._notes.fileno()}"
+        self._files: dict[str, OwnedFile] = {}  # they close with this, or once there are too many later ones
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_notes": None, "_files": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._notes = _notes_here.get(key := hash(self._name)) or _notes_here.setdefault(key, OwnedFile(self._name))
+
+    @staticmethod
+    def can_be_pickled() -> bool:
+        """Whether a worker that is not forked can open the notes. It cannot on macOS, or after a change of user."""
+        with suppress(OSError):
+            return os.stat(f"/proc/{os.getpid()}/fd").st_uid == os.geteuid()
+        return False
+
+    def refer(self, file: int, watch: Watch) -> Held | None:
+        """Call it before references are handed on. None if no worker could find the file and know it again."""
+        path, before = self._paths[file], self.known(file)
+        if not (seen := watch.seen()) or not (held := self._hold(path)):
+            return None
+        if before and before.held.process != held.process and not confirmed(path, before.seen):
+            raise changed(path, "other content")  # the references of a scan that was killed may still be on their way
+        if before != (seen, held, watch.first_size):
+            words = (*seen, *held, watch.first_size)
+            os.pwrite(self._notes.fileno(), _NOTE.pack(*words, hash(words)), self._first + file * _NOTE.size)
+        return held
+
+    def known(self, file: int) -> KnownFile | None:
+        """As of the latest reference to it."""
+        while (note := os.pread(self._notes.fileno(), _NOTE.size, self._first + file * _NOTE.size)).strip(b"\0"):
+            words = _NOTE.unpack(note.ljust(_NOTE.size, b"\0"))
+            if hash(words[:-1]) == words[-1]:  # or else it is being written
+                return KnownFile(Seen(*words[:3]), Held(*words[3:6]), words[6])
+        return None
+
+    def _hold(self, path: str) -> Held | None:
         file = self._files.get(path)
         with suppress(OSError):
             if not file or file.closed or not os.path.samestat(os.stat(path), os.fstat(file.fileno())):
@@ -71,6 +119,20 @@ class HeldFiles:
             _held_here.pop(next(iter(_held_here))).close()
         _held_here[id(file)] = file
         return Held(os.getpid(), file.fileno(), _inode(file.fileno()))
+
+
+def is_cheap_to_reread(path: str) -> bool:
+    """Not so under FUSE, where each opening may fetch the file again from a server."""
+    with suppress(OSError):
+        return not _is_fuse(os.stat(path).st_dev)
+    return True
+
+
+@cache
+def _is_fuse(device: int) -> bool:
+    number = f"{os.major(device)}:{os.minor(device)}".encode()
+    mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    return any(mount.split()[2] == number and b" - fuse" in mount for mount in mounts)
 
 
 class FileBytes:
@@ -93,39 +155,3 @@ def by_file(files: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     ranked = files[order]
     edges = np.flatnonzero(np.diff(ranked, prepend=-1, append=-1))
     return zip(ranked[edges[:-1]].tolist(), (order[a:b] for a, b in pairwise(edges.tolist())), strict=True)
-
-
-class RecordBuffer:
-    """Room for records of these sizes, which are read into it from their files."""
-
-    def __init__(self, starts: np.ndarray, sizes: np.ndarray, *, lines: bool) -> None:
-        offsets = offsets_of(sizes)
-        self.records = Bytes(np.empty(offsets[-1], np.uint8), offsets)
-        self._table = np.stack([starts.astype(np.int64), offsets[:-1], offsets[1:]])
-        self._lines = lines  # whether a file's last record was given the line end that it lacked
-
-    def read(self, path: str, seen: Seen, rows: np.ndarray, held: Held = NOT_HELD) -> None:
-        """Raises `OSError`, or `PipelineError` if the file is no longer what was `seen`."""
-        view, whole = self.records.values.data, True
-        starts, firsts, stops = table = self._table.take(rows, 1)
-        descriptor = held.open(path)
-        try:
-            for start, first, stop in zip(*table.tolist(), strict=True):
-                if missing := stop - first - os.preadv(descriptor, (view[first:stop],), start):
-                    view[stop - 1], whole = LF, whole and self._lines and missing == 1
-            opened = f"/proc/self/fd/{descriptor}"  # by now, the path may be another file's
-            same = confirmed(path, seen) or (os.path.exists(opened) and confirmed(opened, seen))
-        finally:
-            os.close(descriptor)
-        if not same or not whole:
-            raise changed(path, "other content")
-        if self._lines and (unended := _NO_LINE_END[self.records.values[stops - 1]]).any():
-            if ((starts + stops - firsts)[unended] <= seen.size).any():  # by an edit that `confirmed` has missed
-                raise PipelineError(
-                    f"File {path!r} has changed: its lines no longer end where they did. Create a new iterator to "
-                    "read it as it is now. If the change has kept the file's size and time, touch it first."
-                )
-            self.records.values[stops[unended] - 1] = LF  # the file has grown, so this is a byte of the next line
-
-    def put(self, row: int, record: bytes) -> None:
-        self.records.values.data[self._table[1, row] : self._table[2, row]] = record

@@ -91,6 +91,7 @@ class Watch:
         self._note(_status(path), sampled and not seen)
         if seen and self._status:
             self._status, self._sample = self._status._replace(size=seen.size, changed=seen.changed), seen.sample
+        self.first_size = self._status.size if self._status else 0
 
     def seen(self) -> Seen | None:
         """As of the last check, if it is a local file."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlib._data.block import BLOCK_BYTES, Block
-from streamlib._data.columns import Cells, Column, Lists, Nested, RaggedColumn, cells, form, tightened
+from streamlib._data.columns import Bytes, Cells, Column, Lists, Nested, RaggedColumn, cells, form, tightened
 from streamlib._data.trees import map_leaves
 
 DENSE_ROW_BYTES = 4096  # larger rows are kept one by one, so that the buffer is never copied as a whole
@@ -15,27 +15,28 @@ class _Moves(NamedTuple):
     """What the rows of one block do to the buffer. It is worked out once, for all columns."""
 
     indices: np.ndarray
-    late: np.ndarray  # these rows push out...
-    early: np.ndarray  # ...these, of the same block
-    first: np.ndarray  # the others, which push out rows of the buffer
-    last: np.ndarray  # the rows that stay
-    needed: int  # entries
-    sources: np.ndarray | None  # where most rows are `late`: for each of those, its `early` one
+    sources: np.ndarray  # the row of the same block that each pushes out, but for...
+    first: np.ndarray  # ...these, which push out the buffer's rows at...
+    entries: np.ndarray  # ...these indices, in ascending order, where...
+    last: np.ndarray  # ...these rows stay
+    late: np.ndarray | None  # the rows that are not `first`, if they are the fewer
 
     @classmethod
-    def of(cls, indices: np.ndarray) -> "_Moves":
-        most = int(indices.max())
-        narrow = indices.astype(np.min_scalar_type(most))  # 16 bits are sorted by radix, ten times as fast
-        order = np.argsort(narrow, kind="stable")
-        ranked = narrow[order]
-        again = ranked[1:] == ranked[:-1]
-        late, early, sources = order[1:][again], order[:-1][again], None
-        if 2 * len(late) > len(indices):
-            sources = np.zeros(len(indices), np.int64)
-            sources[late] = early
-        return cls(
-            indices, late, early, order[np.append(True, ~again)], order[np.append(~again, True)], most + 1, sources
-        )
+    def of(cls, indices: np.ndarray, size: int) -> "_Moves":
+        """Each row's number is sorted along in the low bits, which is several times as fast as a stable `argsort`."""
+        bits = (len(indices) - 1).bit_length()
+        ranked: np.ndarray = indices.astype(np.uint32 if size << bits <= 1 << 32 else np.uint64)
+        ranked <<= bits
+        ranked |= np.arange(len(indices), dtype=ranked.dtype)
+        ranked.sort()
+        order = (ranked & (1 << bits) - 1).astype(np.intp)
+        ranked >>= bits
+        apart = ranked[1:] != ranked[:-1]
+        ends = np.append(apart.nonzero()[0], len(order) - 1)
+        sources = np.zeros(len(order), np.intp)
+        sources[order[1:]] = order[:-1]
+        first, late = order.take(np.append(0, ends[:-1] + 1)), order[1:][~apart] if 2 * len(ends) > len(order) else None
+        return cls(indices, sources, first, ranked.take(ends).astype(np.intp), order.take(ends), late)
 
 
 class ShuffleBuffer:
@@ -43,13 +44,22 @@ class ShuffleBuffer:
         self._size = size
         self._positions = _Shelf(size)
         self._shelves: list[_Shelf] = []
+        self._oldest = 0  # as of the last look
 
     def exchange(self, indices: np.ndarray, block: Block, *, emit: bool) -> Any:
         """Put each row at its index, in turn. With `emit`, returns the rows that they push out."""
-        self._shelves = self._shelves or [_Shelf(self._size) for _ in range(len(block.columns) + 1)]
-        moves = _Moves.of(indices)
+        columns = [block.origin, *block.columns]
+        self._shelves = self._shelves or [(_BlankShelf if _is_blank(each) else _Shelf)(self._size) for each in columns]
+        for at, (shelf, column) in enumerate(zip(self._shelves, columns, strict=True)):
+            if not _is_blank(column):
+                if isinstance(shelf, _BlankShelf):
+                    shelf = self._shelves[at] = shelf.written_out()
+                shelf.blank_from = block.stop
+            elif self._oldest >= shelf.blank_from and not isinstance(shelf, _BlankShelf):
+                self._shelves[at] = shelf = _BlankShelf(self._size, self._size)
+        moves = _Moves.of(indices, self._size)
         self._positions.exchange(np.arange(block.start, block.stop), moves, emit=False)
-        shelves = zip(self._shelves, [block.origin, *block.columns], strict=True)
+        shelves = zip(self._shelves, columns, strict=True)
         origin, *columns = (shelf.exchange(column, moves, emit=emit) for shelf, column in shelves)
         return Block(columns, origin) if emit else None
 
@@ -58,7 +68,9 @@ class ShuffleBuffer:
         return Block(columns, origin)
 
     def oldest(self) -> int:
-        return int(self._positions.rows.min())
+        """Of a buffer that is full."""
+        self._oldest = int(self._positions.rows.min())
+        return self._oldest
 
     def rows_per_block(self, held: int) -> int:
         """By the mean size of its rows, as one that is huge must not cut all the others into single ones."""
@@ -71,6 +83,8 @@ class _Shelf:
     Records have a shelf for each field. Their own array then only marks the indices that are filled.
     """
 
+    blank_from = 0  # the position from which all its rows are empty bytes
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._form: tuple[Any, ...] | None = None
@@ -78,20 +92,20 @@ class _Shelf:
         self.rows = np.empty(0)
 
     def exchange(self, column: Column, moves: _Moves, *, emit: bool) -> Any:
-        indices, late, early, first, last, needed, sources = moves
-        incoming, pushed_out = self._loose(column), None
+        indices, sources, first, entries, last, late = moves
+        incoming, pushed_out, needed = self._loose(column), None, int(entries[-1]) + 1
         if needed > len(self.rows):
             rows = np.empty((min(2 * needed, self._size), *incoming.shape[1:]), incoming.dtype)
             if len(self.rows):
                 rows[: len(self.rows)] = self.rows
             self.rows = rows
-        if emit and sources is None:
-            pushed_out = self.rows[indices]
-            pushed_out[late] = incoming[early]
-        elif emit and sources is not None:
+        if emit and late is not None:
+            pushed_out = self.rows.take(indices, 0)
+            pushed_out[late] = incoming[sources[late]]
+        elif emit:
             pushed_out = incoming.take(sources, 0)
-            pushed_out[first] = self.rows[indices[first]]
-        self.rows[indices[last]] = incoming[last]
+            pushed_out[first] = self.rows.take(entries, 0)
+        self.rows[entries] = incoming[last]
         if isinstance(column, Nested) and self._fields:
             parts = [
                 shelf.exchange(part, moves, emit=emit) for shelf, part in zip(self._fields, column.parts, strict=True)
@@ -135,6 +149,33 @@ class _Shelf:
             self._fields = self._fields or [_Shelf(self._size) for _ in column.parts]
             return np.full(len(column), True, object)
         return _objects(column.pieces(), len(column)) if isinstance(column, RaggedColumn) else np.asarray(column)
+
+
+class _BlankShelf(_Shelf):
+    """Stands for a shelf of only empty bytes, such as the records of rows that are references. Nothing has to move."""
+
+    def __init__(self, size: int, held: int = 0) -> None:
+        super().__init__(size)
+        self._held = held
+
+    def exchange(self, column: Column, moves: _Moves, *, emit: bool) -> Any:
+        self._held = max(self._held, int(moves.entries[-1]) + 1)
+        return column
+
+    def take(self, indices: np.ndarray) -> Any:
+        return Bytes(np.empty(0, np.uint8), np.zeros(len(indices) + 1, np.int64))
+
+    def nbytes(self, held: int) -> int:
+        return 0
+
+    def written_out(self) -> _Shelf:
+        shelf, indices = _Shelf(self._size), np.arange(self._held)
+        shelf.exchange(self.take(indices), _Moves.of(indices, self._size), emit=False)
+        return shelf
+
+
+def _is_blank(column: Column) -> bool:
+    return type(column) is Bytes and not len(column.values)
 
 
 def _objects(values: Any, count: int) -> np.ndarray:

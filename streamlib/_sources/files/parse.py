@@ -15,15 +15,15 @@ from streamlib._graph.context import StepContext
 from streamlib._graph.contract import Code, Op, Rows, Step, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
+from streamlib._io.record_buffer import RecordBuffer
 from streamlib._io.records import Format, Notice
-from streamlib._io.references import NOT_HELD, Held, RecordBuffer, by_file
-from streamlib._io.watch import Seen
+from streamlib._io.references import NOT_HELD, KnownFile, ReferredFiles
 from streamlib._ops.read import Read
 from streamlib._ops.shuffle import BufferShuffle
 
 from .index import Index, unreadable
 from .listing import data_of, files_of, locate_row, not_plain, origins
-from .scan import Scan, unpack_references
+from .scan import Scan
 from .warner import Warner
 
 
@@ -39,6 +39,10 @@ class RecordStep(Step):
         self._format = format
         self._warner = Warner(files, format)
         self.workers = workers
+
+    @property
+    def _lines(self) -> bool:
+        return self._format.unit == "line"
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self._format.columns()
@@ -67,14 +71,11 @@ class RecordStep(Step):
         except BadRow as bad:
             raise BadRow(first + bad.index, str(bad)) from bad.__cause__
 
-    def _read(self, buffer: RecordBuffer, file: int, seen: Seen, rows: np.ndarray, held: Held = NOT_HELD) -> None:
+    def _read(self, buffer: RecordBuffer, file: int, known: KnownFile) -> None:
         try:
-            buffer.read(self._files[file], seen, rows, held)
+            buffer.read(file, self._files[file], known)
         except OSError as error:
             raise unreadable(self._files[file], error) from error
-
-    def _buffer(self, starts: np.ndarray, sizes: np.ndarray) -> RecordBuffer:
-        return RecordBuffer(starts, sizes, lines=self._format.unit == "line")
 
 
 def _parts(sizes: np.ndarray, grain: int) -> Iterator[slice]:
@@ -88,25 +89,32 @@ def _parts(sizes: np.ndarray, grain: int) -> Iterator[slice]:
 
 
 class Parse(RecordStep):
-    """Its input is a `Scan`'s records. Where a shuffle's buffer lies between them, large ones come as references."""
+    """Its input is a `Scan`'s records. Those of plain files come as references, if its workers can read the files."""
 
-    _local = False  # whether this run's workers are on the machine that scans, and so can read its files
+    _local = False  # whether this run's workers can
+    _referred: ReferredFiles | None = None
 
     def prepared(self, paired: bool) -> Op:
-        return super().prepared(paired).replace(_local=settings.current.backend == "local")
+        current = settings.current
+        local = current.backend == "local" and (current.start_method == "fork" or ReferredFiles.can_be_pickled())
+        return super().prepared(paired).replace(_local=local)
 
     def tuned(self, node: Node) -> Node:
         flows = [node.inputs[0]]
         while len(flows[-1].inputs) == 1 and (flows[-1].op.any_rows or flows[-1].op.rotates):
             flows.append(flows[-1].inputs[0])
         below = flows.pop()
-        if not isinstance(below.op, Scan) or not any(isinstance(each.op, BufferShuffle) for each in flows):
+        if not isinstance(below.op, Scan):
             return node
-        below = Node(below.op.referring() if self._local else below.op, (), below.seed_words)
+        parse = self
+        if self._local and below.op.may_refer:
+            parse = self.replace(_referred=(referred := ReferredFiles(self._files)))
+            buffered = any(isinstance(each.op, BufferShuffle) for each in flows)
+            below = Node(below.op.referring(referred, buffered), (), below.seed_words)
         for flow in reversed(flows):
-            op = flow.op.looking_through(self.sample, node.columns) if isinstance(flow.op, BufferShuffle) else flow.op
+            op = flow.op.looking_through(parse.sample, node.columns) if isinstance(flow.op, BufferShuffle) else flow.op
             below = Node(op, (below,), flow.seed_words)
-        return node.over(below)
+        return Node(parse, (below,), node.seed_words)
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
         for part, records in self._records(block, context.grain):
@@ -121,22 +129,26 @@ class Parse(RecordStep):
         return [part for part in parts if not isinstance(part, Notice)]
 
     def _records(self, block: Block, grain: int) -> Iterator[tuple[slice, Bytes]]:
-        records, referred = block.columns[0], np.asarray(block.columns[1] if len(block.columns) > 1 else False)
-        assert isinstance(records, Bytes)
-        if not referred.any():
-            yield slice(0, len(block)), records
+        given, *reference = block.columns
+        assert isinstance(given, Bytes)
+        if not self._referred or not np.asarray(reference[1]).any():
+            yield slice(0, len(block)), given
             return
-        starts, sizes, known = unpack_references(records, referred)
-        files = files_of(block.origin)
+        starts, sizes = map(np.asarray, reference)
+        referred = sizes > 0 if len(given.values) else None
+        files, sizes = files_of(block.origin), sizes if referred is None else sizes + np.diff(given.offsets)
         for part in _parts(sizes, grain):
-            buffer, wanted = self._buffer(starts[part], sizes[part]), np.flatnonzero(referred[part])
-            for file, rows in by_file(files[part][wanted]):
-                own = known[part][wanted[rows]]
-                latest = own[own[:, 0].argmax()].tolist()  # of a file that grows
-                self._read(buffer, file, Seen(*latest[:3]), wanted[rows], Held(*latest[3:]))
-            given = np.flatnonzero(~referred[part])
-            for row, record in zip(given.tolist(), records.pieces(given + part.start), strict=True):
-                buffer.put(row, record)
+            wanted = None if referred is None else referred[part]
+            if wanted is not None and not wanted.any():
+                yield part, given[part]
+                continue
+            buffer = RecordBuffer(files[part], starts[part], sizes[part], lines=self._lines, wanted=wanted)
+            for file in buffer.files:
+                known = self._referred.known(file)
+                assert known is not None
+                self._read(buffer, file, known)
+            if wanted is not None:
+                buffer.records.values[np.repeat(~wanted, sizes[part])] = given[part].values
             yield part, buffer.records
 
 
@@ -211,11 +223,11 @@ class ReadRecords(RecordStep, Read):
         starts, sizes = references["start"], references["size"].astype(np.int64)
         places = origins(files, references["location"])
         for part in _parts(sizes, context.grain):
-            buffer = self._buffer(starts[part], sizes[part])
-            for file, rows in by_file(files[part]):
+            buffer = RecordBuffer(files[part], starts[part], sizes[part], lines=self._lines, exact=True)
+            for file in buffer.files:
                 count = self._index.counts[file]
                 assert count.seen is not None
-                self._read(buffer, file, count.seen, rows)
+                self._read(buffer, file, KnownFile(count.seen, NOT_HELD, count.seen.size))
                 if count.notices and file not in self._told:
                     self._told.add(file)
                     for notice in map(Notice._make, count.notices):

@@ -17,7 +17,9 @@ from streamlib._data.columns import Bytes, Column, offsets_of
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
 from streamlib._io import references
-from streamlib._io.records import Format, Notice
+from streamlib._io.compression import is_compressed
+from streamlib._io.records import Chunk, Format, Notice
+from streamlib._io.urls import Url
 from streamlib._io.watch import Watch, watches
 
 from . import interleave, pieces
@@ -28,23 +30,11 @@ from .warner import Warner
 _Warn = Callable[[Notice, int], None]
 _Skimmed = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # records' starts, sizes and locations, and the next mark
 
-_REFERENCE_WORDS = 8  # a record's start and size, and the `Seen` and the `Held` of its file
 _HOPPED_ROWS = 256  # in a block
 
 
-def _pack_references(starts: np.ndarray, sizes: np.ndarray, file: tuple[int, ...]) -> list[Column]:
-    table = np.empty((len(starts), _REFERENCE_WORDS), np.int64)
-    table[:, 0], table[:, 1], table[:, 2:] = starts, sizes, file
-    offsets = np.arange(len(table) + 1) * (8 * _REFERENCE_WORDS)
-    return [Bytes(table.reshape(-1).view(np.uint8), offsets), np.ones(len(table), bool)]
-
-
-def unpack_references(records: Bytes, referred: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each row: where its record starts, its size, and its file's `Seen` and `Held`. Others have only a size."""
-    table = np.zeros((len(records), _REFERENCE_WORDS), np.int64)
-    table[:, 1] = np.diff(records.offsets)
-    table[referred] = records[np.flatnonzero(referred)].values.view(np.int64).reshape(-1, _REFERENCE_WORDS)
-    return table[:, 0], table[:, 1], table[:, 2:]
+def _references(starts: np.ndarray, sizes: np.ndarray) -> list[Column]:
+    return [Bytes(np.empty(0, np.uint8), np.zeros(len(starts) + 1, np.int64)), starts, sizes.astype(np.int32)]
 
 
 class Scan(Listing):
@@ -53,13 +43,14 @@ class Scan(Listing):
     Its seek is [span, position, row in the file, mark] at a chunk. Under `Shuffle.BLOCKS` it has none, as a position
     tells its bundle.
 
-    Once `referring`, it has a second column, which marks the rows that hold a reference in place of their record.
+    Once `referring`, it also has the columns of a reference. A row has a record or a size, and the other is empty.
     """
 
     heavy = True
     _kind = "scan"
     _watches: list[Watch] | None = None  # for one run
-    _held: references.HeldFiles | None = None  # once it is `referring`
+    _referred: references.ReferredFiles | None = None  # once it is `referring`
+    _buffered = False  # whether a shuffle's buffer then holds its rows
 
     def __init__(
         self,
@@ -75,12 +66,17 @@ class Scan(Listing):
         self._index = Index(files, format, index)
 
     def columns(self, *inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return ("record", "is_reference") if self._held else ("record",)
+        return ("record", "start", "size") if self._referred else ("record",)
 
-    def referring(self) -> Op:
-        """The scan for a reader that reads large records itself. `Shuffle.BLOCKS` weighs the records, so needs them."""
-        refers = self._format.by_reference and self._mode is not Shuffle.BLOCKS
-        return self.replace(_held=references.HeldFiles()) if refers else self
+    @property
+    def may_refer(self) -> bool:
+        """`Shuffle.BLOCKS` weighs the records, and so needs them."""
+        local = not all(isinstance(path, Url) or is_compressed(path) for path in self._files)
+        return local and self._format.by_reference and self._mode is not Shuffle.BLOCKS
+
+    def referring(self, referred: references.ReferredFiles, buffered: bool) -> Op:
+        """The scan for a reader that reads the records of plain files itself."""
+        return self.replace(_referred=referred, _buffered=buffered)
 
     @property
     def knows_size(self) -> bool:
@@ -188,16 +184,15 @@ class Scan(Listing):
     ) -> Iterator[Block]:
         """From a mark until row `stop` is reached. Positions are rows in the file, and each seek is a mark."""
         path, watch = self._files[file], self._watch(file)
-        plain = self._held and is_plain(path, self._format)
+        plain = self._referred and is_plain(path, self._format)
         if plain and row < reread:
             row, mark = yield from self._skimmed(file, row, mark, reread if stop is None else min(reread, stop))
+        large = bool(plain) and self._is_large(file)
         for chunk in read_chunks(path, self._format, watch, mark):
             for notice in chunk.notices:
                 warn(notice, int(origins(file, np.array(notice.at))))
             if rows := len(chunk.records):
-                columns: list[Column] = [chunk.records, np.zeros(rows, bool)] if self._held else [chunk.records]
-                if plain and len(chunk.records.values) >= references.LARGE_RECORD_BYTES * rows:
-                    columns = self._references(path, watch, *chunk.extents()) or columns
+                columns = self._columns(file, chunk, bool(plain), large)
                 yield Block(columns, origins(file, chunk.locations), row, chunk.mark)
             row += rows
             if stop is not None and row >= stop:
@@ -205,22 +200,34 @@ class Scan(Listing):
         if stop is not None:
             raise PipelineError(f"File {path!r} has lost rows since they were counted.")
 
+    def _is_large(self, file: int) -> bool:
+        """Whether a plain file's records travel as references, whatever their size."""
+        large = self._watch(file).first_size >= references.LARGE_FILE_BYTES
+        return large and references.is_cheap_to_reread(self._files[file])
+
+    def _columns(self, file: int, chunk: Chunk, plain: bool, large: bool) -> list[Column]:
+        if not self._referred:
+            return [chunk.records]
+        rows = len(chunk.records)
+        bulky = plain and self._buffered and len(chunk.records.values) >= references.LARGE_RECORD_BYTES * rows
+        if (large or bulky) and self._refer(file):
+            return _references(*chunk.extents())
+        return [chunk.records, np.zeros(rows, np.int64), np.zeros(rows, np.int32)]
+
+    def _refer(self, file: int) -> references.Held | None:
+        return self._referred.refer(file, self._watch(file)) if self._referred else None
+
     def _skimmed(self, file: int, row: int, mark: Any, stop: int) -> Generator[Block, None, tuple[int, Any]]:
         """References to rows before `stop`, as far as they can be had without reading. Returns where to go on."""
         watch, count = self._watch(file), self._index.counts.get(file)
         watch.check()
         parts = self._from_index(file, row, stop) if count and count.plain else self._hopped(file, mark, stop - row)
         for starts, sizes, locations, following in watch.checked(parts):
-            if not (columns := self._references(self._files[file], watch, starts, sizes)):
+            if not self._refer(file):
                 break
-            yield Block(columns, origins(file, locations), row, mark)
+            yield Block(_references(starts.astype(np.int64), sizes), origins(file, locations), row, mark)
             row, mark = row + len(starts), following
         return row, mark
-
-    def _references(self, path: str, watch: Watch, starts: np.ndarray, sizes: np.ndarray) -> list[Column] | None:
-        """None unless a worker can find the file, and know it again."""
-        seen, held = watch.seen(), self._held and self._held.hold(path)
-        return _pack_references(starts, sizes, (*seen, *held)) if seen and held else None
 
     def _from_index(self, file: int, row: int, stop: int) -> Iterator[_Skimmed]:
         """The last chunk is always read, as the file may have grown."""
