@@ -187,6 +187,10 @@ class Op(ABC):
         """Its node, or one that gives the same rows sooner."""
         return node
 
+    def with_cpus(self, cpus: int) -> Op:
+        """Of a `heavy` source: one that knows how many CPUs its rows can keep busy, and may start helpers to match."""
+        return self
+
     def listing_text(self) -> Op:
         """Of a group: one with the same recipe that may give text as lists of str, and spare making `U` arrays."""
         return self

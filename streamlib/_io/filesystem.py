@@ -117,12 +117,23 @@ def _choices(braced: str) -> list[str]:
     return [str(number).zfill(width) for number in range(first, last + step, step)]
 
 
+class HeldPath(str):
+    """The path of a file that is open somewhere, so that it can be opened again after it has been moved or removed."""
+
+    opener: Callable[[str, int], int]
+
+    def __new__(cls, path: str, open_it: Callable[[str], int]) -> "HeldPath":
+        held = super().__new__(cls, path)
+        held.opener = lambda name, flags: open_it(path)
+        return held
+
+
 def open_file(path: str) -> BufferedReader:
     """For reading, with `seek`. `path` comes from `find_files`."""
     if not isinstance(path, Url):
         if Path(path).is_fifo():  # opening it could wait for ever
             raise OSError(errno.ESPIPE, "it is a pipe, which cannot be read a second time. Save it to a file first")
-        return open(path, "rb")
+        return open(path, "rb", opener=path.opener if isinstance(path, HeldPath) else None)
     from . import remote
 
     return cast(BufferedReader, remote.RemoteFile(path))

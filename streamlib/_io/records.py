@@ -9,6 +9,8 @@ import numpy as np
 from streamlib._base.errors import PipelineError
 from streamlib._data.columns import Bytes, Column
 
+FAR_LINE = 1 << 40  # stands for a line whose number is not known, and that is below any header
+
 
 class Notice(NamedTuple):
     """A warning about one record. The user gets the first of each cause, with the file and the place before it."""
@@ -32,6 +34,24 @@ class Chunk(NamedTuple):
         """Where in a plain file each record starts, and its size."""
         offsets = self.records.offsets
         return offsets[:-1] + (self.end - offsets[-1]), np.diff(offsets) if self.sizes is None else self.sizes
+
+    def first(self, rows: int) -> "Chunk":
+        offsets, sizes = self.records.offsets, None if self.sizes is None else self.sizes[:rows]
+        end = self.end - int(offsets[-1] - offsets[rows])
+        return Chunk(self.records[:rows], self.locations[:rows], self.mark, self.notices, end, sizes)
+
+
+# The marks of a format that is read `by_reference` are offsets, or [offset, line, whatever holds for all the file].
+
+
+def place_of(mark: Any) -> tuple[int, int]:
+    """The offset and the location of such a mark."""
+    return (mark[0], mark[1]) if isinstance(mark, list) else (mark or 0, mark or 0)
+
+
+def mark_at(other: Any, offset: int, location: int) -> Any:
+    """The mark of a record, given another mark of its file."""
+    return [offset, location, *other[2:]] if isinstance(other, list) else offset
 
 
 class Format(ABC):
@@ -60,8 +80,8 @@ class Format(ABC):
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         """Stream a file's records, from its start or from a chunk's mark.
 
-        One process splits for all workers, so this does as little as it can, with no Python per record. Headers and
-        blank lines are left out here. A fault that hides where the next record begins is a `PipelineError`, raised
+        One process may split for all workers, so this does as little as it can, with no Python per record. Headers
+        and blank lines are left out here. A fault that hides where the next record begins is a `PipelineError`, raised
         after the records before it.
         """
 
@@ -87,6 +107,13 @@ class Format(ABC):
         `data` is a plain file that is sliced like bytes. It may stop anywhere, and does at whatever is unusual.
         """
         return iter(())
+
+    def mark_near(self, data: Any, start: int, stop: int) -> Any:
+        """A guess at a mark between these offsets of a plain file, or None. A wrong one costs time, and nothing else.
+
+        `data` is sliced like bytes. Lines can be split from anywhere, and their numbers are put right later.
+        """
+        return [start, FAR_LINE] if self.unit == "line" else None
 
     def check_may_be_empty(self, files: list[str]) -> None:
         if not self.may_be_empty:

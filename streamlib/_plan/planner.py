@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from streamlib._base.settings import ErrorSamplesMode, Settings, cpu_count
-from streamlib._graph.contract import Joins, Op, Rows, Where
+from streamlib._graph.contract import Joins, Op, Rows, Source, Where
 from streamlib._graph.node import Node
 from streamlib._graph.tasks import Tasks
 
@@ -18,7 +18,16 @@ WAITING_WORKERS = 4  # at least, by default, for a step that waits for a server
 def plan(node: Node, settings: Settings, entropy: int) -> Plan:
     node = rewrite.pruned(rewrite.seeded(node, settings.seed, entropy))
     node = rewrite.with_bad_rows_handled(rewrite.moved(node, settings.error_samples), settings.error_samples)
-    return _apart(_build(read_late(rewrite.tuned(node)), settings), settings)
+    return _apart(_build(_with_cpus(read_late(rewrite.tuned(node)), settings), settings), settings)
+
+
+def _with_cpus(node: Node, settings: Settings) -> Node:
+    """The heavy sources get equal shares."""
+    sources = sum(op.heavy and isinstance(op, Source) for op in node.ops())
+    if settings.debug or not sources:
+        return node
+    cpus = settings.workers_or_default() // sources
+    return node.with_ops(lambda op: op.with_cpus(cpus))
 
 
 def _build(node: Node, settings: Settings) -> Plan:

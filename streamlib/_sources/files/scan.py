@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from copy import copy
 from functools import partial
 from itertools import islice
@@ -18,11 +18,12 @@ from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
 from streamlib._io import references
 from streamlib._io.compression import is_compressed
-from streamlib._io.records import Chunk, Format, Notice
+from streamlib._io.filesystem import HeldPath
+from streamlib._io.records import Chunk, Format, Notice, mark_at, place_of
 from streamlib._io.urls import Url
 from streamlib._io.watch import Watch, watches
 
-from . import interleave, pieces
+from . import interleave, pieces, scanners
 from .index import Index, is_plain, read_chunks
 from .listing import Listing, Shuffle, origins, shuffle_mode
 from .warner import Warner
@@ -34,7 +35,11 @@ _HOPPED_ROWS = 256  # in a block
 
 
 def _references(starts: np.ndarray, sizes: np.ndarray) -> list[Column]:
-    return [Bytes(np.empty(0, np.uint8), np.zeros(len(starts) + 1, np.int64)), starts, sizes.astype(np.int32)]
+    return [
+        Bytes(np.empty(0, np.uint8), np.zeros(len(starts) + 1, np.int64)),
+        starts,
+        sizes.astype(np.int32, copy=False),
+    ]
 
 
 class Scan(Listing):
@@ -50,6 +55,7 @@ class Scan(Listing):
     _kind = "scan"
     _watches: list[Watch] | None = None  # for one run
     _referred: references.ReferredFiles | None = None  # once it is `referring`
+    _cpus = 0
     _buffered = False  # whether a shuffle's buffer then holds its rows
 
     def __init__(
@@ -78,6 +84,9 @@ class Scan(Listing):
         """The scan for a reader that reads the records of plain files itself."""
         return self.replace(_referred=referred, _buffered=buffered)
 
+    def with_cpus(self, cpus: int) -> Op:
+        return self.replace(_cpus=cpus) if self._referred else self
+
     @property
     def knows_size(self) -> bool:
         return len(self._index.counts) == len(self._files)
@@ -102,18 +111,17 @@ class Scan(Listing):
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
         order = self._order(context.turn.path, context.key).tolist()
-        warn = partial(Warner(self._files, self._format).warn, context)
         if self._by_row or self._mode is Shuffle.BLOCKS:
             counted = pieces.whole(np.array([self._index.counts[file].rows for file in range(len(self._files))]))[order]
             if not pieces.sizes(counted).any():
                 self._no_rows()
             elif self._mode is Shuffle.BLOCKS:
-                yield from self._in_bundles(sorted(order), context, cursor.position, warn)
+                yield from self._in_bundles(sorted(order), context, cursor.position)
             else:
                 spans = pieces.share(counted, self._share)
                 seek = cursor.seek or self._seek_to(spans, cursor.position)
-                yield from self._in_turn(spans.tolist(), seek, cursor.reread, warn)
-        elif not (yield from self._in_turn([[file, 0, None] for file in order], cursor.seek, cursor.reread, warn)):
+                yield from self._in_turn(spans.tolist(), seek, cursor.reread, context)
+        elif not (yield from self._in_turn([[file, 0, None] for file in order], cursor.seek, cursor.reread, context)):
             self._no_rows()
 
     def _seek_to(self, spans: np.ndarray, position: int) -> list[Any] | None:
@@ -126,21 +134,73 @@ class Scan(Listing):
         row, mark = self._chunk_before(file, start + position - edges[number] - 1)
         return [number, edges[number] + max(row - start, 0), row, mark]
 
-    def _in_turn(self, spans: list[list[Any]], seek: Any, reread: int, warn: _Warn) -> Any:
+    def _in_turn(self, spans: list[list[Any]], seek: Any, reread: int, context: FlowContext) -> Any:
         """Reads [file, first row, row after the last or None] of each span. Returns the position after them."""
         first, position, row, mark = seek or (0, 0, None, None)
-        for number, (file, start, stop) in enumerate(spans[first:], first):
-            if row is None:
-                row, mark = self._chunk_before(file, start)
-            for chunk in self._records(file, row, mark, stop, warn, reread and max(row, start) + reread - position):
-                block = chunk[max(start - chunk.start, 0) : None if stop is None else stop - chunk.start]
-                if len(block):
-                    yield block.at(position, [number, position, chunk.start, chunk.seek])
-                position += len(block)
-            row = None
+        warner = Warner(self._files, self._format)
+        warn, count = partial(warner.warn, context), 0 if context.peeking else self._scanner_count(spans[first:])
+        with closing(scanners.Scanners(self._format, count, context.notify)) as pool:
+            for number, (file, start, stop) in enumerate(spans[first:], first):
+                if row is None:
+                    row, mark = self._chunk_before(file, start)
+                ranges = partial(self._next_range, pool, warner, spans, number) if count else None
+                again = reread and max(row, start) + reread - position
+                for chunk in self._records(file, row, mark, stop, warn, again, ranges):
+                    block = chunk[max(start - chunk.start, 0) : None if stop is None else stop - chunk.start]
+                    if len(block):
+                        yield block.at(position, [number, position, chunk.start, chunk.seek])
+                    position += len(block)
+                row = None
         return position
 
-    def _in_bundles(self, files: list[int], context: FlowContext, wanted: int, warn: _Warn) -> Iterator[Block]:
+    def _scanner_count(self, spans: list[list[Any]]) -> int:
+        """None beside remote files, whose client has a thread that a fork would break."""
+        if not self._cpus or any(isinstance(path, Url) for path in self._files):
+            return 0
+        nbytes = 0
+        for file, start, stop in spans:
+            size = 0 if is_compressed(self._files[file]) else self._watch(file).first_size
+            if size >= references.LARGE_FILE_BYTES:
+                nbytes += size if stop is None else size * (stop - start) // max(self._index.counts[file].rows, 1)
+        return scanners.how_many(self._cpus, nbytes)
+
+    def _next_range(
+        self, pool: scanners.Scanners, warner: Warner, spans: list[list[Any]], number: int, mark: Any, start: bool
+    ) -> tuple[int | None, scanners.FoundRange | None]:
+        """Where the range from a mark ends, and its records if the scanners have found them beyond doubt."""
+        offset, watch = place_of(mark)[0], self._watch(spans[number][0])
+        if not pool.started and not start:
+            return offset + row_order.CHUNK_BYTES * 7 // 8, None
+        if not pool.started:
+            pool.start(self._stretches(spans, number, mark))
+        edge, found = pool.next_range(number, offset)
+        watch.check()
+        if not found or (mark is not None and place_of(found.mark)[0] != offset):
+            return edge, None
+        has_grown = found.following is None and (seen := watch.seen()) and seen.size != found.file_size
+        return edge, None if has_grown or not all(map(warner.has_sent, found.causes)) else found
+
+    def _stretches(self, spans: list[list[Any]], first: int, mark: Any) -> Iterator[scanners.Stretch]:
+        """From a mark in the first span. A file that is at fault is left out, and is reported in its turn."""
+        for number, (file, start, stop) in enumerate(spans[first:], first):
+            with suppress(PipelineError):
+                path, watch = self._files[file], self._watch(file)
+                if not self._is_large(file) or not is_plain(path, self._format):
+                    continue
+                watch.check()
+                if (held := self._refer(file)) and (seen := watch.seen()):
+                    own = mark if number == first else self._chunk_before(file, start)[1]
+                    end = None if stop is None else self._offset_after(file, stop)
+                    yield scanners.Stretch(number, path, held, own, end or seen.size, not end)
+
+    def _offset_after(self, file: int, rows: int) -> int | None:
+        """Where the first chunk begins that has none of the first rows, if there is one."""
+        table = self._index.chunks(file)
+        chunk = bisect_left(table.firsts, rows)
+        return place_of(table.marks[chunk])[0] if chunk < len(table.marks) else None
+
+    def _in_bundles(self, files: list[int], context: FlowContext, wanted: int) -> Iterator[Block]:
+        warn = partial(Warner(self._files, self._format).warn, context)
         starts, units = self._units(files)
         position = 0
         for bundle, key in self._bundles(units, context.turn.path, context.key):
@@ -180,25 +240,59 @@ class Scan(Listing):
         return table.firsts[chunk], table.marks[chunk]
 
     def _records(
-        self, file: int, row: int, mark: Any, stop: int | None, warn: _Warn, reread: int = 0
+        self, file: int, row: int, mark: Any, stop: int | None, warn: _Warn, reread: int = 0, ranges: Any = None
     ) -> Iterator[Block]:
         """From a mark until row `stop` is reached. Positions are rows in the file, and each seek is a mark."""
-        path, watch = self._files[file], self._watch(file)
-        plain = self._referred and is_plain(path, self._format)
+        plain = bool(self._referred) and is_plain(self._files[file], self._format)
         if plain and row < reread:
             row, mark = yield from self._skimmed(file, row, mark, reread if stop is None else min(reread, stop))
-        large = bool(plain) and self._is_large(file)
-        for chunk in read_chunks(path, self._format, watch, mark):
-            for notice in chunk.notices:
-                warn(notice, int(origins(file, np.array(notice.at))))
-            if rows := len(chunk.records):
-                columns = self._columns(file, chunk, bool(plain), large)
-                yield Block(columns, origins(file, chunk.locations), row, chunk.mark)
-            row += rows
+        if plain and ranges and self._is_large(file):
+            parts = self._in_ranges(file, mark, warn, ranges, reread - row)
+        else:
+            parts = self._parts(
+                file, read_chunks(self._files[file], self._format, self._watch(file), mark), warn, plain
+            )
+        for block in parts:
+            yield block.at(row, block.seek)
+            row += len(block)
             if stop is not None and row >= stop:
                 return
         if stop is not None:
-            raise PipelineError(f"File {path!r} has lost rows since they were counted.")
+            raise PipelineError(f"File {self._files[file]!r} has lost rows since they were counted.")
+
+    def _parts(self, file: int, chunks: Iterator[Chunk], warn: _Warn, plain: bool) -> Iterator[Block]:
+        large = plain and self._is_large(file)
+        for chunk in chunks:
+            for notice in chunk.notices:
+                warn(notice, int(origins(file, np.array(notice.at))))
+            if len(chunk.records):
+                yield Block(self._columns(file, chunk, plain, large), origins(file, chunk.locations), 0, chunk.mark)
+
+    def _in_ranges(self, file: int, mark: Any, warn: _Warn, ranges: Any, reread: int) -> Iterator[Block]:
+        """The scanners start after the first rows, which may be all that is wanted, and after those of a resume."""
+        path, watch, rows = self._files[file], self._watch(file), 0
+        watch.check()
+        while True:
+            held = self._refer(file)
+            edge, found = ranges(mark, rows > max(reread, 0)) if held else (None, None)
+            following: list[Any] = []
+            if found:
+                mark = found.mark if mark is None else mark
+                shift = place_of(mark)[1] - place_of(found.mark)[1]
+                if found.following is not None:
+                    offset, location = place_of(found.following)
+                    following.append(mark_at(mark, offset, location + shift))
+                places = found.locations + (shift + int(origins(file, np.array(0))))
+                blocks = iter([Block(_references(found.starts, found.sizes), places, 0, mark)])
+            else:
+                chunks = read_chunks(HeldPath(path, held.open) if held else path, self._format, watch, mark)
+                blocks = self._parts(file, scanners.until(chunks, edge, following), warn, plain=True)
+            for block in blocks:
+                rows += len(block)
+                yield block
+            if not following:
+                return
+            (mark,) = following
 
     def _is_large(self, file: int) -> bool:
         """Whether a plain file's records travel as references, whatever their size."""

@@ -16,6 +16,9 @@ class Warner:
         self._format = format
         self._sent: dict[str, set[str]] = {}  # by kind
 
+    def has_sent(self, cause: str) -> bool:
+        return cause in self._sent.get(cause.partition(":")[0], ())
+
     def warn(self, context: FlowContext | StepContext, notice: Notice, origin: int) -> None:
         sent = self._sent.setdefault(notice.cause.partition(":")[0], set())
         if notice.cause not in sent and len(sent) < MOST_OF_A_KIND:

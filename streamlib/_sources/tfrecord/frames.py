@@ -6,6 +6,7 @@
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cache
 from io import BufferedReader
 from typing import Any
 
@@ -23,6 +24,8 @@ MAX_PAYLOAD = 256 << 20
 HEADER, FOOTER = 12, 4
 
 _HEADER = struct.Struct("<QI")
+_MASK = 0xA282EAD8
+_SEARCHED = 16 << 10  # bytes at a time, for a header
 
 Scan = Callable[[np.ndarray], np.ndarray]
 ReadInto = Callable[[memoryview], int]
@@ -39,7 +42,7 @@ def fault(path: str, offset: int, reason: str) -> PipelineError:
 def checksum(data: bytes) -> int:
     """CRC-32C, masked as TensorFlow stores it."""
     crc = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFF_FFFF
+    return ((crc >> 15 | crc << 17) + _MASK) & 0xFFFF_FFFF
 
 
 def scan(data: np.ndarray) -> np.ndarray:
@@ -52,6 +55,27 @@ def hop(data: Any, at: int) -> Iterator[int]:
     for end in _ends(data, at):
         yield at
         at = end
+
+
+def header_near(data: Any, start: int, stop: int) -> int | None:
+    """The first offset in this range whose bytes are a length and its checksum. They may lie in a payload."""
+    for first in range(start, stop, _SEARCHED):
+        if len(piece := data[first : first + _SEARCHED + HEADER - 1]) < HEADER:
+            break
+        words = np.ndarray(len(piece) - 3, "<u4", piece, 0, (1,))  # one at each byte
+        at = np.flatnonzero(words[4:-4] == 0)
+        lengths = words[at].view(np.uint8).reshape(-1, 4)
+        crc = np.bitwise_xor.reduce(_length_crcs()[np.arange(4), lengths], 1) ^ np.uint32(google_crc32c.value(bytes(8)))
+        if len(found := at[words[at + 8] == (crc >> 15 | crc << 17) + np.uint32(_MASK)]):
+            return first + int(found[0])
+    return None
+
+
+@cache
+def _length_crcs() -> np.ndarray:
+    """What each value of each of a length's four low bytes does to its CRC, which is linear."""
+    crcs = [[google_crc32c.value((byte << 8 * at).to_bytes(8, "little")) for byte in range(256)] for at in range(4)]
+    return np.array(crcs, np.uint32) ^ np.uint32(crcs[0][0])
 
 
 def _ends(data: Any, at: int) -> Iterator[int]:
