@@ -168,6 +168,9 @@ class CSVFormat(Format):
         """With the first file's header, which `split` holds every other against."""
         return [self.settings(), self._header]
 
+    def mark_near(self, data: Any, start: int, stop: int) -> Any:
+        return [*super().mark_near(data, start, stop), 1]  # as if the header were the first line
+
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         header_line = mark[2] if mark else 0
         empty = self._empty_records()
