@@ -81,6 +81,9 @@ class Collector:
 
     def _begin(self, row: Any, given: tuple[Any, ...]) -> None:
         self._fill(lambda *_: row, [given])
+        self._row_bytes = max(self._size + self._freezer.size, 1)
+        self._room = min(-(-BLOCK_BYTES // (self._row_bytes * self._grain)) * self._grain, self._capacity)
+        self._freezer.make_slabs(self._room)
         if self._room >= 8:
             with suppress(NotUniform):
                 values = self._form.values(row, given)
@@ -92,7 +95,9 @@ class Collector:
         append = values.append
         for given in arguments:
             row = function(*given)
-            if not isinstance(row, several) or len(row) != width:
+            if width == 1 and type(row) is ndarray:
+                row = (row,)
+            elif not isinstance(row, several) or len(row) != width:
                 row = form.values(row, given)
             begun = False
             for value in row:
@@ -110,10 +115,6 @@ class Collector:
                         begun = True
                         freezer.begin_row(len(values) // width)
                     append(freezer.value(value))
-            if len(values) == width:
-                self._row_bytes = max(size + freezer.size, 1)
-                self._room = min(-(-BLOCK_BYTES // (self._row_bytes * self._grain)) * self._grain, self._capacity)
-                freezer.make_slabs(self._room)
             if size + freezer.size >= BLOCK_BYTES and len(self) % self._grain == 0:
                 self.full = True
                 break

@@ -27,10 +27,10 @@ class Padding(NamedTuple):
 
     def stack(self, column: Column) -> Any:
         if type(column) is RaggedColumn and column.values.ndim == 1 and column.values.dtype.kind in "biuf":
-            lengths = np.diff(column.offsets)
-            (width,) = self._shape(lengths[:, None])
+            lengths = (column.offsets[1:] - column.offsets[:-1])[:, None]
+            (width,) = (lengths.max(),) if self.is_free else self._shape(lengths)
             padded = np.full((len(column), width), self._filler(column.values.dtype))
-            padded[np.arange(width) < lengths[:, None]] = column.values
+            padded[np.arange(width) < lengths] = column.values
             return padded
         if isinstance(column, np.ndarray) and self.is_free:
             return column

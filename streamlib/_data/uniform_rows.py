@@ -21,7 +21,7 @@ A walk over each row would cost as much as the rest together. So the loop is wri
 A row at which it breaks is not counted, whatever it has stored. The general loop takes that row, or refuses it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -34,6 +34,7 @@ from .freezing import NUMBERS, FrozenRecord, LargeArray, as_kind
 from .slabs import slab_with, writer_of
 
 MOST_LEAVES = 64
+TRIAL_ROWS = 8  # uneven rows mostly show by then, before slices are made for a whole block
 _VIEWED_TYPES = "?bBhHiIlLqQfd"  # that a memoryview can copy
 
 _LOOP = """
@@ -67,6 +68,8 @@ class UniformRows:
     def __init__(self, row: Any, values: Any, frozen: list[Any], keys: tuple[str, ...], room: int, arity: int) -> None:
         """From the first of up to `room` rows: as it was returned, as a value for each column, and frozen."""
         self.count, self._room, self._leaves = 1, room, 0
+        self._stop = min(TRIAL_ROWS, room)  # the rows that there are slices for
+        self._sizes: dict[int, int] = {}  # of the vectors, by the constant that holds their slices
         self._constants: list[Any] = []
         self._body: list[str] = []
         names = [f"v{index}" for index in range(len(values))]
@@ -82,9 +85,15 @@ class UniformRows:
         self._trees = list(map(self._tree, names, values, frozen))
         self._loop = _loop(arity, len(self._constants), tuple(self._body))
 
-    def fill(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> list[Any]:
+    def fill(self, function: Callable[..., Any], arguments: Iterator[tuple[Any, ...]]) -> list[Any]:
         """Add results until there is no room, or one is unlike the others. Returns that one and its arguments."""
-        return self._loop(self, function, islice(arguments, self._room - self.count), self.count, self._constants)
+        unlike = self._loop(self, function, islice(arguments, self._stop - self.count), self.count, self._constants)
+        if unlike or not self.count == self._stop < self._room:
+            return unlike
+        self._stop = self._room
+        for index, size in self._sizes.items():
+            self._constants[index] = _slices(size, 1 << (self._room - 1).bit_length())
+        return self.fill(function, arguments)
 
     def columns(self) -> list[Column]:
         return [_column(tree, self.count, False) for tree in self._trees]
@@ -130,7 +139,8 @@ class UniformRows:
             value = convert(value)
         slab = frozen.rows if isinstance(frozen, LargeArray) else slab_with(value, self._room)
         if type(frozen) is tuple and _suits_memoryview(value):  # which checks and copies in a third of the time
-            places = self._constant(_slices(len(value), 1 << (self._room - 1).bit_length()))
+            self._sizes[len(self._constants)] = len(value)
+            places = self._constant(_slices(len(value), self._stop))
             self._body.append(f"{self._constant(slab.reshape(-1).data)}[{places}[at]] = {name}")
         else:
             dtype, shape = self._constant(value.dtype), self._constant(value.shape)
@@ -157,7 +167,7 @@ def _suits_memoryview(array: np.ndarray) -> bool:
     return plain and array.ndim == 1 and array.size > 0 and array.flags.c_contiguous and array.flags.aligned
 
 
-@lru_cache(16)
+@lru_cache(32)
 def _slices(size: int, count: int) -> list[slice]:
     edges = list(range(0, size * (count + 1), size))
     return list(map(slice, edges, edges[1:]))
