@@ -1,6 +1,11 @@
 """The compiled decoder, against Pillow's libjpeg-turbo."""
 
+import ctypes
 import io
+import itertools
+import mmap
+from functools import cache, partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +16,42 @@ from streamlib import vision
 from streamlib._base.randomness import Draws
 from streamlib.vision import decoding
 from streamlib.vision.decoding import Box, decode_part
+from streamlib.vision.jpeg import baseline
 from streamlib.vision.jpeg.baseline import decode_box
+
+ROOM = 1 << 20
+
+
+@cache
+def fenced_room(number):
+    """Memory between two pages that cannot be touched."""
+    memory = np.frombuffer(mmap.mmap(-1, ROOM + 2 * mmap.PAGESIZE), np.uint8)
+    for fence in memory, memory[-mmap.PAGESIZE :]:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    return memory[mmap.PAGESIZE : -mmap.PAGESIZE]
+
+
+def fenced_call(kernel, turns, *given):
+    """With a copy of each array that begins or ends at a fence, so that a step beyond it ends the process."""
+    moved, copies, at_end = list(given), [], next(turns)
+    for number, array in enumerate(given):
+        if isinstance(array, np.ndarray):
+            whole = (array.base if array.ndim == 3 else array).reshape(-1).view(np.uint8)  # those have slack
+            copy = fenced_room(number)[at_end * (ROOM - len(whole)) :][: len(whole)]
+            copy[:] = whole
+            moved[number] = copy[: array.nbytes].view(array.dtype).reshape(array.shape)
+            copies += [(whole, copy)] * array.flags.writeable
+    result = kernel(*moved)
+    for whole, copy in copies:
+        whole[:] = copy
+    return result
+
+
+@pytest.fixture
+def fenced(monkeypatch):
+    members = vars(baseline.load_decoder())
+    calls = {name: partial(fenced_call, it, itertools.cycle([1, 1, 0])) for name, it in members.items() if callable(it)}
+    monkeypatch.setattr(baseline, "load_decoder", partial(SimpleNamespace, **members | calls))
 
 
 def picture(random, height, width, **options):
@@ -44,15 +84,26 @@ def by_pillow(data, scale=1):
 
 
 @pytest.mark.slow_except("0")
-@pytest.mark.parametrize("seed", range(20))
-def test_any_box_at_any_scale_has_pillows_pixels(seed):
+@pytest.mark.parametrize("seed", range(5))
+def test_any_box_at_any_scale_has_pillows_pixels(seed, fenced):
     random = np.random.RandomState(seed)
-    for _ in range(60):
+    for _ in range(40):
         data = any_picture(random)
         for scale in (each for each in (1, 2, 4, 8) if each <= min(Image.open(io.BytesIO(data)).size)):
             whole = by_pillow(data, scale)
             for box in Box(0, 0, *whole.shape[1::-1]), *(any_box(random, *whole.shape[:2]) for _ in range(3)):
                 assert np.array_equal(decode_box(data, box, scale), whole[box.top : box.bottom, box.left : box.right])
+
+
+def damage(random, data):
+    """In the headers as often as in the scan. Most changes keep the length, so that they get as far as the kernels."""
+    damaged, scan = bytearray(data), data.index(b"\xff\xda") + 14
+    for _ in range(random.choice([1, 1, 2, 5])):
+        at = random.randint(*[(2, scan), (scan, len(data))][random.randint(2)])
+        put = [random.bytes(1), bytes([data[at] ^ 1 << random.randint(8)]), b"\xff" + random.bytes(1), b"\xff\0" * 9, b""]
+        put = put[random.choice(5, p=[0.35, 0.45, 0.1, 0.05, 0.05])]
+        damaged[at : at + random.choice([len(put), 0, 50, len(data)], p=[0.85, 0.05, 0.05, 0.05])] = put
+    return bytes(damaged)
 
 
 def outcome(data, seed):
@@ -64,24 +115,18 @@ def outcome(data, seed):
 
 
 @pytest.mark.slow_except("0")
-@pytest.mark.parametrize("seed", range(20))
-def test_a_damaged_file_has_the_same_pixels_or_error_as_without_the_kernels(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(5))
+def test_a_damaged_file_has_the_same_pixels_or_error_as_without_the_kernels(seed, fenced, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
     random, kinds = np.random.RandomState(seed), set()
-    for number in range(300):
+    for number in range(200):
         if number % 10 == 0:
             data = any_picture(random)
-        damaged, at = bytearray(data), random.randint(2, len(data))
-        damaged[at : at + random.choice([0, 1, 1, 1, 2, 50, len(data)])] = [
-            random.bytes(1),
-            bytes([data[at] ^ 1 << random.randint(8)]),
-            b"\xff" + random.bytes(1),
-            b"",
-        ][random.randint(4)]
+        damaged = damage(random, data)
         found = []
         for least in 0, 1 << 30:
             monkeypatch.setattr(decoding, "_KERNEL_BYTES", least)
-            found.append(outcome(bytes(damaged), number))
+            found.append(outcome(damaged, number))
         assert found[0] == found[1], number
         kinds.add(isinstance(found[0], str))
     assert kinds == {True, False}
