@@ -199,6 +199,9 @@ class WebDatasetFormat(Format):
     def hop(self, data: Any, mark: Any) -> Iterator[int]:
         return samples.hop(data, mark or 0)
 
+    def mark_near(self, data: Any, start: int, stop: int) -> int | None:
+        return samples.sample_near(data, start, stop)
+
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         return samples.chunks(path, mark or 0, row_order.CHUNK_BYTES)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from . import tar
 # A sample as the archive holds it, with its headers and whatever is skipped before the next one.
 MAX_SAMPLE_BYTES = 1 << 30
 
+_SEARCHED = 64 << 10  # bytes at a time, for a header
 _METADATA = re.compile(rb"(?:\./)?__(?:[^/]*__(?:/|$)|MACOSX/)")
 
 
@@ -92,6 +94,16 @@ def hop(data: Any, at: int) -> Iterator[int]:
                 key, start = found, at
                 yield start
             at = end
+
+
+def sample_near(data: Any, start: int, stop: int) -> int | None:
+    """Where the sample after the first header in this range starts. That header may be of a tar in a member's data."""
+    for first in range(start + -start % tar.BLOCK, stop, _SEARCHED):
+        piece = data[first : first + _SEARCHED]
+        for at in range(0, len(piece), tar.BLOCK):
+            if piece.startswith(b"ustar", at + 257) and (found := next(islice(hop(data, first + at), 1, None), None)):
+                return found
+    return None
 
 
 def _chunk(data: bytearray, edges: list[int], start: int, notices: list[Notice]) -> Chunk:
