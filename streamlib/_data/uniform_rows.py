@@ -3,7 +3,7 @@
 A walk over each row would cost as much as the rest together. So the loop is written out for each pattern, as
 `dataclasses` writes out an `__init__`. For `({"image": an array}, a number)` it is, with names for the constants:
 
-    for a0, in arguments:
+    for (a0,) in arguments:
         row = function(a0)
         try:
             if type(row) is not tuple: break
@@ -41,7 +41,7 @@ _LOOP = """
 def loop(self, function, arguments, at, constants):
     {constants}, = constants
     try:
-        for {given} in arguments:
+        for ({given}) in arguments:
             row = function({given})
             try:
                 {body}
@@ -176,7 +176,10 @@ def _slices(size: int, count: int) -> list[slice]:
 def _column(tree: Any, count: int, exact: bool) -> Column:
     if isinstance(tree, FrozenRecord):
         return Records(tree.structure, [_column(field, count, True) for field in tree.fields])
-    return as_kind(type(tree.first), tree.slab[:count], exact)
+    rows = tree.slab[:count]
+    if 2 * count < len(tree.slab) and not isinstance(tree.first, LargeArray):  # whoever keeps it would keep the rest
+        rows = rows.copy()
+    return as_kind(type(tree.first), rows, exact)
 
 
 def _frozen(tree: Any, count: int) -> list[Any]:

@@ -15,7 +15,7 @@ from PIL import Image
 from support import children, debug_mode, eventually, exact, numbers, output_of, ring_bytes, rows, values
 
 import streamlib as ds
-from streamlib._data import collect, freezing
+from streamlib._data import collect, slabs
 from streamlib.workers import ring
 
 
@@ -107,10 +107,16 @@ def test_large_rows_arrive_when_dev_shm_is_full():
 
 def test_a_block_of_many_large_columns_takes_room_for_one_block(monkeypatch):
     asked = []
-    monkeypatch.setattr(freezing, "empty", lambda *form: asked.append(np.empty(*form)) or asked[-1])
+    monkeypatch.setattr(slabs, "empty", lambda *form: asked.append(np.empty(*form)) or asked[-1])
     collector = collect.Collector(collect.RowForm(8, (tuple,), ""), 1000)
     collector.fill(lambda: (np.ones(100_000, np.uint8),) * 8, [()] * 1000)
     assert sum(each.nbytes for each in asked) == sum(each.nbytes for each in collector.columns())
+
+
+def test_a_block_that_ends_early_does_not_keep_the_room_of_a_whole_one():
+    collector = collect.Collector(collect.RowForm(2, (tuple,), ""), 2000)
+    collector.fill(lambda n: (np.full(100, n), n), zip(range(3)))
+    assert [(column.base, len(column)) for column in collector.columns()] == [(None, 3)] * 2
 
 
 @pytest.mark.slow
