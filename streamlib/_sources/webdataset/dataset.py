@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,7 +150,7 @@ def _as_bytes(value: Any) -> bytes:
     raise TypeError
 
 
-_RAW = Rule(bytes, RaggedColumn.of, _as_bytes)
+_RAW = Rule(memoryview, RaggedColumn.of, _as_bytes)
 _RULES = {
     "cls": Rule(_label, freeze, _as_json),
     "txt": Rule(_text, Text.of_strings, str.encode),
@@ -209,8 +209,9 @@ class WebDatasetFormat(Format):
         rows: list[list[Any]] = []
         bad, fields, fills = None, self._fields, self._fills
         seen = {extension for field in fields for extension in field.extensions}
-        for record in records.pieces():
-            key, members = _members(record)
+        view = np.ascontiguousarray(records.values).data  # a member's bytes are then copied once, into its column
+        for start, stop in pairwise(records.offsets.tolist()):
+            key, members = _members(record := view[start:stop])
             if not (rows and members.keys() <= seen):
                 yield from self._notices(key, members, len(rows))
                 seen.update(members)
@@ -296,7 +297,7 @@ class WebDatasetFormat(Format):
         )
 
 
-def _members(record: bytes) -> tuple[str, dict[str, list[Member]]]:
+def _members(record: bytes | memoryview) -> tuple[str, dict[str, list[Member]]]:
     """A sample's key, and its members by extension."""
     members: dict[str, list[Member]] = {}
     at, sample = 0, b""
@@ -333,7 +334,9 @@ def _column(field: MemberColumn, values: tuple[Any, ...]) -> Column:
     return column if len(present) == len(values) else Nullable.of(column, np.array([x is not None for x in values]))
 
 
-def _value(record: bytes, members: dict[str, list[Member]], field: MemberColumn, fills: dict[str, bytes | None]) -> Any:
+def _value(
+    record: bytes | memoryview, members: dict[str, list[Member]], field: MemberColumn, fills: dict[str, bytes | None]
+) -> Any:
     """Raises `ValueError` with the rest of a sentence about the sample."""
     rule = _RULES.get(field.rule, _RAW)
     for extension in field.extensions:
@@ -354,7 +357,8 @@ def _value(record: bytes, members: dict[str, list[Member]], field: MemberColumn,
         how = "a hard link: pack it with --hard-dereference" if kind == tar.HARD_LINK else "sparse: pack it without -S"
         raise ValueError(f"cannot be read. {_name(name)!r} is {how}.")
     try:
-        if (value := rule.read(record[start:stop])) is None and field.name not in fills:
+        data: Any = record[start:stop]
+        if (value := rule.read(data if rule is _RAW else bytes(data))) is None and field.name not in fills:
             raise ValueError(f"it is null, and fill_nulls has no entry for {field.name!r}")
         return _filled(rule, fills[field.name]) if value is None else value
     except ValueError as error:

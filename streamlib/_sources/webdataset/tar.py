@@ -33,7 +33,7 @@ class DamagedTar(Exception):
     """These bytes are no header."""
 
 
-def member(data: bytes | bytearray, at: int) -> tuple[int, bytes, int, int, int]:
+def member(data: bytes | bytearray | memoryview, at: int) -> tuple[int, bytes, int, int, int]:
     """The member whose headers begin at `at`: its kind and name, where its data starts and stops, and its end."""
     given: dict[bytes, bytes] = {}
     while True:
