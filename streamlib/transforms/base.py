@@ -7,7 +7,7 @@
 
 `fusion.py` also asks for:
 
-    _merged_after  optional: a faster transform that does the work of the one before this, and then its own
+    _merged_after  optional: a faster transform that does the work of the last few before this, and then its own
     _image_shape   optional: the shape of its result, if that is always a uint8 image of one shape
 
 Most transforms subclass `arrays.ArrayTransform` or a class of `vision.base`, which write `_row` and `_column` for them.
@@ -61,8 +61,8 @@ class Transform(ABC):
         """
         return None
 
-    def _merged_after(self, previous: Operation) -> "Transform | None":
-        """Its results, draws and errors must be those of the two in turn."""
+    def _merged_after(self, before: list[Operation]) -> list[Operation] | None:
+        """What replaces all those and this. Its results, draws and errors must be theirs."""
         return None
 
     def _recipe(self) -> Recipe:

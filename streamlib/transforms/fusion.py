@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from streamlib._base.machine_code import load_kernels
 from streamlib._base.randomness import Draws
 from streamlib._data.block import BLOCK_BYTES
 from streamlib._data.columns import Column, cells
 from streamlib.workers import empty
 
 from .base import Container, Operation, Transform, built_in, draws_for, in_columns, in_turn
-from .pixels import Pixels
+from .pixels import KERNELS, Pixels
 
 _PIECE_BYTES = 1 << 20
 
@@ -36,7 +37,7 @@ def fused(operations: Iterable[Operation], *, compiled: bool = False, grain: int
     for fuses, group in groupby(_merged(operations), fusable):
         run = list(group)
         if fuses and found and (first := built_in(found[-1])) and first._image_shape:  # noqa: SLF001
-            found[-1] = FusedInPieces(first, Fused(run, False), grain)
+            found[-1] = FusedInPieces(first, Fused(run, True), grain)
         else:
             found += [Fused(run, compiled)] if fuses and (compiled or len(run) > 1) else run
     return found
@@ -45,10 +46,8 @@ def fused(operations: Iterable[Operation], *, compiled: bool = False, grain: int
 def _merged(operations: Iterable[Operation]) -> list[Operation]:
     found: list[Operation] = []
     for operation in operations:
-        if found and (transform := built_in(operation)) and (both := transform._merged_after(found[-1])):  # noqa: SLF001
-            found[-1] = both
-        else:
-            found.append(operation)
+        merged = found and (transform := built_in(operation)) and transform._merged_after(found)  # noqa: SLF001
+        found = merged or [*found, operation]
     return found
 
 
@@ -76,7 +75,7 @@ class Fused(Container, Fusable):
 
     def noted(self, draws: Draws, images: np.ndarray) -> Pixels:
         """The images, with all that is to be done to them."""
-        self._fuse(draws, pixels := Pixels(images))
+        self._fuse(draws, pixels := Pixels(images, compiled=self._compiled))
         return pixels
 
     def _fuse(self, draws: Draws, pixels: Pixels) -> None:
@@ -109,6 +108,7 @@ class FusedInPieces(Container):
     def __init__(self, first: Transform, run: Fused, grain: int) -> None:
         self.transforms = [first, run]
         self._first, self._run, self._grain = first, run, grain
+        load_kernels(KERNELS)  # the planner makes one of these, so forked workers inherit them
 
     def _row(self, draws: Draws, *values: Any) -> Any:
         return in_turn(self.transforms, draws, values)

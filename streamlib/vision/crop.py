@@ -8,16 +8,19 @@ from streamlib._base import checks
 from streamlib._base.randomness import Draws
 from streamlib._graph.recipe import Recipe
 from streamlib.transforms.arrays import fault
-from streamlib.transforms.base import recipe_of
+from streamlib.transforms.base import Operation, Transform, recipe_of
+from streamlib.transforms.fusion import Fused
 from streamlib.transforms.pixels import Pixels
 
 from . import arguments
 from .arguments import Ints, Margins, Size
 from .base import ImageTransform, StackTransform
+from .decoding import Box, Decode, array_decoder
 from .enums import Border
 from .libraries import Image, ImageOps
 from .moves import Surround, Window
 from .padding import pad_pil
+from .resize import OPENCV_FILTERS, Resize
 
 
 class Crop(StackTransform):
@@ -82,6 +85,29 @@ class CenterCrop(StackTransform):
         height, width = self.size
         top, left = round((image.height - height) / 2), round((image.width - width) / 2)
         return image.crop((left, top, left + width, top + height))
+
+    def _merged_after(self, before: list[Operation]) -> list[Operation] | None:
+        decode, resize = array_decoder(before[-2]) if len(before) > 1 else None, before[-1]
+        if decode and type(self) is CenterCrop and type(resize) is Resize and resize.interpolation in OPENCV_FILTERS:
+            return [*before[:-2], _DecodeMiddle(decode, resize, self)]
+        return None
+
+
+class _DecodeMiddle(Transform):
+    """`Decode`, `Resize` and `CenterCrop`, without decoding the pixels that cannot reach the result."""
+
+    def __init__(self, decode: Decode, resize: Resize, crop: CenterCrop) -> None:
+        self.decode, self.resize, self.crop, self._image_shape = decode, resize, crop, (*crop.size, 3)
+
+    def _row(self, draws: Draws, *values: Any) -> Any:
+        image = self.decode._in_part(self._needed, *values)  # noqa: SLF001
+        return Fused([self.resize, self.crop], False)._row(draws, image)
+
+    def _needed(self, height: int, width: int) -> Box:
+        """A cubic filter reaches two pixels further than the crop, and there is one more for rounding."""
+        sides = zip((height, width), self.resize._target(height, width), self.crop.size, strict=True)  # noqa: SLF001
+        down, across = (max((resized - kept) // 2 * given // resized - 3, 0) for given, resized, kept in sides)
+        return Box(across, down, width - across, height - down)
 
 
 class RandomCrop(StackTransform):

@@ -24,7 +24,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF
 
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2  # the JPEG markers that start a frame
 _TABLES_AND_NOTES = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # those that may come before it
-_KERNEL_BYTES = 8 << 10  # Pillow is done with a smaller JPEG before the kernels have their tables
+_KERNEL_BYTES = 32 << 10  # in a smaller JPEG, they would not win back the time to make their tables
 
 
 class Box(NamedTuple):
@@ -74,14 +74,28 @@ class Decode(Transform):
 
     def _row(self, draws: Draws, *values: Any) -> Any:
         data = file_bytes("Decode", *values)
-        least = None if self.min_size is None else (self.min_size, self.min_size)
-        return _picture(data, least) if self.to_pil else decode_part(data, _whole, least)
+        return _picture(data, self._least) if self.to_pil else decode_part(data, _whole, self._least)
+
+    @property
+    def _least(self) -> tuple[int, int] | None:
+        return None if self.min_size is None else (self.min_size, self.min_size)
+
+    def _in_part(self, needed: Callable[[int, int], Box], *values: Any) -> np.ndarray:
+        """As `_row`, but it may be black outside the box that is `needed` of a result of that height and width."""
+        data = file_bytes("Decode", *values)
+        if len(data) >= _KERNEL_BYTES and (frame := _jpeg_frame(data)):
+            width, height = frame.size(scale := _scale(frame, _whole(frame.height, frame.width), self._least))
+            if (part := decode_box(data, box := needed(height, width), scale)) is not None:
+                image = np.zeros((height, width, 3), np.uint8)
+                image[box.top : box.bottom, box.left : box.right] = part
+                return image
+        return decode_part(data, _whole, self._least)
 
 
-def is_plain_decode(operation: Operation) -> bool:
-    """Whether it does what `Decode()` does."""
+def array_decoder(operation: Operation) -> Decode | None:
+    """The operation, if it does what a `Decode` without `to_pil` does."""
     found = built_in(operation)
-    return isinstance(found, Decode) and type(found)._row is Decode._row and not (found.to_pil or found.min_size)
+    return found if isinstance(found, Decode) and type(found)._row is Decode._row and not found.to_pil else None
 
 
 def decode(data: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from streamlib.transforms.pixels import New, Pixels, as_frames
 from . import arguments
 from .arguments import Floats, Size
 from .base import INTERPOLATED, ImageTransform, StackTransform
-from .decoding import Box, decode_part, file_bytes, is_plain_decode, load_decoders
+from .decoding import Box, array_decoder, decode_part, file_bytes, load_decoders
 from .enums import Inter
 from .libraries import Image, cv2
 
@@ -167,9 +167,9 @@ class RandomResizedCrop(ImageTransform):
             image[part if image.ndim == 2 else (..., *part, slice(None))][None], self.size, self.interpolation
         )[0]
 
-    def _merged_after(self, previous: Operation) -> Transform | None:
-        plain = type(self) is RandomResizedCrop and is_plain_decode(previous)
-        return _DecodeAndCrop(self) if plain else None
+    def _merged_after(self, before: list[Operation]) -> list[Operation] | None:
+        plain = type(self) is RandomResizedCrop and (decode := array_decoder(before[-1])) and not decode.min_size
+        return [*before[:-1], _DecodeAndCrop(self)] if plain else None
 
     def _of_file(self, draws: Draws, data: bytes, reduce: bool = False) -> np.ndarray:
         part = decode_part(data, partial(self._draw_params, draws), self.size if reduce else None)

@@ -151,6 +151,7 @@ CHAINS = [
     [vision.RandomCropDecodeResize(8), FLIP, vision.Resize(12), vision.HWC2CHW()],
     [vision.RandomCropDecodeResize(8), vision.CenterCrop(4)],
     [vision.Decode(), vision.RandomResizedCrop(130), FLIP, vision.ToTensor()],
+    [vision.Decode(), vision.Resize(150), vision.CenterCrop(140), FLIP, NORMALIZE, vision.HWC2CHW()],
     [vision.c_transforms.Decode(), vision.RandomResizedCrop(9, interpolation=vision.Inter.PILCUBIC), NORMALIZE],
 ]
 

@@ -14,6 +14,8 @@ from support import exact
 
 from streamlib import vision
 from streamlib._base.randomness import Draws
+from streamlib.transforms.base import in_turn
+from streamlib.transforms.fusion import fused
 from streamlib.vision import decoding
 from streamlib.vision.decoding import Box, decode_part
 from streamlib.vision.jpeg import baseline
@@ -100,7 +102,13 @@ def damage(random, data):
     damaged, scan = bytearray(data), data.index(b"\xff\xda") + 14
     for _ in range(random.choice([1, 1, 2, 5])):
         at = random.randint(*[(2, scan), (scan, len(data))][random.randint(2)])
-        put = [random.bytes(1), bytes([data[at] ^ 1 << random.randint(8)]), b"\xff" + random.bytes(1), b"\xff\0" * 9, b""]
+        put = [
+            random.bytes(1),
+            bytes([data[at] ^ 1 << random.randint(8)]),
+            b"\xff" + random.bytes(1),
+            b"\xff\0" * 9,
+            b"",
+        ]
         put = put[random.choice(5, p=[0.35, 0.45, 0.1, 0.05, 0.05])]
         damaged[at : at + random.choice([len(put), 0, 50, len(data)], p=[0.85, 0.05, 0.05, 0.05])] = put
     return bytes(damaged)
@@ -142,12 +150,27 @@ def test_other_kinds_of_jpeg_are_declined():
 def test_the_transforms_give_pillows_pixels_for_a_large_file_with_notes_and_a_trailer():
     exif = Image.Exif()
     exif[0x10E] = "sea" * 3000
-    data = picture(np.random.RandomState(0), 150, 203, quality=95, exif=exif, comment=b"\xff\xd9") + b"\xff\xd8 more"
-    assert decode_box(data, Box(0, 0, 9, 9), 1) is not None
-    for options, scale in ({}, 1), ({"min_size": 30}, 4):
+    data = picture(np.random.RandomState(0), 350, 403, quality=95, exif=exif, comment=b"\xff\xd9") + b"\xff\xd8 more"
+    assert len(data) > decoding._KERNEL_BYTES and decode_box(data, Box(0, 0, 9, 9), 1) is not None
+    for options, scale in ({}, 1), ({"min_size": 60}, 4):
         found = vision.Decode(**options)(data)
         assert exact(found) == exact(by_pillow(data, scale))
         assert found.flags.c_contiguous and found.flags.writeable
     for key in range(10):
         expected = vision.RandomResizedCrop(40)._row(Draws(key), by_pillow(data))
         assert exact(vision.RandomCropDecodeResize(40)._row(Draws(key), data)) == exact(expected)
+
+
+@pytest.mark.parametrize("interpolation", ["NEAREST", "LINEAR", "CUBIC", "AREA"])
+def test_the_middle_of_a_resized_image_is_the_same_without_decoding_the_rest(interpolation, monkeypatch):
+    monkeypatch.setattr(decoding, "_KERNEL_BYTES", 0)
+    random = np.random.RandomState(len(interpolation))
+    for _ in range(40):
+        resized, kept = (random.randint(1, most, 2).tolist() for most in (90, 40))
+        chain = [
+            vision.Decode(min_size=[None, 20][random.randint(2)]),
+            vision.Resize([resized, resized[0]][random.randint(2)], vision.Inter[interpolation]),
+            vision.CenterCrop(kept),
+        ]
+        (merged,), data = fused(chain), picture(random, *random.randint(20, 150, 2))
+        assert exact(merged._row(Draws(0), data)) == exact(*in_turn(chain, Draws(0), (data,)))
