@@ -1,9 +1,12 @@
-"""The compiled form of `Pixels`. Importing this loads numba."""
+"""The compiled form of `Pixels`. Only the compiler imports this."""
 
 import numpy as np
 from numpy import uint64  # for an index, so that numba does not test its sign
 
+from streamlib._base import simd
 from streamlib._base.compiling import kernel
+
+AHEAD = 4096  # how many values before their turn the result's memory, which lies in the ring, is fetched into the cache
 
 _SIGNATURE = (
     "void(Array(uint8, 4, 'A', readonly=True), int32[:, ::1], int32[:, ::1], uint8[::1], "
@@ -37,7 +40,9 @@ def gather(
         for c in range(channels):
             table, border = tables[c], tables[c, fill[c]]
             for y in range(height):
-                made = result[n, y, :, c]
+                made, ahead = result[n, y, :, c], ((n * channels + c) * height + y) * width + AHEAD
+                for x in range(0, width, simd.WORDS):
+                    simd.prefetch(result, ahead + x)
                 if ys[n, y] < 0:
                     for x in range(width):
                         made[uint64(x)] = border
