@@ -103,6 +103,9 @@ class TFRecordFormat(Format):
     def hop(self, data: Any, mark: Any) -> Iterator[int]:
         return frames.hop(data, mark or 0)
 
+    def mark_near(self, data: Any, start: int, stop: int) -> int | None:
+        return frames.header_near(data, start, stop)
+
     def split(self, path: str, mark: Any = None) -> Iterator[Chunk]:
         scan = fast.scan if self._use_kernels else frames.scan
         return frames.chunks(path, self._compression, mark or 0, row_order.CHUNK_BYTES, scan)
