@@ -171,7 +171,7 @@ def _run_compiler(module: str, parts: Parts, path: Path | None) -> None:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # a Ctrl-C that the trainer survives must not end it
+                process_group=0,  # a Ctrl-C that the trainer survives must not end it
             )
     owner, arriving = os.getpid(), msgpack.Unpacker()
 
