@@ -16,9 +16,9 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
-from streamlib._data import arrow
+from streamlib._data import arrow, columns
 from streamlib._data.block import BLOCK_BYTES, Block, join
-from streamlib._data.columns import Column, groups, offsets_of, ungrouped
+from streamlib._data.columns import Column, Nested, groups, offsets_of, ungrouped
 from streamlib._graph import migration
 
 from .forms import Raw, copy_of, field_of, item_bytes, opened, scalar_bytes, to_raw, view_of
@@ -131,13 +131,16 @@ class CacheReader:
             yield _copied(self._part(number))
 
     def take(self, positions: np.ndarray) -> Iterator[Block]:
-        """The rows at these positions, in blocks of a bounded size."""
+        """The rows at these positions, in blocks of a bounded size. A long stretch is read by parts."""
+        first, stop = int(positions[0]), int(positions[-1]) + 1
+        if stop - first == len(positions) and (positions[1:] > positions[:-1]).all():
+            home, last = (self._starts.searchsorted([first, stop - 1], "right") - 1).tolist()
+            if len(positions) * self._row_bytes[home : last + 1].max() >= PART_BYTES // 8:
+                views = map(self._part, range(home, last + 1))
+                yield from _joined(part[max(first - part.start, 0) : stop - part.start] for part in views)
+                return
         homes = np.searchsorted(self._starts, positions, "right") - 1
         sizes = np.cumsum(self._row_bytes[homes])
-        if sizes[-1] >= PART_BYTES // 8 and (np.diff(positions) == 1).all():  # a long stretch is read by parts
-            for part in map(self._part, range(homes[0], homes[-1] + 1)):
-                yield _copied(part[max(int(positions[0]) - part.start, 0) : int(positions[-1]) + 1 - part.start])
-            return
         cuts = np.flatnonzero(np.diff(sizes // BLOCK_BYTES)) + 1
         for wanted, parts in zip(np.split(positions, cuts), np.split(homes, cuts), strict=True):
             rows, found = wanted - self._starts[parts], list(groups(self._layouts[parts]))
@@ -204,7 +207,7 @@ class CacheReader:
         return part
 
     def _add(self, parts: np.ndarray) -> None:
-        for number in np.unique(parts[~self._added[parts]]).tolist():
+        for number in sorted(set(parts[~self._added[parts]].tolist())):  # np.unique would import numpy.ma
             fields, checksums = self._fields(number)
             if checksums is None:  # the first release wrote none
                 self._verify(number, fields)
@@ -230,6 +233,33 @@ class CacheReader:
         if not self._verified[number] and _checksum(fields) != self._index[number]["crc32c"]:
             raise DamagedCache(f"part {number} has the wrong checksum")
         self._verified[number] = True
+
+
+def _joined(views: Iterator[Block]) -> Iterator[Block]:
+    """Copies of consecutive rows. Flat parts are copied into one block, so that no batch has to be pieced together."""
+    held: list[Block] = []
+
+    def copied() -> Block:
+        block = join(held)
+        return _copied(block) if len(held) == 1 else Block(list(map(opened, block.columns)), block.origin, block.start)
+
+    try:
+        for view in views:
+            flat = not any(isinstance(column, Nested) for column in view.columns)
+            fits = flat and sum(each.nbytes for each in (*held, view)) <= BLOCK_BYTES
+            if held and not (fits and _forms(view) == _forms(held[0])):
+                yield copied()
+                held.clear()
+            held.append(view)
+    except DamagedCache:
+        if held:
+            yield copied()
+        raise
+    yield copied()
+
+
+def _forms(block: Block) -> list[Any]:
+    return list(map(columns.form, block.columns))
 
 
 def _copied(view: Block) -> Block:

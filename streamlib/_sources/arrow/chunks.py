@@ -51,7 +51,7 @@ class Chunks:
 
     def row_bytes(self) -> int:
         """An estimate."""
-        sample = np.unique(self._homes(np.arange(_SAMPLED) * len(self) // _SAMPLED)) if len(self) else ()
+        sample = set(self._homes(np.arange(_SAMPLED) * len(self) // _SAMPLED).tolist()) if len(self) else ()
         batches = [self._batches[number] for number in sample]
         size = sum(batch.nbytes if self._can_take else batch.get_total_buffer_size() for batch in batches)
         return int(size // max(sum(map(len, batches)), 1))
@@ -95,7 +95,7 @@ class Chunks:
         homes = self._homes(rows)
         within = rows - self.starts[homes]
         edges = np.flatnonzero(np.r_[True, (np.diff(rows) != 1) | (np.diff(homes) != 0), True])
-        if self._can_take and len(edges) > _ROWS_FOR_TAKE * len(np.unique(homes)):
+        if self._can_take and len(edges) > _ROWS_FOR_TAKE * len(set(homes.tolist())):
             found = list(groups(homes))
             table = self._joined([_take(batches[number], within[group]) for number, group in found])
             if len(found) > 1:
@@ -113,7 +113,7 @@ class Chunks:
     def _homes(self, rows: np.ndarray) -> np.ndarray:
         """The chunk of each row. Arrow trusts a chunk's offsets, so they are checked before their first use."""
         homes = self.starts.searchsorted(rows, "right") - 1
-        for number in np.unique(homes[~self._checked[homes]]).tolist():
+        for number in sorted(set(homes[~self._checked[homes]].tolist())):
             try:
                 self._batches[number].validate()
                 for array in self._batches[number].columns:
