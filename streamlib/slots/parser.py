@@ -8,7 +8,7 @@ import numpy as np
 from streamlib._base.errors import BadValue
 from streamlib._data.numerals import NotANumber, OutOfRange, read_number, shorten, valid_range
 
-from .layout import DTYPES, FLOAT, TEXT, Layout, SlotField, check_count
+from .layout import DTYPES, FLOAT, ID, TEXT, Layout, SlotField, check_count
 
 _COUNT = re.compile(rb"[0-9]{1,18}")
 
@@ -45,6 +45,8 @@ def parse_line(layout: Layout, line: bytes) -> bytes:
 
 def read_value(field: SlotField, token: bytes) -> Any:
     """One value, as `Layout.record` takes it."""
+    if field.kind == ID and len(token) <= 20 and token.isdigit() and (value := int(token)) < 2**64:
+        return value  # as most are, and this reads a small file before the kernel is compiled
     try:
         text = token.decode()
         if field.kind == TEXT:
