@@ -14,6 +14,7 @@ from streamlib._base import row_order
 from streamlib._base.errors import PipelineError
 from streamlib._data.columns import Bytes
 
+from .compiled import find
 from .compression import unreadable
 from .filesystem import open_file
 from .records import Chunk, Notice
@@ -104,11 +105,9 @@ def _breaks(window: bytearray, line: int, whole: bool, lone_cr: bool) -> tuple[n
     """Where each CR and LF is, and the number of the line on which the next byte lies. With `whole`, CRLF is one."""
     values = np.frombuffer(window, np.uint8)
     if not lone_cr or b"\r" not in window:
-        breaks = np.flatnonzero(values == LF)
+        breaks = find(values, LF)
         return breaks, np.arange(line + 1, line + 1 + len(breaks))
-    breaks = np.flatnonzero(values <= CR)
-    found = values[breaks]
-    breaks = breaks[(found == LF) | (found == CR)]
+    breaks = find(values, LF, CR)
     half = (values[breaks] == CR) & (values.take(breaks + 1, mode="clip") == LF)
     lines = line + np.cumsum(~half)
     return (breaks[~half], lines[~half]) if whole else (breaks, lines)
@@ -117,7 +116,7 @@ def _breaks(window: bytearray, line: int, whole: bool, lone_cr: bool) -> tuple[n
 def _chunk(window: bytearray, breaks: np.ndarray, lines: np.ndarray, mark: list[int], keep_empty: bool) -> Chunk | None:
     starts = np.concatenate(([0], breaks[:-1] + 1))
     locations = np.concatenate(([mark[1]], lines[:-1]))
-    filled = slice(None) if keep_empty else starts < breaks
+    filled = slice(None) if keep_empty or (has_text := starts < breaks).all() else has_text
     starts, end = starts[filled], int(breaks[-1]) + 1
     if not len(starts):
         return None

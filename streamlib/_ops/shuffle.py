@@ -13,6 +13,7 @@ from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Flow, Op, Rows, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
+from streamlib._io.compiled import kernels
 
 from .shuffle_advice import Parser, ShuffleAdvice
 from .shuffle_buffer import ShuffleBuffer
@@ -78,13 +79,13 @@ class BufferShuffle(Flow):
                 buffer.exchange(np.arange(block.start, block.start + filling), block[:filling], emit=False)
                 block = block[filling:]
             if len(block):
-                indices = below(key, np.arange(block.start, stop), size)
+                indices = _drawn(key, block.start, stop, size)
                 # Up to the cursor, rows only rebuild the buffer.
                 rebuilding = max(min(cursor.position + size - block.start, len(block)), 0)
                 if rebuilding:
                     buffer.exchange(indices[:rebuilding], block[:rebuilding], emit=False)
                 if rebuilding < len(block):
-                    emitted = buffer.exchange(indices[rebuilding:], block[rebuilding:], emit=True)
+                    emitted = buffer.exchange(indices[rebuilding:], block[rebuilding:] if rebuilding else block, emit=True)
                     yield from _in_parts(emitted, block.start + rebuilding - size, seek)
                     if stop - looked >= size // 16:
                         looked, oldest = stop, buffer.oldest()
@@ -100,7 +101,14 @@ class BufferShuffle(Flow):
             yield from _in_parts(buffer.take(order[first : first + step]), stop - held + first, seek)
 
 
+def _drawn(key: int, start: int, stop: int, size: int) -> np.ndarray:
+    if not (loaded := kernels()):
+        return below(key, np.arange(start, stop), size)
+    loaded.draw(key, start, size, indices := np.empty(stop - start, np.int64))
+    return indices
+
+
 def _in_parts(block: Block, start: int, seek: Any) -> Iterator[Block]:
     block = block.at(start, seek)
     step = max(len(block) * BLOCK_BYTES // block.nbytes, 1)
-    yield from (block[first : first + step] for first in range(0, len(block), step))
+    yield from [block] if step >= len(block) else (block[first : first + step] for first in range(0, len(block), step))

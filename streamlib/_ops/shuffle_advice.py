@@ -5,8 +5,9 @@ column whose equal values lie together, in rows that are spread evenly over all 
 judged by the size of the whole data, as a short run of sorted rows lacks most classes, however well it is mixed.
 """
 
+from collections import Counter
 from collections.abc import Callable
-from copy import deepcopy
+from dataclasses import replace
 from itertools import groupby
 from math import lgamma, log
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from streamlib._base.randomness import below
 from streamlib._data.block import Block, join
-from streamlib._data.columns import Column, RaggedColumn
+from streamlib._data.columns import Column, RaggedColumn, unshared
 from streamlib._graph.context import FlowContext
 
 HELD_BYTES = 2 * 10**9
@@ -22,6 +23,7 @@ SAMPLE_ROWS = 64  # first from four buffers' worth of rows, and then each time f
 CHANCE = 1e-9  # at most, that a column of shuffled data looks sorted at one look
 
 _VALUE_BYTES = 256  # a larger value is no label
+_FIRST = np.zeros(1, np.int64)
 
 Parser = Callable[[Block], list[list[Column]]]  # gives the columns of records in parts, up to a bad one
 
@@ -37,7 +39,7 @@ class ShuffleAdvice:
         self._step = max(self._wide_step // shards, 1)  # the mean gap
         self._next = 0  # position
         self._waiting: list[Block] = []  # are parsed only if enough come
-        self._sample: list[list[bytes | None]] = []
+        self._sample: list[tuple[bytes | None, ...]] = []
         self._rows = self._nbytes = 0
         self._enough = self._warned = False
 
@@ -50,7 +52,7 @@ class ShuffleAdvice:
         self._next = max(self._next, block.start)
         while self._next < block.stop and not self._warned:
             row = self._next - block.start
-            self._waiting.append(deepcopy(block[row : row + 1]))  # a view would keep the whole of its block
+            self._waiting.append(_copy_of(block[row : row + 1]))
             if len(self._sample) + len(self._waiting) == SAMPLE_ROWS:
                 self._enough = True
                 if 2 * self._step > self._wide_step:
@@ -65,9 +67,7 @@ class ShuffleAdvice:
             return
         waiting, self._waiting = self._waiting, []
         parts = self._parse(join(waiting)) if self._parse and waiting else [row.columns for row in waiting]
-        self._sample += [
-            [_value(each[row : row + 1]) for each in part] for part in parts for row in range(len(part[0]))
-        ]
+        self._sample += [row for part in parts for row in zip(*map(_values, part), strict=True)]
         for name, values in zip(self._names, zip(*self._sample, strict=True), strict=False):
             if None not in values and _lie_together(values):
                 self._warn(f"mixes only {self._size:,} neighbouring rows, and these are sorted by {name!r}")
@@ -77,6 +77,17 @@ class ShuffleAdvice:
         self._warned = True
         message = f"The default shuffle {fault}. {self._way_out} If the order does not matter, pass shuffle=False."
         self._context.warn("default shuffle", message)
+
+
+def _copy_of(row: Block) -> Block:
+    """A view would keep the whole of its block."""
+    return replace(row, columns=[unshared(column[_FIRST]) for column in row.columns], origin=row.origin.copy(), keys=None)
+
+
+def _values(column: Column) -> list[bytes | None]:
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
+        return column.view(f"V{column.itemsize}").tolist()
+    return [_value(column[row : row + 1]) for row in range(len(column))]
 
 
 def _value(column: Column) -> bytes | None:
@@ -91,7 +102,7 @@ def _lie_together(values: tuple[bytes | None, ...]) -> bool:
     With k values in r runs, at most k·(k-1)^(r-1)·C(n-1, r-1) sequences do, or k! if each value has one run.
     """
     runs, rows = len(list(groupby(values))), len(values)
-    counts = [values.count(value) for value in set(values)]
+    counts = Counter(values).values()
     kinds = len(counts)
     orders = lgamma(rows + 1) - sum(lgamma(count + 1) for count in counts)
     if runs == kinds:

@@ -1,5 +1,6 @@
 """The rows that a shuffle holds, column by column."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,27 +8,26 @@ import numpy as np
 from streamlib._data.block import BLOCK_BYTES, Block
 from streamlib._data.columns import Bytes, Cells, Column, Lists, Nested, RaggedColumn, cells, form, tightened
 from streamlib._data.trees import map_leaves
+from streamlib._io.compiled import kernels
+from streamlib.workers import empty
 
 DENSE_ROW_BYTES = 4096  # larger rows are kept one by one, so that the buffer is never copied as a whole
 
 
-class _Moves(NamedTuple):
-    """What the rows of one block do to the buffer. It is worked out once, for all columns."""
+class _Moves:
+    """What the rows of one block do to the buffer."""
 
-    indices: np.ndarray
-    sources: np.ndarray  # the row of the same block that each pushes out, but for...
-    first: np.ndarray  # ...these, which push out the buffer's rows at...
-    entries: np.ndarray  # ...these indices, in ascending order, where...
-    last: np.ndarray  # ...these rows stay
-    late: np.ndarray | None  # the rows that are not `first`, if they are the fewer
+    def __init__(self, indices: np.ndarray) -> None:
+        self.indices = indices
+        self.needed = int(indices.max()) + 1  # entries
 
-    @classmethod
-    def of(cls, indices: np.ndarray, size: int) -> "_Moves":
+    @cached_property
+    def at_once(self) -> "_MovesAtOnce":
         """Each row's number is sorted along in the low bits, which is several times as fast as a stable `argsort`."""
-        bits = (len(indices) - 1).bit_length()
-        ranked: np.ndarray = indices.astype(np.uint32 if size << bits <= 1 << 32 else np.uint64)
+        bits = (len(self.indices) - 1).bit_length()
+        ranked: np.ndarray = self.indices.astype(np.uint32 if self.needed << bits <= 1 << 32 else np.uint64)
         ranked <<= bits
-        ranked |= np.arange(len(indices), dtype=ranked.dtype)
+        ranked |= np.arange(len(ranked), dtype=ranked.dtype)
         ranked.sort()
         order = (ranked & (1 << bits) - 1).astype(np.intp)
         ranked >>= bits
@@ -36,7 +36,17 @@ class _Moves(NamedTuple):
         sources = np.zeros(len(order), np.intp)
         sources[order[1:]] = order[:-1]
         first, late = order.take(np.append(0, ends[:-1] + 1)), order[1:][~apart] if 2 * len(ends) > len(order) else None
-        return cls(indices, sources, first, ranked.take(ends).astype(np.intp), order.take(ends), late)
+        return _MovesAtOnce(sources, first, ranked.take(ends).astype(np.intp), order.take(ends), late)
+
+
+class _MovesAtOnce(NamedTuple):
+    """For NumPy, which cannot make them one after another. They are worked out once, for all columns."""
+
+    sources: np.ndarray  # the row of the same block that each pushes out, but for...
+    first: np.ndarray  # ...these, which push out the buffer's rows at...
+    entries: np.ndarray  # ...these indices, where...
+    last: np.ndarray  # ...these rows stay
+    late: np.ndarray | None  # the rows that are not `first`, if they are the fewer
 
 
 class ShuffleBuffer:
@@ -57,7 +67,7 @@ class ShuffleBuffer:
                 shelf.blank_from = block.stop
             elif self._oldest >= shelf.blank_from and not isinstance(shelf, _BlankShelf):
                 self._shelves[at] = shelf = _BlankShelf(self._size, self._size)
-        moves = _Moves.of(indices, self._size)
+        moves = _Moves(indices)
         self._positions.exchange(np.arange(block.start, block.stop), moves, emit=False)
         shelves = zip(self._shelves, columns, strict=True)
         origin, *columns = (shelf.exchange(column, moves, emit=emit) for shelf, column in shelves)
@@ -92,26 +102,19 @@ class _Shelf:
         self.rows = np.empty(0)
 
     def exchange(self, column: Column, moves: _Moves, *, emit: bool) -> Any:
-        indices, sources, first, entries, last, late = moves
-        incoming, pushed_out, needed = self._loose(column), None, int(entries[-1]) + 1
+        incoming, needed = self._loose(column), moves.needed
         if needed > len(self.rows):
             rows = np.empty((min(2 * needed, self._size), *incoming.shape[1:]), incoming.dtype)
             if len(self.rows):
                 rows[: len(self.rows)] = self.rows
             self.rows = rows
-        if emit and late is not None:
-            pushed_out = self.rows.take(indices, 0)
-            pushed_out[late] = incoming[sources[late]]
-        elif emit:
-            pushed_out = incoming.take(sources, 0)
-            pushed_out[first] = self.rows.take(entries, 0)
-        self.rows[entries] = incoming[last]
+        pushed_out = _exchanged(self.rows, incoming, moves, emit)
         if isinstance(column, Nested) and self._fields:
             parts = [
                 shelf.exchange(part, moves, emit=emit) for shelf, part in zip(self._fields, column.parts, strict=True)
             ]
             return type(column)(column.tag, parts) if emit else None
-        return None if pushed_out is None else self._column(pushed_out)
+        return self._column(pushed_out) if emit else None
 
     def take(self, indices: np.ndarray) -> Any:
         if self._form and self._fields:
@@ -159,7 +162,7 @@ class _BlankShelf(_Shelf):
         self._held = held
 
     def exchange(self, column: Column, moves: _Moves, *, emit: bool) -> Any:
-        self._held = max(self._held, int(moves.entries[-1]) + 1)
+        self._held = max(self._held, moves.needed)
         return column
 
     def take(self, indices: np.ndarray) -> Any:
@@ -170,8 +173,25 @@ class _BlankShelf(_Shelf):
 
     def written_out(self) -> _Shelf:
         shelf, indices = _Shelf(self._size), np.arange(self._held)
-        shelf.exchange(self.take(indices), _Moves.of(indices, self._size), emit=False)
+        shelf.exchange(self.take(indices), _Moves(indices), emit=False)
         return shelf
+
+
+def _exchanged(rows: np.ndarray, incoming: np.ndarray, moves: _Moves, emit: bool) -> Any:
+    """Put the incoming rows in their places. With `emit`, returns those that they push out."""
+    if incoming.ndim == 1 and incoming.dtype in (np.int64, np.int32) and (loaded := kernels()):
+        pushed_out = (empty if emit else np.empty)(incoming.shape, incoming.dtype)
+        loaded.exchange(rows, moves.indices, np.ascontiguousarray(incoming), pushed_out)
+        return pushed_out
+    (sources, first, entries, last, late), found = moves.at_once, None
+    if emit and late is not None:
+        found = rows.take(moves.indices, 0)
+        found[late] = incoming[sources[late]]
+    elif emit:
+        found = incoming.take(sources, 0)
+        found[first] = rows.take(entries, 0)
+    rows[entries] = incoming[last]
+    return found
 
 
 def _is_blank(column: Column) -> bool:

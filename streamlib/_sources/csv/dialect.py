@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlib._data.numerals import shorten
+from streamlib._io.compiled import find
 from streamlib._io.lines import CR, LF, EmptyRecords
 
 MAX_FIELDS = 100_000
@@ -69,7 +70,7 @@ class Dialect:
         if self.quote is None or ord(self.quote) not in data:
             return np.empty(0, np.int64)
         values = np.frombuffer(data, np.uint8)
-        at = np.flatnonzero(values == ord(self.quote))
+        at = find(values, ord(self.quote))
         opening = _before(values, at[::2])
         if (self._ends_field(opening) | (opening == ord(self.quote))).all():
             return at

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -16,9 +16,9 @@ from streamlib._data.block import Block, Cursor
 from streamlib._data.columns import Bytes, Column, offsets_of
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
-from streamlib._io import references
+from streamlib._io import compiled, references
 from streamlib._io.compression import is_compressed
-from streamlib._io.filesystem import HeldPath
+from streamlib._io.filesystem import HeldPath, stamp
 from streamlib._io.records import Chunk, Format, Notice, mark_at, place_of
 from streamlib._io.urls import Url
 from streamlib._io.watch import Watch, watches
@@ -87,6 +87,16 @@ class Scan(Listing):
     def with_cpus(self, cpus: int) -> Op:
         return self.replace(_cpus=cpus) if self._referred else self
 
+    @cached_property
+    def _nbytes(self) -> int:
+        """Of the files, but no more are looked at once they are worth the kernels."""
+        total = 0
+        for path in self._files:
+            with suppress(PipelineError):
+                if (total := total + stamp(path)[0]) >= compiled.KERNEL_BYTES:
+                    break
+        return total
+
     @property
     def knows_size(self) -> bool:
         return len(self._index.counts) == len(self._files)
@@ -99,6 +109,7 @@ class Scan(Listing):
 
     def prepared(self, paired: bool) -> Op:
         self._format.prepare()
+        compiled.load_for(self._nbytes)
         seen = []
         if self._by_row or self._mode is Shuffle.BLOCKS or self._index.folder:
             self._index.count()
@@ -110,6 +121,7 @@ class Scan(Listing):
         return self.replace(_format=format, _index=self._index.snapshot(), _watches=watches(self._files, seen=seen))
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
+        compiled.load_for(self._nbytes)
         order = self._order(context.turn.path, context.key).tolist()
         if self._by_row or self._mode is Shuffle.BLOCKS:
             counted = pieces.whole(np.array([self._index.counts[file].rows for file in range(len(self._files))]))[order]
@@ -146,7 +158,8 @@ class Scan(Listing):
                 ranges = partial(self._next_range, pool, warner, spans, number) if count else None
                 again = reread and max(row, start) + reread - position
                 for chunk in self._records(file, row, mark, stop, warn, again, ranges):
-                    block = chunk[max(start - chunk.start, 0) : None if stop is None else stop - chunk.start]
+                    rows = slice(max(start - chunk.start, 0), None if stop is None else stop - chunk.start)
+                    block = chunk if start <= chunk.start and chunk.stop <= (stop or chunk.stop) else chunk[rows]
                     if len(block):
                         yield block.at(position, [number, position, chunk.start, chunk.seek])
                     position += len(block)
