@@ -47,7 +47,12 @@ def draw(key: int, first: int, bound: int, indices: np.ndarray) -> None:
         indices[row] = (state ^ (state >> _U(31))) % bound
 
 
-@kernel(*(f"void({kind}[::1], int64[::1], Array({kind}, 1, 'C', readonly=True), {kind}[::1])" for kind in ("int64", "int32")))
+@kernel(
+    *(
+        f"void({kind}[::1], int64[::1], Array({kind}, 1, 'C', readonly=True), {kind}[::1])"
+        for kind in ("int64", "int32")
+    )
+)
 def exchange(rows: np.ndarray, indices: np.ndarray, incoming: np.ndarray, pushed_out: np.ndarray) -> None:
     """Put each number at its index of `rows` in turn, and note the one that was there."""
     for row in range(min(len(indices), len(incoming), len(pushed_out))):

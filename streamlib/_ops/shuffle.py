@@ -85,7 +85,9 @@ class BufferShuffle(Flow):
                 if rebuilding:
                     buffer.exchange(indices[:rebuilding], block[:rebuilding], emit=False)
                 if rebuilding < len(block):
-                    emitted = buffer.exchange(indices[rebuilding:], block[rebuilding:] if rebuilding else block, emit=True)
+                    emitted = buffer.exchange(
+                        indices[rebuilding:], block[rebuilding:] if rebuilding else block, emit=True
+                    )
                     yield from _in_parts(emitted, block.start + rebuilding - size, seek)
                     if stop - looked >= size // 16:
                         looked, oldest = stop, buffer.oldest()

@@ -81,7 +81,9 @@ class ShuffleAdvice:
 
 def _copy_of(row: Block) -> Block:
     """A view would keep the whole of its block."""
-    return replace(row, columns=[unshared(column[_FIRST]) for column in row.columns], origin=row.origin.copy(), keys=None)
+    return replace(
+        row, columns=[unshared(column[_FIRST]) for column in row.columns], origin=row.origin.copy(), keys=None
+    )
 
 
 def _values(column: Column) -> list[bytes | None]:
