@@ -69,7 +69,7 @@ def chunks(path: str, start: int, size: int) -> Iterator[Chunk]:
                     edges.append(at)
                     if at - edges[0] >= size:
                         yield _chunk(data, edges, start, links)
-                        del data[:at]
+                        data = data[at:]  # the chunk keeps the rest
                         start, end, edges, links = start + at, end - at, [0], []
                 elif kind == tar.SYMBOLIC_LINK and not links and key_of(tar.FILE, name):
                     links.append(_skipped_link(name, start + at))
@@ -108,7 +108,7 @@ def sample_near(data: Any, start: int, stop: int) -> int | None:
 
 def _chunk(data: bytearray, edges: list[int], start: int, notices: list[Notice]) -> Chunk:
     offsets = np.array(edges, np.int64)
-    values = np.frombuffer(data[edges[0] : edges[-1]], np.uint8)
+    values = np.frombuffer(data, np.uint8)[edges[0] : edges[-1]]
     return Chunk(Bytes(values, offsets - edges[0]), start + offsets[:-1], start + edges[0], notices, start + edges[-1])
 
 
