@@ -2,7 +2,7 @@
 
 Pillow decodes them, since OpenCV's decoders write their complaints to stderr. An ordinary JPEG goes straight to
 Pillow's libjpeg-turbo, without `Image.open` and its copies. The commonest go to the kernels in `jpeg/` once those are
-ready, which give the same pixels in half the time.
+ready, which give the same pixels sooner, and skip what lies above and beside a crop.
 """
 
 import io

@@ -182,8 +182,8 @@ class RandomResizedCrop(ImageTransform):
 class RandomCropDecodeResize(RandomResizedCrop):
     """Do `Decode` and then `RandomResizedCrop`, faster.
 
-    In a JPEG that is not progressive, the rows below the crop are not decoded. Without `reduce`, the pixels are those
-    of a full decode.
+    Of a JPEG that is not progressive, it decodes only what the crop needs. Without `reduce`, the pixels are those of a
+    full decode.
 
     Args:
         size: The result's (height, width), or one number for both.
