@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlib._data.block import BLOCK_BYTES, Block
-from streamlib._data.columns import Bytes, Cells, Column, Lists, Nested, RaggedColumn, cells, form, tightened
+from streamlib._data.columns import Bytes, Cells, Column, Lists, Nested, RaggedColumn, cells, evened, form, tightened
 from streamlib._data.trees import map_leaves
 from streamlib._io.compiled import kernels
 from streamlib.workers import empty
@@ -125,7 +125,7 @@ class _Shelf:
         if self._fields:
             return sum(shelf.nbytes(held) for shelf in self._fields)
         rows = self.rows[:held]
-        if self._form and self._form[0] is not np.ndarray:
+        if self._form and self._form[0] is not np.ndarray and rows.dtype == object:
             return Cells(rows.tolist()).nbytes if self._form == (Cells,) else sum(map(len, rows))
         return rows.nbytes
 
@@ -134,6 +134,9 @@ class _Shelf:
         kind, *details = self._form
         if kind is np.ndarray:
             return rows
+        if rows.dtype != object:
+            values = rows.view(details[0]).reshape(-1, *details[1])
+            return RaggedColumn(values, np.arange(len(rows) + 1) * (len(values) // max(len(rows), 1)))
         return tightened(rows.tolist(), DENSE_ROW_BYTES) if kind is Cells else kind.of(rows.tolist(), *details)
 
     def _loose(self, column: Column) -> np.ndarray:
@@ -151,7 +154,17 @@ class _Shelf:
         if isinstance(column, Nested):
             self._fields = self._fields or [_Shelf(self._size) for _ in column.parts]
             return np.full(len(column), True, object)
-        return _objects(column.pieces(), len(column)) if isinstance(column, RaggedColumn) else np.asarray(column)
+        return self._pieces(column) if isinstance(column, RaggedColumn) else np.asarray(column)
+
+    def _pieces(self, column: RaggedColumn) -> np.ndarray:
+        """While all arrays have one size, as packed tokens do, they need no object each."""
+        size = column.values.nbytes // len(column)
+        fits = 0 < size <= DENSE_ROW_BYTES and (self.rows.dtype == f"V{size}" or not len(self.rows))
+        if fits and isinstance(even := evened(column), np.ndarray):
+            return np.ascontiguousarray(even).reshape(-1).view(np.uint8).view(f"V{size}")
+        if self.rows.dtype != object:
+            self.rows = _objects(self.rows.tolist(), len(self.rows))
+        return _objects(column.pieces(), len(column))
 
 
 class _BlankShelf(_Shelf):
