@@ -98,10 +98,10 @@ class _Loader:
         if self._linked or os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
             return self._linked
         wait = wait or os.environ.get("STREAMLIB_WAIT_FOR_KERNELS", "0") not in ("", "0")
-        self._look()
+        self._look(wait)
         if wait and self._thread and not self._linked:
             self._thread.join()
-            self._look()
+            self._look(wait)
         if self._failure:
             message = f"Failed to compile {self._module}, so the rows come slowly. {self._failure}"
             if wait:
@@ -110,8 +110,8 @@ class _Loader:
             warnings.warn(message, PipelineWarning, stacklevel=2)
         return self._linked
 
-    def _look(self) -> None:
-        if (self._shared and not any(self._shared[:32])) or not _llvm_answers():
+    def _look(self, wait: bool) -> None:
+        if (self._shared and not any(self._shared[:32])) or not _llvm_answers(30 if wait else 1):
             return
         with _lock:
             if self._linked:
@@ -136,13 +136,13 @@ class _Loader:
             self._failure = str(error)
 
 
-def _llvm_answers() -> bool:
+def _llvm_answers(seconds: float) -> bool:
     """A fork may have caught another thread inside LLVM or its import, whose lock then never opens in this process."""
-    return os.getpid() == _first_process or len(_answers(os.getpid())) == 2
+    return os.getpid() == _first_process or len(_answers(os.getpid(), seconds)) == 2
 
 
 @cache
-def _answers(process: int) -> list[str]:
+def _answers(process: int, seconds: float) -> list[str]:
     """Two threads ask at once, as one may get the identity of the thread that the fork lost, and with it the lock."""
 
     def ask() -> None:
@@ -155,7 +155,7 @@ def _answers(process: int) -> list[str]:
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join(1)
+        thread.join(seconds)
     return answers
 
 
