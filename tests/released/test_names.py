@@ -17,7 +17,7 @@ NOT_STEPS = """
     create_dict_iterator create_tuple_iterator explain get_batch_size get_class_indexing get_col_names get_dataset_size
     get_repeat_count num_classes output_shapes output_types to_torch"""
 NOT_PINNED = {"cu_seq_lens", "Dataset", "BatchDataset", "RepeatDataset", "Vocab", *NOT_STEPS.split()}
-NOT_PINNED |= {"save", "to_mindspore", "to_paddle", "patch_accelerate"}  # they make no rows of their own
+NOT_PINNED |= {"save", "to_mindspore", "to_paddle", "patch_accelerate", "compile_kernels"}  # nor do these
 
 
 def broken(then, now):
