@@ -26,14 +26,14 @@ def load_codecs(paths: list[str]) -> None:
         _zstd()
 
 
-def content(file: BufferedReader, offset: int = 0) -> Iterator[bytes]:
-    """The content from `offset` on, in pieces. A plain file seeks; any other is unpacked from its start."""
+def content(file: BufferedReader, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+    """The content from `offset` on, in pieces. A plain file seeks, and is read by `size`; any other is unpacked."""
     if is_compressed(file.name):
         yield from from_offset(_decompressed(file), offset)
     else:
         if offset:
             file.seek(offset)
-        yield from iter(partial(file.read1, CHUNK_BYTES), b"")
+        yield from iter(partial(file.read1, size or CHUNK_BYTES), b"")
 
 
 def from_offset(pieces: Iterable[bytes], start: int) -> Iterator[bytes]:

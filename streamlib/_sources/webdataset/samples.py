@@ -19,6 +19,7 @@ from . import tar
 # A sample as the archive holds it, with its headers and whatever is skipped before the next one.
 MAX_SAMPLE_BYTES = 1 << 30
 
+_PIECE_BYTES = 256 << 10  # so that a piece is still in the cache when it is copied
 _SEARCHED = 64 << 10  # bytes at a time, for a header
 _METADATA = re.compile(rb"(?:\./)?__(?:[^/]*__(?:/|$)|MACOSX/)")
 
@@ -46,7 +47,7 @@ def chunks(path: str, start: int, size: int) -> Iterator[Chunk]:
     A sample is known to be whole only once the next one begins or the archive ends, so a fault withholds it.
     """
     with open_file(path) as file:
-        pieces, data = content(file, start), bytearray()
+        pieces, data = content(file, start, _PIECE_BYTES), bytearray()
         edges: list[int] = []  # where in `data` each sample begins
         links: list[Notice] = []  # the first since the last chunk, if there is one
         at, key = 0, None
