@@ -127,11 +127,11 @@ class RowReader:
         return None if any(len(text.values) for text in unnamed) else _Table(numbers, named)
 
     @cached_property
-    def _as_text(self) -> tuple[Any, Any, Any]:
+    def as_text(self) -> tuple[Any, Any, Any]:
         return self._arrow_options([])
 
     @cached_property
-    def _as_numbers(self) -> tuple[Any, Any, Any]:
+    def as_numbers(self) -> tuple[Any, Any, Any]:
         return self._arrow_options(self.numeric)
 
     def _arrow_options(self, numeric: list[tuple[int, Any]]) -> tuple[Any, Any, Any]:
@@ -162,7 +162,7 @@ class RowReader:
         if any(data.startswith(codecs.BOM_UTF8, edge) for edge in edges) or not self.dialect.well_quoted(data):
             return None
         plain = self.numeric and not self.has_nulls and not numerals.misleads_arrow(data)
-        for options in (self._as_numbers, self._as_text) if plain else (self._as_text,):
+        for options in (self.as_numbers, self.as_text) if plain else (self.as_text,):
             if (fields := _read_csv(data, edges, rows, options)) and (table := self._table(fields)):
                 return table
         return None
