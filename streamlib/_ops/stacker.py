@@ -11,7 +11,7 @@ from streamlib._base import checks
 from streamlib._base.errors import BadRow, BadValue, PipelineError
 from streamlib._data.block import Block
 from streamlib._data.collation import Collation
-from streamlib._data.columns import Cells, Column, Lists, Scalars, Text, cells
+from streamlib._data.columns import Cells, Column, Lists, Scalars, Text, cells, evened
 from streamlib._data.freezing import AsItIs
 from streamlib._data.padding import Padding
 
@@ -63,8 +63,9 @@ class Stacker:
 
     def _column(self, column: Column, rows: int, name: str, names: tuple[str, ...]) -> Column:
         collation = self._collations.get(name) or self._collations.setdefault(name, self._collation(name, names))
-        if isinstance(column, np.ndarray) and collation.leaves_dense(name):
-            return column.reshape(len(column) // rows, rows, *column.shape[1:])
+        dense = column if self.loose or collation.pads else evened(column)
+        if isinstance(dense, np.ndarray) and collation.leaves_dense(name):
+            return dense.reshape(len(dense) // rows, rows, *dense.shape[1:])
         if self.lists_text and isinstance(column, Text) and not (self.loose or collation.pads or collation.listed):
             last_bytes = column.values[column.offsets[column.offsets > 0] - 1]
             if last_bytes.all():  # a `U` array drops trailing NULs, and a batch must not depend on its rows' form
