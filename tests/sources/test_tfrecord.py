@@ -215,12 +215,12 @@ def test_bad_arguments_fail_at_the_call(tmp_path, options, kind, phrase):
         TFRecordDataset(numbered(tmp_path, 1), **options)
 
 
-def test_small_files_load_neither_numba_nor_protobuf():
+def test_small_files_load_neither_kernels_nor_protobuf():
     script = f"""
 import sys, streamlib
 streamlib.config.set_debug_mode(True)
 print(len(list(streamlib.TFRecordDataset({str(TESTDATA / "examples.tfrecord")!r}))))
-print(*{{"numba", "google.protobuf", "tensorflow"}} & set(sys.modules))
+print(*{{"llvmlite", "google.protobuf", "tensorflow"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["64"]
 
