@@ -84,12 +84,12 @@ def chunks(path: str, start: int, size: int) -> Iterator[Chunk]:
 
 
 def hop(data: Any, at: int) -> Iterator[int]:
-    """Where each sample starts, from offset `at` on, up to the archive's end or a fault."""
+    """Where each sample starts, from offset `at` on, up to the archive's end, a fault, or a link to warn of."""
     start, key = at, None
     with suppress(tar.Short, tar.DamagedTar):
         while at - start <= MAX_SAMPLE_BYTES:
             kind, name, _, _, end = tar.member(data, at)
-            if kind == tar.END:
+            if kind in (tar.END, tar.SYMBOLIC_LINK):
                 return
             if (found := key_of(kind, name)) != key and found is not None:
                 key, start = found, at
