@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from sys import maxsize
 from typing import Any
 
-from .ordered import Job, Options, Pending, Series
+from .ordered import Job, Series
 from .pool import Pool
-from .ring import Closed
 from .serve import Service
+from .waiting import Options, Pending, Watch
 
 MOST_JOBS = 64  # for one worker at a time. With many more, the sockets could fill up in both directions at once
 
@@ -23,29 +23,22 @@ class AddressedPool(Pool):
 
     def submit(self, index: int, request: Any) -> None:
         worker, series = self._lanes[index]
-        self._hand_out(Job(request), series, len(series.jobs), [worker])
+        self._hand_out(Job(request), series, len(series.jobs), worker)
 
-    def take(self, index: int) -> Any:
+    def take_from(self, index: int) -> Any:
         """The worker's next result, or None if there is none yet. It never waits."""
         worker, series = self._lanes[index]
-        while series.jobs:
-            if series.jobs[0].frames:
-                for _, result in self._take(series):
-                    if result is not None:
-                        return result
-                continue
-            if self._broken and worker not in self._workers:
-                raise self._broken
-            try:
-                if not (frame := worker.process.channel.reader.receive()):
-                    break
-                self._record(worker, *frame)
-            except Closed:
-                self._replace(worker)
-        return None
+        self._release()
+        while not (result := self._take(series)):
+            received = series.jobs and worker.rank is not None and self._receive(worker)
+            if not received and not (series.jobs and series.jobs[0].frames):
+                if series.jobs and self._broken and worker.rank is None:
+                    raise self._broken
+                return None
+        return result[1]
 
-    def pending(self, indices: Iterable[int]) -> Pending:
-        return Pending([self._lanes[index][0] for index in indices], self._options)
+    def pending_on(self, indices: Iterable[int]) -> Pending:
+        return Pending([Watch([self._lanes[index][0] for index in indices])], self._options)
 
     def discard(self) -> None:
         """Drop the results of every job so far. The jobs still run, so that what they leave behind is no accident."""

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 import weakref
-from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -128,18 +128,17 @@ class Segment:
 class Lease:
     """The base of every array made from `np.asarray(lease)`, so it dies with the last of them.
 
-    That can happen in any thread, so it only queues: (slot, the number of forks before the lease began).
+    That can happen in any thread, so `ended` should only queue. It gets the slot, and the forks before the lease began.
     """
 
-    def __init__(self, segment: Segment, slot: int, ended: deque[tuple[int, int]]) -> None:
+    def __init__(self, segment: Segment, slot: int, ended: Callable[[tuple[int, int]], None]) -> None:
         self.segment = segment
-        self._slot = slot
         self._ended = ended
-        self._forks = _forks
+        self._report = slot, _forks
         self.__array_interface__ = segment.__array_interface__
 
     def __del__(self) -> None:
-        self._ended.append((self._slot, self._forks))
+        self._ended(self._report)
 
 
 def forked_since(forks: int) -> bool:

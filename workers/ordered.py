@@ -2,23 +2,23 @@
 
 A job may end early. Its `finished` then gives the jobs for its rest, which take their turn right after it.
 
-A pool moves when its results are asked for. Where it would have to wait it yields `Pending`, so that a pool fed by
-another pool can wait for both at once. Subclasses carry the messages of `serve.py` to their workers and back.
+A pool moves when its results are asked for, and no step of it goes through all its workers. Subclasses carry the
+messages of `serve.py` to their workers and back.
 """
 
 from __future__ import annotations
 
-import select
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
-from math import inf
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from . import serve, wire
-from .serve import CANCEL, END, ERROR, JOB, RESULT
+from .serve import CANCEL, END, ERROR, JOB, NOTICE, RESULT
+from .waiting import Options, Pending, Watch
 
 JOBS_PER_WORKER = 2  # one running and one ready; more would queue behind a slow row while other workers idle
+FULL = -1  # the rank of a worker that has no room for more results
 WAITING_FRAMES = 8192  # bounds a worker's tiny results behind a slow job, which their bytes would not
 TRIES = 3  # of a job whose workers die at the same row
 MOST_TRIES = 20  # of a job whose workers die anywhere
@@ -26,13 +26,6 @@ MOST_TRIES = 20  # of a job whose workers die anywhere
 
 class WorkerError(RuntimeError):
     """A worker could not start, or died and its work could not be done again."""
-
-
-class Options(NamedTuple):
-    start_method: str
-    prefetch: int  # how many results each worker may be ahead
-    stall_seconds: float
-    notify: Callable[[Any], None]  # gets warnings, as text, and whatever workers `report`
 
 
 @dataclass(eq=False, slots=True)
@@ -61,6 +54,8 @@ class Series:
     jobs: deque[Job] = field(default_factory=deque)
     error: Exception | None = None  # from the source; raised after the results before it
     rests: int = 0  # how many of `jobs` only stand for a `rest`
+    seconds: float = 0  # those of the jobs that have been read...
+    nbytes: int = 0  # ...and their bytes
 
 
 class Worker:
@@ -70,6 +65,7 @@ class Worker:
         self.jobs: deque[Job] = deque()  # unfinished, oldest first
         self.frames = 0  # the results that wait their turn...
         self.nbytes = 0  # ...and their size
+        self.rank: int | None = None  # where its pool has filed it: under its number of jobs, or as `FULL`
 
     def send(self, message: list[Any]) -> None:
         raise NotImplementedError
@@ -82,204 +78,288 @@ class Worker:
 W = TypeVar("W", bound=Worker)
 
 
-class Pending(NamedTuple):
-    """Nothing is ready until one of these workers speaks."""
+class JobQueue:
+    """What the reader of a pool sees: it queues series of jobs, and reads the results of each in order."""
 
-    workers: list[Worker]
-    options: Options
-
-
-def wait(pending: Pending, most: float = inf) -> None:
-    """Sleep until it is worth asking again, or for `most` seconds. A long silence gets a warning with the stacks."""
-    poll = select.poll()
-    for worker in pending.workers:
-        poll.register(worker.descriptor, select.POLLIN)
-    if parent := serve.parent():
-        poll.register(parent, select.POLLIN)
-        serve.note(serve.WAITING)
-    seconds = pending.options.stall_seconds
-    events = poll.poll(min(seconds * 1000, most * 1000, 2**31 - 1))
-    if parent and any(descriptor == parent.fileno() for descriptor, _ in events):
-        serve.check_cancelled()
-    for worker in [] if events or most < seconds else pending.workers:
-        if found := worker.stalled():
-            pending.options.notify(
-                f"No data for {seconds:g} s: {found[0]}. "
-                f"config.set_multiprocessing_timeout_interval sets this interval.\n{found[1]}"
-            )
-
-
-class OrderedPool(Generic[W]):
-    def __init__(self, name: str, options: Options, room: int) -> None:
-        self._name = name
-        self._room = room
+    def __init__(self, options: Options) -> None:
         self._options = options
         self._series: deque[Series] = deque()
-        self._submitted = 0
-        self._starved = False  # whether the reader waits for the oldest job, so that the others may go far ahead
-        self._broken: WorkerError | None = None
-        self._workers: list[W] = []
 
     def queue(self, source: Iterator[Job | Pending]) -> Series:
         self._series.append(series := Series(source))
         return series
 
-    def queue_job(self, job: Job) -> Series:
-        """A series of one job, to be read in any order. Like a rest, it goes out once it is read, if not before."""
-        self._series.append(series := Series(None, deque([Job(None, rest=iter([job]))]), rests=1))
-        return series
-
-    def has_free_worker(self) -> bool:
-        return bool(self._free())
-
     def results(self, series: Series) -> Generator[tuple[Job, Any] | Pending, None, None]:
-        """Each result of a series with its job, and `(job, None)` at a job's end. Closing cancels the rest."""
+        """Each result of a series, with its job. Closing cancels the rest."""
         try:
             while True:
-                if series.jobs and self._series[0] is not series:  # the one that is read has the first claim to room
-                    self._series.remove(series)
-                    self._series.appendleft(series)
-                self._collect()
-                upstream = self._dispatch()
-                if series.jobs and series.jobs[0].frames:
-                    self._starved = False
-                    yield from self._take(series)
-                elif self._broken:
-                    raise self._broken
-                elif series.jobs and not self._starved and any(map(self._lacks_only_frames, self._workers)):
-                    self._starved = True
+                result = self.take(series)
+                upstream = self.dispatch()
+                if result:
+                    yield result
+                    del result
                 elif series.jobs or series.source:
-                    yield Pending([*self._awaited(), *upstream], self._options)
-                elif series.error:
-                    raise series.error
+                    if pending := self.pending(series, upstream):
+                        yield pending
+                elif error := self.broken() or series.error:
+                    raise error
                 else:
                     return
         finally:
             self.cancel(series)
 
-    def cancel(self, series: Series) -> None:
-        if series in self._series:
-            self._series.remove(series)
-        series.source = None
-        for job in series.jobs:
-            job.cancelled = True
-            while job.frames:
-                self._pop(job)
-            if job.worker and job in job.worker.jobs:
-                job.worker.send([CANCEL, job.number])
-        series.jobs.clear()
-        series.rests = 0
-
-    def close(self, *, gently: bool = False) -> None:
-        raise NotImplementedError
-
-    def _collect(self) -> None:
-        """`_record` what the awaited workers have sent, while they have room. It never waits."""
-        raise NotImplementedError
-
-    def _submit(self, worker: Worker, job: Job) -> None:
-        job.worker = worker
-        worker.jobs.append(job)
-        worker.send([JOB, job.number, job.request, job.checkpoint, len(job.deaths)])
-
-    def _has_room(self, worker: Worker) -> bool:
-        frames = WAITING_FRAMES if self._starved else 2 * self._options.prefetch  # a result and an end each
-        if worker.nbytes < self._room and worker.frames < frames:
-            return True
-        # The rest of a job may lie behind later jobs in a worker's queue, and those must then be read first.
-        oldest = self._series[0].jobs[0] if self._series and self._series[0].jobs else None
-        return oldest is not None and oldest.worker is worker and not oldest.frames
-
-    def _lacks_only_frames(self, worker: Worker) -> bool:
-        return worker.nbytes < self._room and worker.frames >= 2 * self._options.prefetch
-
-    def _free(self) -> list[W]:
-        return [each for each in self._workers if len(each.jobs) < JOBS_PER_WORKER and self._has_room(each)]
-
-    def _awaited(self) -> list[W]:
-        return [worker for worker in self._workers if worker.jobs and self._has_room(worker)]
-
-    def _dispatch(self) -> list[Worker]:
-        """Hand out jobs while there is room. Returns the workers upstream that the next job waits for."""
+    def dispatch(self) -> list[Watch]:
+        """Hand out jobs while there is room. Returns what the next job waits for upstream."""
         for series in self._series:
             if series.rests and not self._dispatch_rests(series):
                 return []
             while series.source:
-                if not (free := self._free()):
+                if not self._has_place(series):
                     return []
                 try:
                     job = next(series.source, None)
                 except Exception as error:
                     series.error, job = error, None
                 if isinstance(job, Pending):
-                    return job.workers
+                    return job.watches
                 if job is None:
                     series.source = None
                 else:
-                    self._hand_out(job, series, len(series.jobs), free)
+                    self._place(job, series)
             if series.error:
                 break
         return []
+
+    def cancel(self, series: Series) -> None:
+        if series in self._series:
+            self._series.remove(series)
+        series.source = None
+        while series.jobs:
+            self._cancel_job(series.jobs.popleft())
+        series.rests = 0
+
+    def take(self, series: Series) -> tuple[Job, Any] | None:
+        """The next result, if it is there. It never waits."""
+        raise NotImplementedError
+
+    def pending(self, series: Series, upstream: list[Watch]) -> Pending | None:
+        """What to wait for after `take` has found nothing, or None if it is worth trying again at once."""
+        raise NotImplementedError
+
+    def broken(self) -> WorkerError | None:
+        """Why no more results will come."""
+        raise NotImplementedError
+
+    def close(self, *, gently: bool = False) -> None:
+        raise NotImplementedError
+
+    def _has_place(self, series: Series) -> bool:
+        raise NotImplementedError
+
+    def _place(self, job: Job, series: Series) -> None:
+        raise NotImplementedError
+
+    def _dispatch_rests(self, series: Series) -> bool:
+        raise NotImplementedError
+
+    def _cancel_job(self, job: Job) -> None:
+        raise NotImplementedError
+
+
+class OrderedPool(JobQueue, Generic[W]):
+    def __init__(self, name: str, options: Options, room: int) -> None:
+        super().__init__(options)
+        self._name = name
+        self._room = room
+        self._submitted = 0
+        self._starved = False  # whether the reader waits for the oldest job, so that the others may go far ahead
+        self._broken: WorkerError | None = None
+        self._workers: list[W] = []
+        self._ranks: list[dict[Worker, None]] = [{} for _ in range(JOBS_PER_WORKER + 2)]  # each is a set in order
+        self._watch = Watch()  # those that have both jobs and room
+        self._held_back: set[Worker] = set()  # those that lack room only until the reader is starved
+
+    def queue_job(self, job: Job) -> Series:
+        """A series of one job, to be read in any order. Like a rest, it goes out once it is read, if not before."""
+        self._series.append(series := Series(None, deque([Job(None, rest=iter([job]))]), rests=1))
+        return series
+
+    def free_worker(self) -> Worker | None:
+        """The least loaded, if any has room for a job."""
+        for workers in self._ranks[:JOBS_PER_WORKER]:
+            for worker in workers:
+                return worker
+        return None
+
+    def take(self, series: Series) -> tuple[Job, Any] | None:
+        self._collect()
+        if series.jobs and self._series[0] is not series:
+            self._put_first(series)
+        return self._take(series)
+
+    def pending(self, series: Series, upstream: list[Watch]) -> Pending | None:
+        if series.jobs and self._series[0] is not series:
+            self._put_first(series)
+            self.dispatch()
+            if not series.jobs:
+                return None
+        if series.jobs and series.jobs[0].frames:
+            return None
+        if self._broken:
+            raise self._broken
+        if series.jobs:
+            self._starved = True
+            oldest = series.jobs[0].worker
+            if self._held_back or (oldest and oldest.rank == FULL):
+                for worker in filter(None, [oldest, *self._held_back]):
+                    self._file(worker)
+                return None
+        return Pending([self._watch, *upstream], self._options)
+
+    def broken(self) -> WorkerError | None:
+        return self._broken
+
+    def _collect(self) -> None:
+        """`_record` what the awaited workers have sent, while they have room. It never waits."""
+        raise NotImplementedError
+
+    def _put_first(self, series: Series) -> None:
+        """The series that is read has the first claim to room."""
+        self._series.remove(series)
+        self._series.appendleft(series)
+
+    def _cancel_job(self, job: Job) -> None:
+        job.cancelled = True
+        if worker := job.worker:
+            while job.frames:
+                self._pop(job, worker)
+            self._file(worker)
+            if job in worker.jobs:
+                worker.send([CANCEL, job.number])
+
+    def _enlist(self, worker: W) -> None:
+        self._workers.append(worker)
+        worker.rank = 0
+        self._ranks[0][worker] = None
+
+    def _dismiss(self, worker: W) -> None:
+        self._workers.remove(worker)
+        self._held_back.discard(worker)
+        self._move(worker, None)
+
+    def _file(self, worker: Worker) -> None:
+        """Call it whenever a worker's jobs or waiting results have changed."""
+        if worker.rank is None:
+            return
+        rank = min(len(worker.jobs), JOBS_PER_WORKER)
+        self._held_back.discard(worker)
+        frames = WAITING_FRAMES if self._starved else 2 * self._options.prefetch  # a result and an end each
+        if (worker.nbytes >= self._room or worker.frames >= frames) and not self._has_oldest(worker):
+            rank = FULL
+            if worker.nbytes < self._room and worker.frames < WAITING_FRAMES:
+                self._held_back.add(worker)
+        if rank != worker.rank:
+            self._move(worker, rank)
+
+    def _move(self, worker: Worker, rank: int | None) -> None:
+        if worker.rank is not None:
+            self._ranks[worker.rank].pop(worker, None)
+        if rank is not None:
+            self._ranks[rank][worker] = None
+        if rank and rank != FULL:
+            if worker not in self._watch.workers:
+                self._watch.add(worker)
+        elif worker in self._watch.workers:
+            self._watch.remove(worker)
+        worker.rank = rank
+
+    def _has_oldest(self, worker: Worker) -> bool:
+        """The rest of a job may lie behind later jobs in a worker's queue, and those must then be read first."""
+        oldest = self._series[0].jobs[0] if self._series and self._series[0].jobs else None
+        return oldest is not None and oldest.worker is worker and not oldest.frames
+
+    def _has_place(self, series: Series) -> bool:
+        return any(self._ranks[:JOBS_PER_WORKER])
+
+    def _place(self, job: Job, series: Series) -> None:
+        self._hand_out(job, series, len(series.jobs))
 
     def _dispatch_rests(self, series: Series) -> bool:
         """Returns whether all have been handed out. The next job to be read goes out even where there is no room."""
         while series.rests:
             index, rest = next((index, job.rest) for index, job in enumerate(series.jobs) if job.rest)
-            if not (free := self._free() or (self._workers if not index and series is self._series[0] else [])):
+            if not self._has_place(series) and (index or series is not self._series[0] or not self._workers):
                 return False
             if job := next(rest, None):
                 job.deaths = series.jobs[index].deaths.copy()  # the row that caused them may be in it
-                self._hand_out(job, series, index, free)
+                self._hand_out(job, series, index)
             else:
                 del series.jobs[index]
                 series.rests -= 1
         return True
 
-    def _hand_out(self, job: Job, series: Series, index: int, free: list[W]) -> None:
+    def _hand_out(self, job: Job, series: Series, index: int, worker: Worker | None = None) -> None:
+        """Making the job may have read from this pool, and used up the room that there was."""
+        worker = worker or self.free_worker() or min(self._workers, key=_load, default=None)
         job.number = self._submitted = self._submitted + 1
         job.series = series
         series.jobs.insert(index, job)
-        self._submit(min(free, key=_load), job)
+        if worker:
+            self._submit(worker, job)
+
+    def _submit(self, worker: Worker, job: Job) -> None:
+        job.worker = worker
+        worker.jobs.append(job)
+        self._file(worker)
+        worker.send([JOB, job.number, job.request, job.checkpoint, len(job.deaths)])
 
     def _record(self, worker: Worker, message: list[Any], size: int) -> None:
-        job = worker.jobs[0]
-        if message[0] == RESULT:
+        job, kind = worker.jobs[0], message[0]
+        if kind == RESULT:
             job.checkpoint = message[1]
             del job.deaths[:-1]  # it has got further
-        elif message[0] in (END, ERROR):
-            worker.jobs.popleft()
-            finished, series, job.request, job.finished, job.series = job.finished, job.series, None, None, None
-            if message[0] == END and finished and series and not job.cancelled:
-                job.seconds = message[1]
-                if rest := finished(job):
-                    series.jobs.insert(series.jobs.index(job) + 1, Job(None, rest=rest, deaths=job.deaths))
-                    series.rests += 1
         if not job.cancelled:
             job.frames.append((message, size))
             job.nbytes += size
             worker.frames += 1
             worker.nbytes += size
+        if kind in (END, ERROR):
+            worker.jobs.popleft()
+            finished, series, job.request, job.finished, job.series = job.finished, job.series, None, None, None
+            if kind == END and finished and series and not job.cancelled:
+                job.seconds = message[1]
+                if rest := finished(job):
+                    series.jobs.insert(series.jobs.index(job) + 1, Job(None, rest=rest, deaths=job.deaths))
+                    series.rests += 1
 
     @staticmethod
-    def _pop(job: Job) -> list[Any]:
+    def _pop(job: Job, worker: Worker) -> list[Any]:
         message, size = job.frames.popleft()
-        assert job.worker is not None
-        job.worker.frames -= 1
-        job.worker.nbytes -= size
+        worker.frames -= 1
+        worker.nbytes -= size
         return message
 
-    def _take(self, series: Series) -> Iterator[tuple[Job, Any]]:
-        job = series.jobs[0]
-        kind, *body = self._pop(job)
-        if kind == RESULT:
-            yield job, body.pop()
-        elif kind == END:
-            series.jobs.popleft()
-            yield job, None
-        elif kind == ERROR:
-            raise body[0] if isinstance(body[0], WorkerError) else wire.unpack_error(body[0])
-        else:
-            self._options.notify(body[0])
+    def _take(self, series: Series) -> tuple[Job, Any] | None:
+        """The next result among the frames that have been recorded. The end of its job goes with it, if it is there."""
+        result = None
+        while not result and series.jobs and (job := series.jobs[0]).frames:
+            self._starved, worker = False, job.worker
+            assert worker is not None
+            message = self._pop(job, worker)
+            if message[0] == RESULT:
+                result = job, message[2]
+                if job.frames and job.frames[0][0][0] == END:
+                    message = self._pop(job, worker)
+            if message[0] == END:
+                series.jobs.popleft()
+                series.seconds += job.seconds
+                series.nbytes += job.nbytes
+            self._file(worker)
+            if message[0] == NOTICE:
+                self._options.notify(message[1])
+            elif message[0] == ERROR:
+                raise message[1] if isinstance(message[1], WorkerError) else wire.unpack_error(message[1])
+        return result
 
     def _describe_death(self, ending: str, doing: str) -> str:
         return f"A worker of {self._name} {ending}" + (f" at {doing}" if doing not in ("", serve.WAITING) else "")
@@ -298,6 +378,7 @@ class OrderedPool(Generic[W]):
         for job in jobs:
             if not job.cancelled:
                 self._submit(worker, job)
+        self._file(worker)
 
 
 def _load(worker: Worker) -> tuple[int, int]:

@@ -6,7 +6,9 @@ A producer is a pool of one, with one long job at a time.
 from __future__ import annotations
 
 import signal
-from contextlib import suppress
+from collections import deque
+from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,15 @@ import numpy as np
 from . import serve
 from .descriptors import way_out
 from .handles import PickledAtStart
-from .ordered import Options, OrderedPool, Worker, WorkerError
+from .ordered import FULL, OrderedPool, Worker, WorkerError
 from .pickles import dumps_code
 from .process import Process, ask_to_end
-from .ring import Closed, readable
-from .serve import JOB, Service
+from .ring import Closed
+from .serve import END, JOB, RESULT, Service
+from .waiting import Options
 
 RING_BYTES = 16 << 20  # a worker stops at this many unread bytes, and is given no work while as many wait their turn
+LOOK_SECONDS = 0.001  # while results are at hand, the workers are looked at no more often
 
 
 class _ProcessWorker(Worker):
@@ -30,12 +34,15 @@ class _ProcessWorker(Worker):
 
     def run_in(self, process: Process) -> None:
         self.process = process
-        self.descriptor = process.channel.reader.socket.fileno()
+        self.reader = process.channel.reader
+        self.descriptor = self.reader.socket.fileno()
 
     def send(self, message: list[Any]) -> None:
         if self.process.held:
-            with suppress(Closed):  # a death is dealt with when its last results have been read
+            try:
                 self.process.channel.writer.send(message)
+            except Closed:
+                pass  # a death is dealt with when its last results have been read
 
     def stalled(self) -> tuple[str, str] | None:
         if (doing := self.process.note()) == serve.WAITING:
@@ -61,19 +68,24 @@ class Pool(OrderedPool[_ProcessWorker]):
         self._service = service
         self._forks = options.start_method == "fork"
         self._pickled = None if self._forks or self._passes_handles else dumps_code(service)
+        self._by_descriptor: dict[int, _ProcessWorker] = {}
+        self._unleased: deque[int] = deque()  # the descriptor of each ring that has a slot to give back
+        self._next_look = 0.0
         try:
             for index in range(size):
                 self._start(worker := _ProcessWorker(index))
-                self._workers.append(worker)
+                self._enlist(worker)
         except BaseException:
             self.close()
             raise
 
     def close(self, *, gently: bool = False) -> None:
         processes = [worker.process for worker in self._workers]
-        self._workers.clear()
         self._broken = self._broken or WorkerError(f"The workers of {self._name} have been ended.")
         try:
+            self._by_descriptor.clear()
+            while self._workers:
+                self._dismiss(self._workers[0])
             if gently:
                 ask_to_end(processes)
         finally:
@@ -96,6 +108,8 @@ class Pool(OrderedPool[_ProcessWorker]):
             advice = way_out(error, "Use fewer workers, or raise the limit on processes (`ulimit -u`) or on memory.")
             raise WorkerError(f"Cannot start a worker of {self._name}: {error}. {advice}") from error
         worker.run_in(process)
+        self._by_descriptor[worker.descriptor] = worker
+        worker.reader.when_unleased(partial(self._unleased.append, worker.descriptor))
         if not self._forks:
             worker.send([JOB, np.frombuffer(self._pickled or late.data, np.uint8)])
 
@@ -106,19 +120,47 @@ class Pool(OrderedPool[_ProcessWorker]):
         )
 
     def _collect(self) -> None:
-        for worker in self._workers:
-            worker.process.channel.reader.release()
-        awaited = {worker.descriptor: worker for worker in self._awaited()}
-        for descriptor in readable(list(awaited), 0):
-            worker = awaited[descriptor]
-            try:
-                while worker.jobs and self._has_room(worker) and (frame := worker.process.channel.reader.receive()):
-                    self._record(worker, *frame)
-            except Closed:
-                self._replace(worker)
+        self._release()
+        events, self._watch.events = self._watch.events, []
+        if not (woken := bool(events)) and (self._next_look < perf_counter() or self._starved):
+            events = self._watch.poll.poll(0)
+        if events:
+            self._next_look = perf_counter() + LOOK_SECONDS
+        for descriptor, _ in events:
+            if worker := self._by_descriptor.get(descriptor):
+                # A worker that has just woken the reader has seldom ended two jobs, so it is not asked for a second.
+                least = max(len(worker.jobs) - 1, 0) if woken else 0
+                while len(worker.jobs) > least and worker.rank != FULL and self._receive(worker):
+                    pass
+
+    def _release(self) -> None:
+        while self._unleased:
+            if worker := self._by_descriptor.get(self._unleased.popleft()):
+                worker.reader.release()
+
+    def _receive(self, worker: _ProcessWorker) -> bool:
+        """Record the worker's next frame. Returns whether there was one."""
+        try:
+            if not (frame := worker.reader.receive(reply=False)):
+                return False
+        except Closed:
+            self._replace(worker)
+            return False
+        message, size = frame
+        ends = message[0] == END
+        worker.reader.release(lazily=ends)
+        if ends and message[2]:
+            self._record(worker, [RESULT, *message.pop()], size)
+            size = 0
+        self._record(worker, message, size)
+        self._file(worker)
+        return True
 
     def _replace(self, worker: _ProcessWorker) -> None:
         """Start another worker in a dead one's place, and give it the unfinished jobs."""
+        self._by_descriptor.pop(worker.descriptor, None)
+        if worker.rank is not None:
+            self._move(worker, FULL)  # its descriptor is about to change
         doing = worker.process.note()
         code = worker.process.end()
         death = self._describe_death(_describe_exit(code), doing)
@@ -127,7 +169,8 @@ class Pool(OrderedPool[_ProcessWorker]):
         elif self._keeps_state:
             self._broken = WorkerError(f"{death}. It may have kept state, so no other worker can take over.")
         if self._broken:
-            self._workers.remove(worker)
+            if worker in self._workers:
+                self._dismiss(worker)
             return
         self._start(worker)
         self._retry(worker, _describe_exit(code), doing)

@@ -21,10 +21,10 @@ import socket
 import struct
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -42,6 +42,7 @@ HUGE_SLOT = 64 << 20  # given back soon after the frames that needed it
 
 _SIGNAL = struct.Struct("<qqqqq")
 _OPEN, _FRAME, _DROP, _READ, _FREE, _RETIRE = range(6)
+_READ_SIGNAL = _SIGNAL.pack(_READ, 0, 0, 0, 0)
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _RECEIVE = int(socket.MSG_DONTWAIT | getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4)
@@ -93,6 +94,7 @@ class RingWriter:
         self._unread: deque[int] = deque()  # the size of each frame that the reader has yet to take
         self._returned: deque[tuple[int, int]] = deque()
         self._lent = 0
+        self._next_trim = 0  # the frame at which idle slots are looked for again
 
     def become_allocator(self) -> None:
         """Make this ring the one in which `empty`, on this thread, puts its arrays."""
@@ -105,7 +107,7 @@ class RingWriter:
         number, slot = self._slot(size)
         slot.lent, slot.lendable = size, True
         self._lent += 1
-        return np.asarray(Lease(slot.segment, number, self._returned))
+        return np.asarray(Lease(slot.segment, number, self._returned.append))
 
     def send(self, message: Any) -> None:
         """Never waits: call `wait_for_room` first, or bound the frames in flight in another way."""
@@ -161,7 +163,7 @@ class RingWriter:
         else:
             if not replies:
                 raise Closed
-        for kind, number, *_ in _SIGNAL.iter_unpack(replies):
+        for kind, number, _, _, _ in _SIGNAL.iter_unpack(replies):
             if kind == _READ:
                 self._unread.popleft()
             elif kind == _FREE:
@@ -172,7 +174,7 @@ class RingWriter:
             self._lent -= 1
             if slot := self._slots.get(self._returned.popleft()[0]):
                 slot.lent = 0
-        if replies:
+        if replies and self._frames >= self._next_trim:
             self._trim(6, 64)
 
     def close(self) -> None:
@@ -217,6 +219,7 @@ class RingWriter:
 
     def _trim(self, huge: int, other: int | None) -> None:
         """Drop the free slots whose size has not been asked for in that many frames."""
+        self._next_trim = self._frames + huge
         for number, slot in list(self._slots.items()):
             idle_frames = huge if slot.segment.size >= HUGE_SLOT else other
             if (
@@ -239,15 +242,32 @@ class RingWriter:
             raise Closed from None
 
 
+class _EndedLeases(deque[tuple[int, int]]):
+    """Apart from its reader, which a kept array must not keep alive."""
+
+    listener: Callable[[], None] | None = None
+
+    def add(self, lease: tuple[int, int]) -> None:
+        self.append(lease)
+        if self.listener:
+            self.listener()
+
+
 class RingReader:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self._segments: dict[int, Segment] = {}
+        self._memory: dict[int, np.ndarray] = {}  # of each slot. Its base is the `Segment`
         self._frames = 0
-        self._ended: deque[tuple[int, int]] = deque()
+        self._ended = _EndedLeases()
         self._leases: dict[int, int] = {}  # the size of each slot that is leased
+        self._replies = b""  # that are yet to be sent...
+        self._may_wait = False  # ...and whether they are for one frame only, which has given a lease
 
-    def receive(self) -> tuple[Any, int] | None:
+    def when_unleased(self, listener: Callable[[], None]) -> None:
+        """Have it called, in any thread, whenever `release` has a slot to give back."""
+        self._ended.listener = listener
+
+    def receive(self, *, reply: bool = True) -> tuple[Any, int] | None:
         """The next message and the bytes that it holds, or None if there is none yet. It never waits."""
         while True:
             try:
@@ -260,27 +280,35 @@ class RingReader:
                 raise Closed
             kind, slot, a, b, c = _SIGNAL.unpack(signal)
             if kind == _FRAME:
-                return self._frame(slot, a, b), c
+                message = self._frame(slot, a, b)
+                if reply:
+                    self.release()
+                return message, c
             if kind == _DROP:
-                del self._segments[slot]
+                del self._memory[slot]
             elif not rights or not rights[0][2]:
                 raise OSError(errno.EMFILE, "Too many open files to receive shared memory")
             else:
                 (descriptor,) = array.array("i", rights[0][2])
                 try:
-                    self._segments[slot] = Segment(descriptor, a, for_users=True)
+                    self._memory[slot] = np.asarray(Segment(descriptor, a, for_users=True))
                 finally:
                     os.close(descriptor)
 
-    def release(self, replies: bytes = b"") -> None:
-        """Give back the slots whose last view has died."""
+    def release(self, *, lazily: bool = False) -> None:
+        """Reply to the frames that have been received, and give back the slots whose last view has died.
+
+        `lazily` lets the reply to one frame go with the end of its lease. A writer never waits for only one.
+        """
         while self._ended:
             slot, forks = self._ended.popleft()
             del self._leases[slot]
             if retire := forked_since(forks):
-                del self._segments[slot]
-            replies += _SIGNAL.pack(_RETIRE if retire else _FREE, slot, 0, 0, 0)
-        if replies:
+                del self._memory[slot]
+            self._replies += _SIGNAL.pack(_RETIRE if retire else _FREE, slot, 0, 0, 0)
+            lazily = False
+        if self._replies and not (lazily and self._may_wait):
+            replies, self._replies = self._replies, b""
             try:
                 self.socket.sendall(replies, _NO_SIGPIPE)
             except ConnectionError:
@@ -288,33 +316,38 @@ class RingReader:
 
     def close(self) -> None:
         self.socket.close()
-        self._segments.clear()
+        self._memory.clear()
 
     def _may_lease(self, slot: int, size: int) -> bool:
         if len(self._leases) >= LEASES:
             return False
-        return 8 * size >= self._segments[slot].size or sum(self._leases.values()) < KEPT_BYTES
+        return 8 * size >= len(self._memory[slot]) or sum(self._leases.values()) < KEPT_BYTES
 
     def _frame(self, home: int, offset: int, length: int) -> Any:
-        memory = {home: np.asarray(self._segments[home])}
-        leased: dict[int, np.ndarray] = {}
+        leases: dict[int, np.ndarray | None] = {home: None}  # for each slot that it uses
 
         def fetch(dtype: np.dtype, shape: list[int], slot: int, start: int) -> np.ndarray:
             slot = home if slot < 0 else slot
-            if slot not in memory:
-                memory[slot] = np.asarray(self._segments[slot])
-            value = np.ndarray(shape, dtype, memory[slot], start)
-            if value.nbytes < VIEW_BYTES or (slot not in leased and not self._may_lease(slot, value.nbytes)):
+            memory, lease = self._memory[slot], leases.setdefault(slot, None)
+            value = np.ndarray(shape, dtype, memory if lease is None else lease, start)
+            if value.nbytes < VIEW_BYTES or (lease is None and not self._may_lease(slot, value.nbytes)):
                 return value.copy()
-            if slot not in leased:
-                leased[slot] = np.asarray(Lease(self._segments[slot], slot, self._ended))
-                self._leases[slot] = self._segments[slot].size
-            return np.ndarray(shape, dtype, leased[slot], start)
+            if lease is not None:
+                return value
+            lease = leases[slot] = np.asarray(Lease(cast(Segment, memory.base), slot, self._ended.add))
+            self._leases[slot] = len(memory)
+            return np.ndarray(shape, dtype, lease, start)
 
-        number, message = wire.decode(memory[home].data[offset : offset + length], fetch)
+        number, message = wire.decode(self._memory[home].data[offset : offset + length], fetch)
         if number != self._frames:
             raise RuntimeError(f"A ring delivered frame {number} in place of frame {self._frames}.")
         self._frames += 1
-        freed = [_SIGNAL.pack(_FREE, slot, 0, 0, 0) for slot in memory if slot not in leased]
-        self.release(b"".join([_SIGNAL.pack(_READ, 0, 0, 0, 0), *freed]))
+        replies, leased = _READ_SIGNAL, False
+        for slot, lease in leases.items():
+            if lease is None:
+                replies += _SIGNAL.pack(_FREE, slot, 0, 0, 0)
+            else:
+                leased = True
+        self._may_wait = leased and not self._replies
+        self._replies += replies
         return message

@@ -1,7 +1,9 @@
 """What a worker does: it takes jobs from one ring and answers on the other, in order.
 
-parent ── [JOB, number, request, checkpoint, tries] ── [CANCEL, number] ─────────────────────▶ worker
-       ◀─ [RESULT, checkpoint, value]... ── [NOTICE, value] ── [END, seconds] or [ERROR, exception] ──
+parent ── [JOB, number, request, checkpoint, tries] ── [CANCEL, number] ───────────────────────────▶ worker
+       ◀─ [RESULT, checkpoint, value]... ── [NOTICE, value] ── [END, seconds, last] or [ERROR, exception] ──
+
+`last` is None, or the [checkpoint, value] of a result that has waited for the end.
 """
 
 import os
@@ -10,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from . import wire
 from .process import NOTE_BYTES, Channel, flush
@@ -29,6 +31,13 @@ class Service(Protocol):
         """Yield (checkpoint, value). If the worker dies, another is asked to go on from the last checkpoint."""
 
     def close(self) -> None: ...
+
+
+class Last(NamedTuple):
+    """A result after which its job is expected to end at once. The two then travel in one frame."""
+
+    checkpoint: Any
+    value: Any
 
 
 class _Cancelled(BaseException):
@@ -79,6 +88,7 @@ class _WorkerLoop:
         self._room = frames, size
         self._jobs: deque[list[Any]] = deque()
         self._running = -1
+        self._waited = 0.0  # seconds, of the running job
         self._cancelled: set[int] = set()
 
     def receive(self) -> Any:
@@ -104,33 +114,44 @@ class _WorkerLoop:
         if self._running in self._cancelled:
             raise _Cancelled
 
+    def _send(self, message: list[Any], wait: bool = True) -> None:
+        doing, began = _doing, time.perf_counter()
+        note(WAITING)  # a death from here on is not the row's doing
+        flush()
+        if wait:
+            self._channel.writer.wait_for_room(*self._room)
+        self._channel.writer.send(message)
+        if message[0] == RESULT:
+            note(doing)
+        self._waited += time.perf_counter() - began
+
     def run(self, service: Service | BaseException, number: int, *job: Any) -> None:
         writer, self._running = self._channel.writer, number
-        seconds, began = 0.0, time.perf_counter()
+        self._waited, began = 0.0, time.perf_counter()
+        last = None
         try:
             if isinstance(service, BaseException):
                 raise service
             with suppress(_Cancelled), closing(service.serve(*job)) as results:
                 self.check_cancelled()
                 for result in results:
-                    seconds += time.perf_counter() - began
-                    doing = _doing
-                    note(WAITING)  # a death from here on is not the row's doing
-                    flush()
-                    writer.wait_for_room(*self._room)
-                    writer.send([RESULT, *result])
+                    if last:
+                        self._send([RESULT, *last])
+                    if not (last := list(result) if isinstance(result, Last) else None):
+                        self._send([RESULT, *result])
                     del result  # frees its slots for the next one
-                    self.check_cancelled()
-                    note(doing)
-                    began = time.perf_counter()
-            ending: list[Any] = [END, seconds + time.perf_counter() - began]
+                    if not last:
+                        self.check_cancelled()
+            self._send([END, time.perf_counter() - began - self._waited, last], wait=bool(last))
         except Closed:
             raise
         except BaseException as error:
-            ending = [ERROR, wire.pack_error(error)]
-        note(WAITING)
-        flush()
-        writer.send(ending)
+            note(WAITING)
+            flush()
+            if last:
+                with suppress(Exception):  # it may be what could not be sent
+                    writer.send([RESULT, *last])
+            writer.send([ERROR, wire.pack_error(error)])
         self._cancelled = {later for later in self._cancelled if later > number}
 
 

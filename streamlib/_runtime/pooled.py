@@ -3,7 +3,6 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from streamlib._data.block import Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Op
 from streamlib._plan.plan import Plan, chain_label
-from streamlib.workers import Job, Options, OrderedPool, Pending, Pool, PoolShare, Series
+from streamlib.workers import Job, JobQueue, Options, OrderedPool, Pending, Pool, Series
 
 from .streams import Stream
 
@@ -28,7 +27,7 @@ PASSES_AHEAD, SECONDS_AHEAD, BYTES_AHEAD = 32, 0.05, 1 << 20
 class Pooled(Stream):
     """Keeps a pool, and has it start on the next pass while the end of this one is read, or on several short ones."""
 
-    _pool: OrderedPool[Any] | PoolShare | None = None
+    _pool: JobQueue | None = None
     _current: Series | None = None
     _one_of_many = False  # that share a pool. Only a small pass is then begun early, or each would hold one's start
 
@@ -73,14 +72,9 @@ class Pooled(Stream):
             self._current = pool.queue(self._jobs(turn, cursor))
         while (following := (ahead[-1][0] if ahead else turn).following()) and self._may_begin(following, turn):
             ahead.append((following, pool.queue(self._jobs(following, Cursor()))))
-        cost = 0.0
-        with closing(pool.results(self._current)) as results:
-            for item in results:
-                if not isinstance(item, Pending) and item[1] is None:
-                    cost += max(item[0].seconds / SECONDS_AHEAD, item[0].nbytes / BYTES_AHEAD)
-                yield item
-                del item
-        self._pass_cost = max(cost, 1 / PASSES_AHEAD)
+        series = self._current
+        yield from pool.results(series)
+        self._pass_cost = max(series.seconds / SECONDS_AHEAD, series.nbytes / BYTES_AHEAD, 1 / PASSES_AHEAD)
 
     def _may_begin(self, following: Pass, turn: Pass) -> bool:
         """No more passes ahead than have been read in this round, so that few are made in vain."""

@@ -78,10 +78,7 @@ class Stage(Pooled):
             yield from self._inline(turn, cursor)
             return
         for item in self._results(turn, cursor):
-            if isinstance(item, Pending):
-                yield item
-            elif item[1] is not None:
-                yield Block.unpack(item[1], item[0].tag)
+            yield item if isinstance(item, Pending) else Block.unpack(item[1], item[0].tag)
             del item
 
     def _runs(self, turn: Pass, cursor: Cursor) -> Iterator[Run | Pending]:

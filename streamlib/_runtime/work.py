@@ -12,10 +12,10 @@ from streamlib._base.randomness import Held, UserDraws, key_for
 from streamlib._data.block import Block, join
 from streamlib._graph.audit import Audit
 from streamlib._graph.context import Pass, StepContext
-from streamlib._graph.contract import Code, Group, Step
+from streamlib._graph.contract import Code, Group, Rows, Step
 from streamlib._graph.reach import generators_in
 from streamlib._plan.plan import PlannedOp
-from streamlib.workers import note, report
+from streamlib.workers import Last, note, report
 
 from .runs import Run
 
@@ -28,6 +28,7 @@ class Work:
     def __init__(self, steps: list[PlannedOp], *, holes: bool) -> None:
         self.steps = steps
         self.holes = holes  # whether a bad row leaves a hole, instead of ending the pass
+        self._keeps_keys = all(each.op.rows is not Rows.MORE for each in steps)  # so they tell where a run has got to
         self._deadline = inf  # of the run
         self.notify: Callable[[Any], None] = report  # a stage without workers has its reader's
 
@@ -111,14 +112,17 @@ class Work:
         elif all(block.keys is None and block.fault is None for block in blocks):
             blocks = [join(blocks)]
         self._deadline = perf_counter() + (seconds or inf)
-        rows = 0
+        rows, end = 0, blocks[-1].key(len(blocks[-1]) - 1) + 1
         for block in self.results(tuple(path), Run(blocks, cut_short), pooled=True):
             skipped = max(sent - rows, 0)
             rows += len(block)
             if skipped < len(block):
-                stop = self._input_after(block) if self._overdue() else None
+                after = self._input_after(block)
+                stop = after if self._overdue() else None
+                result = [rows, stop], (block[skipped:] if skipped else block).pack()
                 waits_from = perf_counter()
-                yield [rows, stop], (block[skipped:] if skipped else block).pack()
+                yield Last(*result) if stop is not None or (self._keeps_keys and (after or 0) >= end) else result
+                del result
                 self._deadline += perf_counter() - waits_from
                 if stop is not None:
                     return

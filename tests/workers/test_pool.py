@@ -36,7 +36,7 @@ def results(pool, requests):
     for item in pool.results(pool.queue(map(Job, requests))):
         if isinstance(item, Pending):
             wait(item)
-        elif item[1] is not None:
+        else:
             yield item[1]
 
 

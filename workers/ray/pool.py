@@ -25,8 +25,9 @@ from typing import Any
 
 import ray
 
-from ..ordered import Options, OrderedPool, Worker, WorkerError
+from ..ordered import FULL, OrderedPool, Worker, WorkerError
 from ..serve import CANCEL, END, ERROR, RESULT, Service
+from ..waiting import Options, Watch, Watched
 from . import connection, internals, task
 from .connection import CPU_WAIT_SECONDS, cpu_availability
 from .pickling import pickle_code
@@ -225,6 +226,13 @@ async def _ended(stream: Any, seconds: float) -> bool:
     return True
 
 
+class _SharedWatch(Watch):
+    """All lanes have one descriptor."""
+
+    def remove(self, worker: Watched) -> None:
+        del self.workers[worker]
+
+
 class RayPool(OrderedPool[_Lane]):
     """Call `connection.connect` first. The service must keep no state, as any Ray worker may get any job."""
 
@@ -246,7 +254,9 @@ class RayPool(OrderedPool[_Lane]):
         self._loop, self._closing = asyncio.SelectorEventLoop(), asyncio.Event()
         self._busy: set[asyncio.Task[Any]] = set()
         self._stopping: set[asyncio.Task[None]] = set()
-        self._workers += [_Lane(self) for _ in range(size)]
+        self._watch = _SharedWatch()
+        for _ in range(size):
+            self._enlist(_Lane(self))
         self._thread = threading.Thread(target=self._run, name="streamlib pool", daemon=True)
         _pools[self.spec.number] = self
         self._thread.start()
@@ -254,8 +264,9 @@ class RayPool(OrderedPool[_Lane]):
     def close(self, *, gently: bool = False) -> None:
         if os.getpid() != self._process or _pools.pop(self.spec.number, None) is None:
             return
-        self._workers.clear()
         try:
+            while self._workers:
+                self._dismiss(self._workers[0])
             while self._series:
                 self.cancel(self._series[0])
         finally:
@@ -270,13 +281,14 @@ class RayPool(OrderedPool[_Lane]):
         with suppress(OSError):
             self.wakeup[0].recv(1 << 16)
         for lane in self._workers:
-            while lane.jobs and self._has_room(lane) and (frame := lane.receive()):
+            while lane.jobs and lane.rank != FULL and (frame := lane.receive()):
                 if frame[0][0] == _DIED:
                     _, cause, doing = frame[0]
                     lane.begin()
                     self._retry(lane, f"died ({cause})", doing)
                 else:
                     self._record(lane, *frame)
+                    self._file(lane)
 
     # What the lanes ask of it.
 
