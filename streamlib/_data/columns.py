@@ -11,7 +11,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy, deepcopy
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
@@ -23,6 +23,7 @@ from .trees import Structure, fields_of
 
 _INT64 = ord(np.dtype(np.int64).char)
 _LONG_ROW = 128  # rows of this many values are quicker to copy one by one than to index value by value
+_LONG_TEXT = 4096  # bytes in a list of strings
 
 
 class RaggedColumn:
@@ -92,11 +93,15 @@ class Text(RaggedColumn):
     def of_strings(cls, strings: Iterable[str]) -> Self:
         return cls.of([string.encode("utf-8", "surrogatepass") for string in strings])
 
-    def strings(self) -> list[str]:
-        text = str(np.ascontiguousarray(self.values).data, "utf-8", "surrogatepass")
-        if len(text) == len(self.values):  # ASCII, so byte offsets are character offsets
-            return [text[a:b] for a, b in pairwise(self.offsets.tolist())]
-        return [piece.decode("utf-8", "surrogatepass") for piece in self.pieces()]
+    def strings(self, first: int = 0, stop: int | None = None) -> list[str]:
+        offsets = self.offsets[first : None if stop is None else stop + 1]
+        values, edges = np.ascontiguousarray(self.values[offsets[0] : offsets[-1]]), (offsets - offsets[0]).tolist()
+        try:
+            text = str(values.data, "ascii")  # then byte offsets are character offsets
+        except UnicodeDecodeError as error:
+            data = error.object
+            return [data[a:b].decode("utf-8", "surrogatepass") for a, b in pairwise(edges)]
+        return [text[a:b] for a, b in pairwise(edges)]
 
     def cells(self) -> list[Any]:
         return list(map(np.array, self.strings()))
@@ -270,6 +275,15 @@ def cells(column: Column) -> Iterable[Any]:
     if not isinstance(column, np.ndarray):
         return column.cells()
     return column if column.ndim > 1 else [column[row, ...] for row in range(len(column))]
+
+
+def lazy_cells(column: Column) -> Iterable[Any]:
+    """As `cells`, but long lists of text are made one by one, so that each reuses the memory of the one before."""
+    if type(column) is Lists and isinstance(items := column.parts[0], Scalars):
+        (text,) = items.parts
+        if isinstance(text, Text) and len(text.values) > _LONG_TEXT * len(column):
+            return starmap(text.strings, pairwise(column.offsets.tolist()))
+    return cells(column)
 
 
 def take(column: Column, rows: np.ndarray) -> Column:

@@ -1,7 +1,7 @@
 """batch and padded_batch: consecutive rows become one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from streamlib._data.block import Block, Cursor, join
@@ -48,6 +48,9 @@ class Batch(Group):
         if rows is None or rows == inf:
             return rows
         return rows // self.batch_size if self._drop_remainder else -(-rows // self.batch_size)
+
+    def listing_text(self) -> Op:
+        return self.replace(_stacker=replace(self._stacker, lists_text=True))
 
     def is_heavy_after(self, below: Op) -> bool:
         """Not if most batches are views of its blocks."""

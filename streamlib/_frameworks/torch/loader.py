@@ -12,7 +12,7 @@ import torch
 from streamlib._base import checks, ranks
 from streamlib._base.randomness import Draw
 from streamlib._data.block import Block
-from streamlib._data.columns import cells
+from streamlib._data.columns import lazy_cells
 from streamlib._frameworks.loader import Loader
 from streamlib._graph.node import Node
 from streamlib._runtime.runner import Runner, by_block
@@ -40,7 +40,7 @@ class AsTensors:
         return one_ahead(self._sender, parts, lambda: setattr(self, "at_last", True)) if looks_ahead else parts
 
     def _batches(self, block: Block) -> Iterator[Any]:
-        return map(self._batch, *map(cells, block.columns))
+        return map(self._batch, *map(lazy_cells, block.columns))
 
     def _batch(self, *values: Any) -> Any:
         if self._bare:
