@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -21,7 +22,7 @@ from . import accelerating, lightning
 from .devices import Parts, one_ahead, sender
 from .epoch_sampler import EpochSampler, KeysAsBatches
 from .real_rows import RealRows
-from .tensors import converted
+from .tensors import tensors_of
 
 
 class AsTensors:
@@ -40,13 +41,10 @@ class AsTensors:
         return one_ahead(self._sender, parts, lambda: setattr(self, "at_last", True)) if looks_ahead else parts
 
     def _batches(self, block: Block) -> Iterator[Any]:
-        return map(self._batch, *map(lazy_cells, block.columns))
-
-    def _batch(self, *values: Any) -> Any:
         if self._bare:
-            return values[0]
-        tensors = [converted(value, name, self._keep_dtypes) for value, name in zip(values, self._names, strict=True)]
-        return tuple(tensors) if self._as_tuple else dict(zip(self._names, tensors, strict=True))
+            return iter(lazy_cells(block.columns[0]))
+        rows = zip(*map(tensors_of, block.columns, self._names, repeat(self._keep_dtypes)), strict=True)
+        return rows if self._as_tuple else map(dict, map(zip, repeat(self._names), rows))
 
 
 class TorchLoader(Loader[Any]):
