@@ -11,7 +11,7 @@ if sys.platform == "win32":
 from .addressed import MOST_JOBS, AddressedPool
 from .descriptors import OwnedFile, temporary_fault, temporary_file, way_out
 from .extras import needs_extra
-from .ordered import Job, JobQueue, OrderedPool, Series, WorkerError
+from .ordered import JOBS_PER_WORKER, Job, JobQueue, OrderedPool, Series, WorkerError
 from .pickles import dumps_apart, reduce_array
 from .pool import RING_BYTES, Pool
 from .ring import empty
@@ -21,8 +21,8 @@ from .waiting import Options, Pending, wait
 from .wire import dumps, loads, pack_error, unpack_error
 
 __all__ = [
-    "MOST_JOBS", "RING_BYTES", "AddressedPool", "Job", "JobQueue", "Last", "Options", "OrderedPool", "OwnedFile",
-    "Pending", "Pool", "PoolShare", "Series", "WorkerError", "dumps", "dumps_apart", "empty", "loads", "needs_extra",
-    "note", "pack_error", "reduce_array", "report", "temporary_fault", "temporary_file", "unpack_error", "wait",
-    "way_out", "worker_index",
+    "JOBS_PER_WORKER", "MOST_JOBS", "RING_BYTES", "AddressedPool", "Job", "JobQueue", "Last", "Options", "OrderedPool",
+    "OwnedFile", "Pending", "Pool", "PoolShare", "Series", "WorkerError", "dumps", "dumps_apart", "empty", "loads",
+    "needs_extra", "note", "pack_error", "reduce_array", "report", "temporary_fault", "temporary_file", "unpack_error",
+    "wait", "way_out", "worker_index",
 ]  # fmt: skip

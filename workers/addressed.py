@@ -25,7 +25,7 @@ class AddressedPool(Pool):
         worker, series = self._lanes[index]
         self._hand_out(Job(request), series, len(series.jobs), worker)
 
-    def take_from(self, index: int) -> Any:
+    def take(self, index: int) -> Any:
         """The worker's next result, or None if there is none yet. It never waits."""
         worker, series = self._lanes[index]
         self._release()
@@ -37,7 +37,7 @@ class AddressedPool(Pool):
                 return None
         return result[1]
 
-    def pending_on(self, indices: Iterable[int]) -> Pending:
+    def pending(self, indices: Iterable[int]) -> Pending:
         return Pending([Watch([self._lanes[index][0] for index in indices])], self._options)
 
     def discard(self) -> None:

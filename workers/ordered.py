@@ -93,13 +93,13 @@ class JobQueue:
         """Each result of a series, with its job. Closing cancels the rest."""
         try:
             while True:
-                result = self.take(series)
+                result = self.next_result(series)
                 upstream = self.dispatch()
                 if result:
                     yield result
                     del result
                 elif series.jobs or series.source:
-                    if pending := self.pending(series, upstream):
+                    if pending := self.awaited(series, upstream):
                         yield pending
                 elif error := self.broken() or series.error:
                     raise error
@@ -138,12 +138,12 @@ class JobQueue:
             self._cancel_job(series.jobs.popleft())
         series.rests = 0
 
-    def take(self, series: Series) -> tuple[Job, Any] | None:
+    def next_result(self, series: Series) -> tuple[Job, Any] | None:
         """The next result, if it is there. It never waits."""
         raise NotImplementedError
 
-    def pending(self, series: Series, upstream: list[Watch]) -> Pending | None:
-        """What to wait for after `take` has found nothing, or None if it is worth trying again at once."""
+    def awaited(self, series: Series, upstream: list[Watch]) -> Pending | None:
+        """What to wait for after `next_result` has found nothing, or None if it is worth trying again at once."""
         raise NotImplementedError
 
     def broken(self) -> WorkerError | None:
@@ -191,13 +191,13 @@ class OrderedPool(JobQueue, Generic[W]):
                 return worker
         return None
 
-    def take(self, series: Series) -> tuple[Job, Any] | None:
+    def next_result(self, series: Series) -> tuple[Job, Any] | None:
         self._collect()
         if series.jobs and self._series[0] is not series:
             self._put_first(series)
         return self._take(series)
 
-    def pending(self, series: Series, upstream: list[Watch]) -> Pending | None:
+    def awaited(self, series: Series, upstream: list[Watch]) -> Pending | None:
         if series.jobs and self._series[0] is not series:
             self._put_first(series)
             self.dispatch()

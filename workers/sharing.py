@@ -24,20 +24,20 @@ class PoolShare(JobQueue):
         self._pool.dispatch()
         return upstream
 
-    def take(self, series: Series) -> tuple[Job, Any] | None:
+    def next_result(self, series: Series) -> tuple[Job, Any] | None:
         if not series.jobs:
             return None
-        result = self._pool.take(own := self._queued[series.jobs[0]])
+        result = self._pool.next_result(own := self._queued[series.jobs[0]])
         if not own.jobs:
             self._cancel_job(series.jobs.popleft())
             series.seconds += own.seconds
             series.nbytes += own.nbytes
         return result
 
-    def pending(self, series: Series, upstream: list[Watch]) -> Pending | None:
+    def awaited(self, series: Series, upstream: list[Watch]) -> Pending | None:
         if not series.jobs:
             return Pending(upstream, self._options)
-        if not (own := self._queued[series.jobs[0]]).jobs or not (pending := self._pool.pending(own, upstream)):
+        if not (own := self._queued[series.jobs[0]]).jobs or not (pending := self._pool.awaited(own, upstream)):
             return None
         if not self._may_queue() and self._depth < self._most and self._pool.free_worker():
             self._depth += 1

@@ -20,6 +20,7 @@ from .pickles import dumps_apart
 _ARRAY, _PICKLE = 1, 2
 _BYTE = np.dtype(np.uint8)
 _PROTOCOL = 4  # under 5, a read-only array would arrive read-only
+_KEPT_HEADER_BYTES = 1 << 20  # an encoder's buffers never shrink, so one that has made more is dropped
 
 loads = pickle.loads
 _new_tuple = tuple.__new__  # ExtType's own constructor checks its arguments, which takes longer than packing them
@@ -33,17 +34,41 @@ def dumps(value: Any) -> bytes:
         return cloudpickle.dumps(value, _PROTOCOL)
 
 
+class _Encoder:
+    """It is used again, as each of msgpack's packers takes a large buffer from the heap."""
+
+    locate: Callable[[np.ndarray], tuple[int, int]]
+
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(default=self._extension, strict_types=True, unicode_errors="surrogatepass").pack
+        self._pack = msgpack.Packer().pack
+
+    def _extension(self, value: Any) -> msgpack.ExtType:
+        if type(value) is np.ndarray and (name := (_name.__wrapped__ if value.dtype.metadata else _name)(value.dtype)):
+            return _new_tuple(msgpack.ExtType, (_ARRAY, self._pack((name, value.shape, *self.locate(value)))))
+        data, buffers = dumps_apart(value)
+        return msgpack.ExtType(_PICKLE, self._pack((data, [(len(buffer), *self.locate(buffer)) for buffer in buffers])))
+
+
+_encoders: list[_Encoder] = []  # that no thread is using
+
+
 def encode(message: Any, locate: Callable[[np.ndarray], tuple[int, int]]) -> bytes:
     """The header for a message. `locate` gives each array its slot and offset."""
-
-    def extension(value: Any) -> msgpack.ExtType:
-        if type(value) is np.ndarray and (name := (_name.__wrapped__ if value.dtype.metadata else _name)(value.dtype)):
-            return _new_tuple(msgpack.ExtType, (_ARRAY, pack((name, value.shape, *locate(value)))))
-        data, buffers = dumps_apart(value)
-        return msgpack.ExtType(_PICKLE, pack((data, [(len(buffer), *locate(buffer)) for buffer in buffers])))
-
-    pack = msgpack.Packer().pack
-    return msgpack.packb(message, default=extension, strict_types=True, unicode_errors="surrogatepass")
+    try:
+        encoder = _encoders.pop()
+    except IndexError:
+        encoder = _Encoder()
+    encoder.locate = locate
+    try:
+        header: bytes = encoder.pack(message)
+    finally:
+        del encoder.locate  # which holds the arrays
+    if len(header) < _KEPT_HEADER_BYTES:
+        _encoders.append(encoder)
+    else:
+        vars(encoder).clear()
+    return header
 
 
 def decode(header: Any, fetch: Callable[[np.dtype, list[int], int, int], np.ndarray]) -> Any:

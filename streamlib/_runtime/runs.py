@@ -16,19 +16,27 @@ class Run(NamedTuple):
 
 
 def runs(
-    items: Iterator[Block | Pending], tasks: Tasks, wanted: Callable[[], int], ahead: int = 0
+    items: Iterator[Block | Pending], tasks: Tasks, wanted: Callable[[], int], ahead: int = 0, shares: int = 0
 ) -> Iterator[Run | Pending]:
     """Cut a stream into runs of at most `wanted()` rows, or one task. It never waits to make a run longer.
 
     From a stream that says `Pending` wherever it would wait, a run may gather up to `ahead` bytes that are ready.
+
+    With `shares`, a stream of indices is read a block ahead. Once its end is known, a run is at most that share of the
+    rest, down to a quarter of its usual size, so that the workers end together.
     """
     held: list[Block] = []
 
-    def whole(gathering: bool) -> Iterator[Run]:
+    def whole(gathering: bool, ended: bool = False) -> Iterator[Run]:
         while held:
-            first, known = held[0].key(0), held[-1].key(len(held[-1]) - 1) + 1
-            stop = max(tasks.start(min(first + wanted(), known)), tasks.stop(first))
-            if stop > known or (gathering and known < first + wanted() and _may_grow(held, ahead)):
+            first, known, rows = held[0].key(0), held[-1].key(len(held[-1]) - 1) + 1, wanted()
+            if known - first < shares * rows and not held[0].columns:
+                if ended:
+                    rows = max((known - first) // shares, rows // 4)
+                elif len(held) == 1:
+                    return
+            stop = max(tasks.start(min(first + rows, known)), tasks.stop(first))
+            if stop > known or (gathering and known < first + rows and _may_grow(held, ahead)):
                 return
             yield Run(split_off(held, stop))
 
@@ -44,6 +52,8 @@ def runs(
         if held:
             yield Run(held, cut_short=True)
         raise
+    if shares:
+        yield from whole(False, ended=True)
     if held:
         yield Run(held)
 

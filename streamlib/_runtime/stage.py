@@ -9,9 +9,9 @@ from typing import Any, cast
 
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import Pass
-from streamlib._graph.contract import Rows
-from streamlib._plan.plan import ChainPlan, ProducerPlan, StagePlan
-from streamlib.workers import Job, Options, OrderedPool, Pending, PoolShare
+from streamlib._graph.contract import Code, Rows
+from streamlib._plan.plan import ChainPlan, FlowPlan, ProducerPlan, StagePlan
+from streamlib.workers import JOBS_PER_WORKER, Job, Options, OrderedPool, Pending, PoolShare
 
 from .pooled import Pooled
 from .runs import Run, runs, split_off
@@ -21,10 +21,12 @@ from .work import Work
 RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
 WAITING_RUN_SECONDS = 0.5  # for a step that waits for a server, which asks for a run's data together
 OVERDUE = 4  # a run that takes this many times as long ends early, and its rest is shared out again
-RUN_BYTES = 6 << 20  # of results
+RUN_BYTES = 12 << 20  # of results...
+RUN_BATCHES = 2  # ...unless so many batches are more. Their results then travel one by one
 SHARED_BYTES = 32 << 20  # of one run from each of the stages that share a pool
 GATHERED_BYTES = 2 << 20  # of input. More saves little, and takes fresh pages in two rings
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
+INDEXED_RUN_ROWS = 16384  # where a resume does nothing twice
 RUN_ROWS = 65536
 
 
@@ -50,7 +52,13 @@ class Stage(Pooled):
         shared = plan.workers > 1 or plan.uses_ray
         self._may_end_early = shared and user_code and all(op.rows is not Rows.MORE for op in plan.ops)
         self._gathered = GATHERED_BYTES if isinstance(plan.inputs[0], ProducerPlan) else 0
-        self._most = USER_RUN_ROWS if user_code else RUN_ROWS
+        head = plan.inputs[0]
+        # Reading ahead in these is cheap, and nobody can tell.
+        plain = isinstance(head, FlowPlan) and not head.busy and all(op.code is Code.BUILT_IN for op in head.all_ops())
+        self._shares = JOBS_PER_WORKER * plan.workers if plain and plan.workers > 1 else 0
+        seeks_anywhere = plain and not head.inputs and all(op.rows is not Rows.FEWER for op in plan.ops)
+        self._most = (INDEXED_RUN_ROWS if seeks_anywhere and plan.workers else USER_RUN_ROWS) if user_code else RUN_ROWS
+        self._least = RUN_BATCHES * (self.tasks.rows or 0)
         self._wanted = 1 if plan.workers or user_code else USER_RUN_ROWS
 
     def start(self, runtime: Runtime) -> None:
@@ -62,8 +70,8 @@ class Stage(Pooled):
 
     def share(self, pool: OrderedPool[Any], number: int, stages: int, options: Options) -> None:
         self._pool, self._address = PoolShare(pool, self.workers, options), (number,)
-        self._run_bytes = min(RUN_BYTES, max(SHARED_BYTES // stages, RUN_BYTES // 16))
-        self._one_of_many = self._run_bytes < RUN_BYTES
+        self._run_bytes, self._least = min(RUN_BYTES, max(SHARED_BYTES // stages, RUN_BYTES // 32)), 0
+        self._one_of_many = self._run_bytes < RUN_BYTES // 2
 
     def close(self) -> None:
         try:
@@ -83,7 +91,7 @@ class Stage(Pooled):
 
     def _runs(self, turn: Pass, cursor: Cursor) -> Iterator[Run | Pending]:
         blocks = self.inputs[0].poll(turn, Cursor(cursor.position * self._scale, cursor.seek))
-        return runs(blocks, self.tasks, lambda: self._wanted, self._gathered)
+        return runs(blocks, self.tasks, lambda: self._wanted, self._gathered, self._shares)
 
     def _inline(self, turn: Pass, cursor: Cursor) -> Iterator[Block | Pending]:
         for run in self._runs(turn, cursor):
@@ -104,8 +112,10 @@ class Stage(Pooled):
         """Size the next runs by what this one took, in time and in bytes. If it ended early, cut its rest into such."""
         stop = job.checkpoint and job.checkpoint[1]
         done = blocks if stop is None else split_off(blocks, stop)
-        share = max(job.seconds / self._run_seconds, job.nbytes / self._run_bytes, 1 / 8)
-        self._wanted = min(int(sum(map(len, done)) / share) + 1, self._most)
+        rows = sum(map(len, done))
+        by_bytes = max(rows * self._run_bytes // max(job.nbytes, 1), self._least)
+        by_time = rows / max(job.seconds / self._run_seconds, 1 / 8)
+        self._wanted = min(int(min(by_bytes, by_time)) + 1, self._most)
         if stop is None or not blocks:
             return None
         return (self._job(turn, cast(Run, run)) for run in runs(iter(blocks), self.tasks, lambda: self._wanted))

@@ -34,6 +34,12 @@ def test_a_run_gathers_only_what_is_ready_and_within_its_bounds(ahead, expected)
     assert found == expected
 
 
+def test_the_last_runs_of_indices_are_shorter():
+    found = list(map(rows, runs(stream(300, 200), Tasks(10), lambda: 80, shares=4)))
+    assert found[:3] == [80, 80, 80] and found[-3:] == [20, 20, 10]
+    assert sum(found) == 500 and found == sorted(found, reverse=True)
+
+
 def test_rows_that_were_gathered_come_before_an_error():
     cut = runs(stream(12, 12, OSError("lost")), Tasks(10), lambda: 40, 1 << 20)
     run = next(cut)

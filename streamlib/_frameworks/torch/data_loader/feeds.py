@@ -144,7 +144,7 @@ class PooledFeed(_Feed):
                 return arrival
             if (left := deadline - monotonic()) <= 0:
                 raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
-            wait(self._pool.pending_on(self._awaited()), left)
+            wait(self._pool.pending(self._awaited()), left)
         return None
 
     def poll(self) -> Arrival | None:
@@ -159,7 +159,7 @@ class PooledFeed(_Feed):
         return [self._due[0]] if self._in_order and self._due else dict.fromkeys(self._due)
 
     def _collect(self, worker: int) -> bool:
-        if result := self._pool.take_from(worker):
+        if result := self._pool.take(worker):
             seconds, size, entries = result
             self._arrived[worker] += entries
             if self._settled > 0:
