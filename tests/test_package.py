@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 def test_a_pipeline_in_plain_python_loads_nothing_heavy(tmp_path):
     program = """
         list(ds.GeneratorDataset([1, 2], "x").map(abs).batch(2))
-        print(sorted({"pyarrow", "numba", "cv2", "PIL", "torch", "tokenizers", "pandas"} & set(sys.modules)))
+        print(sorted({"pyarrow", "llvmlite", "cv2", "PIL", "torch", "tokenizers", "pandas"} & set(sys.modules)))
     """
     assert output_of(tmp_path, program) == "[]"
 

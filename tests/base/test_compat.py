@@ -41,7 +41,7 @@ def test_old_python_transforms():
 def test_import_is_light_and_old_paths_reach_spawned_workers(tmp_path):
     program = """
         import streamlib.transforms.py_transforms as old
-        heavy = {"pyarrow", "numba", "cv2", "PIL", "tokenizers", "torch"} & sys.modules.keys()
+        heavy = {"pyarrow", "llvmlite", "cv2", "PIL", "tokenizers", "torch"} & sys.modules.keys()
         import streamlib.vision.c_transforms as C
 
         def flip(row):

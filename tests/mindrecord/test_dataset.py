@@ -203,7 +203,7 @@ def test_it_loads_no_compiler_and_holds_no_file_open(tmp_path):
         import resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         ds.NumpySlicesDataset({"ids": np.arange(600).reshape(300, 2)}).save("x", 100)
-        print(sum(ids.asnumpy().sum() for (ids,) in ds.MindDataset("x42").batch(200)), "numba" in sys.modules)
+        print(sum(ids.asnumpy().sum() for (ids,) in ds.MindDataset("x42").batch(200)), "llvmlite" in sys.modules)
     """
     assert output_of(tmp_path, program) == f"{sum(range(600))} False"
 

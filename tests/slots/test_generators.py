@@ -128,6 +128,6 @@ class Words(MultiSlotStringDataGenerator):
         return lambda: [[("words", line.split())]]
 
 Words().run_from_stdin()
-assert not {"numba", "pyarrow", "torch", "cv2"} & set(sys.modules)
+assert not {"llvmlite", "numba", "pyarrow", "torch", "cv2"} & set(sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], input=b"4 5\r\n6") == b"2 4 5\n1 6\n"
