@@ -118,6 +118,28 @@ def damage(folder, token):
     path.write_bytes(content[:at] + b"\xff" + content[at + 1 :])
 
 
+@pytest.mark.parametrize("columns", [["x", "ids", "text", "holed"], ["ids", "changing"], ["x", "tree"]])
+def test_a_stretch_across_parts_is_a_copy_of_its_rows(tmp_path, small_parts, columns):
+    source = numbers(60).map(varied, "x", ["x", "ids", "text", "tree", "changing", "holed"]).project(columns)
+    whole(source.cache(tmp_path))
+    (path,) = tmp_path.iterdir()
+    with debug_mode(), open(path, "rb") as file:
+        blocks = cache_format.CacheReader(file.fileno(), path.stem).take(np.arange(3, 58))
+        found = [row for block in blocks for row in zip(*map(cells, block.columns), strict=True)]
+        assert exact(list(map(list, found))) == exact(list(map(list, rows(source)[3:58])))
+    assert all(cell.flags.writeable for row in found for cell in row if isinstance(cell, np.ndarray))
+
+
+def test_a_stretch_gives_the_parts_before_a_damaged_one(tmp_path, small_parts):
+    whole(documents(tmp_path))
+    damage(tmp_path, 1030)
+    (path,), found = tmp_path.iterdir(), []
+    with open(path, "rb") as file, pytest.raises(cache_format.DamagedCache):
+        for block in cache_format.CacheReader(file.fileno(), path.stem).take(np.arange(40)):
+            found += [ids[0] for ids in cells(block.columns[0])]
+    assert len(found) >= 28 and found == list(range(1000, 1000 + len(found)))
+
+
 def test_a_rank_reads_only_its_own_pages_and_notices_damage_in_those(tmp_path):
     cached = whole(documents(tmp_path))
     damage(tmp_path, 1005)
