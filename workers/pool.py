@@ -65,7 +65,7 @@ class Pool(OrderedPool[_ProcessWorker]):
     ) -> None:
         super().__init__(name, options, room)
         self._keeps_state = keeps_state
-        self._service = service
+        self._service, self._peers = service, size
         self._forks = options.start_method == "fork"
         self._pickled = None if self._forks or self._passes_handles else dumps_code(service)
         self._by_descriptor: dict[int, _ProcessWorker] = {}
@@ -100,7 +100,7 @@ class Pool(OrderedPool[_ProcessWorker]):
         late = PickledAtStart(self._service)
         inherited = self._service if self._forks else None if self._pickled else late
         try:
-            arguments = inherited, worker.index, self._options.prefetch, self._room
+            arguments = inherited, worker.index, self._peers, self._options.prefetch, self._room
             process = Process(self._options.start_method, serve.main, *arguments)
         except (EOFError, ConnectionError) as error:  # the fork server, too, runs the main script
             raise self._failed_start(f"The server that forks the workers of {self._name} ended") from error

@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple, Protocol
 
-from . import wire
+from . import threads, wire
 from .process import NOTE_BYTES, Channel, flush
 from .ring import Closed
 
@@ -155,10 +155,11 @@ class _WorkerLoop:
         self._cancelled = {later for later in self._cancelled if later > number}
 
 
-def main(channel: Channel, inherited: Service | None, index: int, frames: int, size: int) -> None:
+def main(channel: Channel, inherited: Service | None, index: int, workers: int, frames: int, size: int) -> None:
     """A worker that was not forked finds its service, pickled, in its first frame."""
     global _channel, _loop, _index
     _channel, _index = channel, index
+    threads.share_cores(workers)
     note(WAITING)
     channel.writer.become_allocator()
     loop = _loop = _WorkerLoop(channel, frames, size)

@@ -40,6 +40,14 @@ def limit(libraries: Any) -> None:
             opencv.setNumThreads(0)
 
 
+def share_cores(workers: int) -> None:
+    """Hugging Face's tokenizers would start a thread for every core in each of a pool's workers. A lone one may."""
+    if workers > 1 and not {"RAYON_NUM_THREADS", "TOKENIZERS_PARALLELISM"} & os.environ.keys():
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1  # as on macOS
+        share = max(cores // workers, 1)
+        os.environ.update(RAYON_NUM_THREADS=str(share), TOKENIZERS_PARALLELISM=str(share > 1).lower())
+
+
 def _one_thread(library: Any) -> None:
     """After a fork, OpenBLAS's own call first starts a thread for every CPU, and each spins for a tenth of a second."""
     try:

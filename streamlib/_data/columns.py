@@ -101,7 +101,7 @@ class Text(RaggedColumn):
         except UnicodeDecodeError as error:
             data = error.object
             return [data[a:b].decode("utf-8", "surrogatepass") for a, b in pairwise(edges)]
-        return [text[a:b] for a, b in pairwise(edges)]
+        return [text[a:b] for a, b in zip(edges, edges[1:], strict=False)]  # noqa: RUF007  (zip reuses its tuple)
 
     def cells(self) -> list[Any]:
         return list(map(np.array, self.strings()))
