@@ -247,6 +247,12 @@ class OrderedPool(JobQueue, Generic[W]):
         self._held_back.discard(worker)
         self._move(worker, None)
 
+    def _dismiss_all(self) -> None:
+        """The watch stays as it is, so that a thread which is about to wait on it is woken by their end."""
+        for worker in self._workers:
+            worker.rank = None
+        self._workers, self._held_back, self._ranks = [], set(), [{} for _ in self._ranks]
+
     def _file(self, worker: Worker) -> None:
         """Call it whenever a worker's jobs or waiting results have changed."""
         if worker.rank is None:

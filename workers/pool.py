@@ -84,8 +84,7 @@ class Pool(OrderedPool[_ProcessWorker]):
         self._broken = self._broken or WorkerError(f"The workers of {self._name} have been ended.")
         try:
             self._by_descriptor.clear()
-            while self._workers:
-                self._dismiss(self._workers[0])
+            self._dismiss_all()
             if gently:
                 ask_to_end(processes)
         finally:

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,31 @@ def test_endless_jobs_can_be_abandoned(pool):
     next(stream)
     stream.close()
     assert len(list(results(pool, [[2, 0]] * 9))) == 18
+
+
+def test_a_wait_that_begins_after_another_thread_has_closed_the_pool_ends_at_once(pool):
+    stream = pool.results(pool.queue(map(Job, [[1, 600]])))
+    pending = next(stream)
+    pool.close()
+    wait(pending)
+    assert not pool.notices
+    with pytest.raises(workers.WorkerError, match="have been ended"):
+        next(stream)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_no_result_is_lost_that_was_wrongly_expected_to_be_the_last(fails):
+    class Guessing(Counting):
+        def serve(self, request, checkpoint, tries):
+            yield from (workers.Last(1, "a"), (2, "b"), workers.Last(3, "c"), workers.Last(4, "d"))
+            if fails:
+                raise KeyError("late")
+
+    with closing(Pool("guessing", Guessing(), 1, Options("fork", 4, 60, print))) as pool:
+        stream = results(pool, [None])
+        assert [next(stream) for _ in range(4)] == list("abcd")
+        with pytest.raises(KeyError if fails else StopIteration):
+            next(stream)
 
 
 def test_a_long_job_goes_on_from_its_checkpoint_after_each_death(pool):

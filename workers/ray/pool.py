@@ -264,9 +264,8 @@ class RayPool(OrderedPool[_Lane]):
     def close(self, *, gently: bool = False) -> None:
         if os.getpid() != self._process or _pools.pop(self.spec.number, None) is None:
             return
+        self._dismiss_all()
         try:
-            while self._workers:
-                self._dismiss(self._workers[0])
             while self._series:
                 self.cancel(self._series[0])
         finally:
