@@ -21,6 +21,8 @@ LARGE_RECORD_BYTES = 2048  # a shuffle's buffer of smaller ones is small, and th
 LARGE_FILE_BYTES = 1 << 20  # smaller ones may be on their way in greater numbers than can be held open
 MOST_HELD = 256  # files that one process keeps open for its references, and at most an eighth of `ulimit -n`
 
+_AHEAD_BYTES = 2 << 20
+_FETCHED_BYTES = 128 << 10  # at a time, as Linux may pass over more
 _NOTE = struct.Struct("8q")  # a `KnownFile`, and a hash of it
 _held_here: "weakref.WeakValueDictionary[int, OwnedFile]" = weakref.WeakValueDictionary()  # the latest last
 _notes_here: "weakref.WeakValueDictionary[int, OwnedFile]" = weakref.WeakValueDictionary()  # by process
@@ -136,16 +138,24 @@ def _is_fuse(device: int) -> bool:
 
 
 class FileBytes:
-    """An open file that is sliced like `bytes`. It reads no more than is asked for."""
+    """An open file that is sliced like `bytes`. It reads no more than is asked for.
 
-    def __init__(self, descriptor: int) -> None:
+    With `read_ahead`, the system fetches what follows into its cache, as it would for a reading of the whole file.
+    """
+
+    def __init__(self, descriptor: int, read_ahead: bool = False) -> None:
         self._descriptor = descriptor
         self._size = os.fstat(descriptor).st_size
+        self._fetched = 0 if read_ahead and hasattr(os, "posix_fadvise") else self._size
 
     def __len__(self) -> int:
         return self._size
 
     def __getitem__(self, part: slice) -> bytes:
+        if self._fetched < min(part.start + _AHEAD_BYTES, self._size):
+            for start in range(max(self._fetched, part.start), part.start + _AHEAD_BYTES, _FETCHED_BYTES):
+                os.posix_fadvise(self._descriptor, start, _FETCHED_BYTES, os.POSIX_FADV_WILLNEED)
+            self._fetched = start + _FETCHED_BYTES
         return os.pread(self._descriptor, part.stop - part.start, part.start)
 
 

@@ -1,15 +1,17 @@
 """The records of a large plain file travel as references, whatever their size. Compressed copies are the oracle."""
 
 import gzip
+import io
 import os
+import tarfile
 from itertools import pairwise
 
 import numpy as np
 import psutil
 import pytest
-from recordfiles import FORMATS, read, rest, source, state_after
+from recordfiles import FORMATS, bytes_read, read, rest, settle, source, state_after
 from support import exact, rows
-from textfiles import write
+from textfiles import rows_and_fault, told, write
 
 import streamlib as ds
 from streamlib._io import references
@@ -96,6 +98,34 @@ def test_a_file_may_be_removed_while_it_is_read(tmp_path):
         found = [next(iterator)]
         os.remove(make.paths[0])
         assert [repr(exact(row)) for row in [*found, *iterator]] == expected
+
+
+@pytest.mark.parametrize("kind", ["tar", "tfrecord"])
+@pytest.mark.slow_except("tfrecord")
+def test_the_scan_hops_over_large_records_up_to_a_fault(kind, tmp_path, shrink):
+    ds.config.set_debug_mode(True)
+    shrink(CHUNK_BYTES=30_000)
+    (path,) = (make := source(tmp_path, kind, 40, pad=20_000)).paths
+    expected, size = read(FORMATS[kind][1](packed([path]), shuffle=False)), path.stat().st_size
+    dataset = make(shuffle=False)
+    assert read(dataset) == expected == rest(dataset, state_after(dataset, 0))
+    assert rest(dataset, state_after(dataset, 23)) == expected[23:]
+    settle()
+    assert size * 0.9 < bytes_read(lambda: read(dataset)) < size * 1.4
+    os.truncate(path, size * 3 // 4 + 999)
+    found, other = (rows_and_fault(FORMATS[kind][1](each, shuffle=False)) for each in ([path], packed([path])))
+    assert found == (other[0], other[1].replace(".gz", "")) and len(found[0]) > 25
+
+
+def test_a_link_among_large_samples_is_warned_of(tmp_path):
+    ds.config.set_debug_mode(True)
+    with tarfile.open(path := tmp_path / "a.tar", "w") as archive:
+        for number in range(20):
+            member = tarfile.TarInfo(f"{number}.txt")
+            member.size, member.type = (0, tarfile.SYMTYPE) if number == 12 else (20_000, tarfile.REGTYPE)
+            archive.addfile(member, io.BytesIO(b"w" * member.size))
+    found, (message,) = told(ds.WebDataset, path, shuffle=False)
+    assert len(found) == 19 and "'12.txt' is skipped" in message
 
 
 def test_many_sources_take_one_descriptor_for_their_notes(tmp_path):

@@ -145,7 +145,7 @@ def test_the_scan_itself_reads_little_of_ordinary_files(kind, tmp_path, monkeypa
     make = source(tmp_path, kind, 500, 300, pad=200)
     blocks = list(blocks_of(scan_of(make(shuffle=False), 2), []))
     assert sum(map(len, blocks)) == 800
-    assert sum(len(block) < 3 for block in blocks) <= 2  # as the chunks are that it reads itself
+    assert sum(len(block) < 4 for block in blocks) <= 2  # as the chunks are that it reads itself
 
 
 def test_quoted_line_ends_do_not_mislead_them(tmp_path, monkeypatch):
@@ -153,7 +153,7 @@ def test_quoted_line_ends_do_not_mislead_them(tmp_path, monkeypatch):
     monkeypatch.setattr(scanners, "RUN_UP_BYTES", 400)
     text = "n,t\n" + "".join(f'{n},"{"a, b" * (n % 5)}' + " so\n" * 20 + 'and ""so"" on"\n' for n in range(500))
     blocks = list(blocks_of(scan_of(ds.CSVDataset(write(tmp_path, text), shuffle=False), 2), []))
-    assert sum(len(block) < 3 for block in blocks) <= 2
+    assert sum(len(block) < 4 for block in blocks) <= 2
 
 
 @pytest.mark.slow

@@ -12,13 +12,13 @@ import numpy as np
 
 from streamlib._base import row_order
 from streamlib._base.errors import PipelineError
-from streamlib._data.block import Block, Cursor
+from streamlib._data.block import Block, Cursor, join
 from streamlib._data.columns import Bytes, Column, offsets_of
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
 from streamlib._io import compiled, references
 from streamlib._io.compression import is_compressed
-from streamlib._io.filesystem import HeldPath, stamp
+from streamlib._io.filesystem import HeldPath, open_file, stamp
 from streamlib._io.records import Chunk, Format, Notice, mark_at, place_of
 from streamlib._io.urls import Url
 from streamlib._io.watch import Watch, watches
@@ -31,7 +31,10 @@ from .warner import Warner
 _Warn = Callable[[Notice, int], None]
 _Skimmed = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # records' starts, sizes and locations, and the next mark
 
+_HOPPED_BYTES = 16 << 10  # records of this size are quicker to hop over than to read
 _HOPPED_ROWS = 256  # in a block
+_SMALL_ROWS = 8  # so many do not yet show that a file's records are small
+_GATHERED_CHUNKS = 4  # in a block of references, as each block costs its readers about as much as a chunk's references
 
 
 def _references(starts: np.ndarray, sizes: np.ndarray) -> list[Column]:
@@ -40,6 +43,26 @@ def _references(starts: np.ndarray, sizes: np.ndarray) -> list[Column]:
         starts,
         sizes.astype(np.int32, copy=False),
     ]
+
+
+def _between(edges: list[int]) -> _Skimmed:
+    return np.array(edges[:-1]), np.diff(edges), np.array(edges[:-1]), edges[-1]
+
+
+def _gathered(blocks: Iterator[Block]) -> Iterator[Block]:
+    """The first one alone, as it may be all that is wanted. A fault comes after the rows before it."""
+    yield from islice(blocks, 1)
+    held: list[Block] = []
+    try:
+        for block in blocks:
+            held.append(block)
+            if len(held) == _GATHERED_CHUNKS:
+                yield join(held)
+                held = []
+    except PipelineError:
+        yield from held
+        raise
+    yield from [join(held)] if held else []
 
 
 class Scan(Listing):
@@ -256,15 +279,25 @@ class Scan(Listing):
         self, file: int, row: int, mark: Any, stop: int | None, warn: _Warn, reread: int = 0, ranges: Any = None
     ) -> Iterator[Block]:
         """From a mark until row `stop` is reached. Positions are rows in the file, and each seek is a mark."""
-        plain = bool(self._referred) and is_plain(self._files[file], self._format)
+        path, watch = self._files[file], self._watch(file)
+        plain = bool(self._referred) and is_plain(path, self._format)
+        large = plain and self._is_large(file)
+        if large or (plain and row < reread):
+            watch.check()
+            path = HeldPath(path, held.open) if (held := self._refer(file)) else path  # it is opened more than once
         if plain and row < reread:
-            row, mark = yield from self._skimmed(file, row, mark, reread if stop is None else min(reread, stop))
-        if plain and ranges and self._is_large(file):
-            parts = self._in_ranges(file, mark, warn, ranges, reread - row)
+            last, count = reread if stop is None else min(reread, stop), self._index.counts.get(file)
+            hopped = self._hopped(path, mark, last - row, references.LARGE_RECORD_BYTES, read_ahead=False)
+            skimmed = self._from_index(file, row, last) if count and count.plain else hopped
+            row, mark = yield from self._skimmed(file, row, mark, skimmed)
+        if large:
+            hopped = self._hopped(path, mark, None if stop is None else stop - row, _HOPPED_BYTES, read_ahead=True)
+            row, mark = yield from self._skimmed(file, row, mark, hopped)
+        if large and ranges:
+            parts = self._in_ranges(file, path, mark, warn, ranges, reread - row)
         else:
-            parts = self._parts(
-                file, read_chunks(self._files[file], self._format, self._watch(file), mark), warn, plain
-            )
+            parts = self._parts(file, read_chunks(path, self._format, watch, mark), warn, plain, large)
+            parts = _gathered(parts) if large else parts
         for block in parts:
             yield block.at(row, block.seek)
             row += len(block)
@@ -273,21 +306,18 @@ class Scan(Listing):
         if stop is not None:
             raise PipelineError(f"File {self._files[file]!r} has lost rows since they were counted.")
 
-    def _parts(self, file: int, chunks: Iterator[Chunk], warn: _Warn, plain: bool) -> Iterator[Block]:
-        large = plain and self._is_large(file)
+    def _parts(self, file: int, chunks: Iterator[Chunk], warn: _Warn, plain: bool, large: bool) -> Iterator[Block]:
         for chunk in chunks:
             for notice in chunk.notices:
                 warn(notice, int(origins(file, np.array(notice.at))))
             if len(chunk.records):
                 yield Block(self._columns(file, chunk, plain, large), origins(file, chunk.locations), 0, chunk.mark)
 
-    def _in_ranges(self, file: int, mark: Any, warn: _Warn, ranges: Any, reread: int) -> Iterator[Block]:
+    def _in_ranges(self, file: int, path: str, mark: Any, warn: _Warn, ranges: Any, reread: int) -> Iterator[Block]:
         """The scanners start after the first rows, which may be all that is wanted, and after those of a resume."""
-        path, watch, rows = self._files[file], self._watch(file), 0
-        watch.check()
+        rows = 0
         while True:
-            held = self._refer(file)
-            edge, found = ranges(mark, rows > max(reread, 0)) if held else (None, None)
+            edge, found = ranges(mark, rows > max(reread, 0)) if self._refer(file) else (None, None)
             following: list[Any] = []
             if found:
                 mark = found.mark if mark is None else mark
@@ -298,8 +328,8 @@ class Scan(Listing):
                 places = found.locations + (shift + int(origins(file, np.array(0))))
                 blocks = iter([Block(_references(found.starts, found.sizes), places, 0, mark)])
             else:
-                chunks = read_chunks(HeldPath(path, held.open) if held else path, self._format, watch, mark)
-                blocks = self._parts(file, scanners.until(chunks, edge, following), warn, plain=True)
+                chunks = scanners.until(read_chunks(path, self._format, self._watch(file), mark), edge, following)
+                blocks = self._parts(file, chunks, warn, plain=True, large=True)
             for block in blocks:
                 rows += len(block)
                 yield block
@@ -324,12 +354,11 @@ class Scan(Listing):
     def _refer(self, file: int) -> references.Held | None:
         return self._referred.refer(file, self._watch(file)) if self._referred else None
 
-    def _skimmed(self, file: int, row: int, mark: Any, stop: int) -> Generator[Block, None, tuple[int, Any]]:
-        """References to rows before `stop`, as far as they can be had without reading. Returns where to go on."""
-        watch, count = self._watch(file), self._index.counts.get(file)
-        watch.check()
-        parts = self._from_index(file, row, stop) if count and count.plain else self._hopped(file, mark, stop - row)
-        for starts, sizes, locations, following in watch.checked(parts):
+    def _skimmed(
+        self, file: int, row: int, mark: Any, parts: Iterator[_Skimmed]
+    ) -> Generator[Block, None, tuple[int, Any]]:
+        """References that can be had without reading their records. Returns where to go on."""
+        for starts, sizes, locations, following in self._watch(file).checked(parts):
             if not self._refer(file):
                 break
             yield Block(_references(starts.astype(np.int64), sizes), origins(file, locations), row, mark)
@@ -346,15 +375,21 @@ class Scan(Listing):
             found = self._index.references(np.full(len(rows), file), rows)
             yield found["start"], found["size"], found["location"], table.marks[chunk]
 
-    def _hopped(self, file: int, mark: Any, count: int) -> Iterator[_Skimmed]:
-        """Fewer than `count` records. Small ones are quicker to read through."""
-        with suppress(OSError), open(self._files[file], "rb", 0) as opened:  # reading meets the fault again
-            starts = islice(self._format.hop(references.FileBytes(opened.fileno()), mark), count)
-            edges = list(islice(starts, 1))
-            while len(edges := edges[-1:] + list(islice(starts, _HOPPED_ROWS))) > 1:
-                if edges[-1] - edges[0] < references.LARGE_RECORD_BYTES * (len(edges) - 1):
-                    return
-                yield np.array(edges[:-1]), np.diff(edges), np.array(edges[:-1]), edges[-1]
+    def _hopped(self, path: str, mark: Any, count: int | None, least: int, *, read_ahead: bool) -> Iterator[_Skimmed]:
+        """Fewer than `count` records, while their mean size is at least `least`. Smaller ones are quicker to read."""
+        with suppress(OSError), open_file(path) as opened:  # reading meets the fault again
+            edges: list[int] = []
+            for start in islice(self._format.hop(references.FileBytes(opened.fileno(), read_ahead), mark), count):
+                edges.append(start)
+                rows, nbytes = len(edges) - 1, start - edges[0]
+                if nbytes < least * rows:
+                    if rows >= _SMALL_ROWS:
+                        return
+                elif rows >= _HOPPED_ROWS or nbytes >= _GATHERED_CHUNKS * row_order.CHUNK_BYTES:
+                    yield _between(edges)
+                    edges = edges[-1:]
+            if len(edges) > 1 and nbytes >= least * rows:
+                yield _between(edges)
 
     def _watch(self, file: int) -> Watch:
         return self._watches[file] if self._watches else Watch(self._files[file])
