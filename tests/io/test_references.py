@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import tarfile
+import warnings
 from itertools import pairwise
 
 import numpy as np
@@ -126,6 +127,20 @@ def test_a_link_among_large_samples_is_warned_of(tmp_path):
             archive.addfile(member, io.BytesIO(b"w" * member.size))
     found, (message,) = told(ds.WebDataset, path, shuffle=False)
     assert len(found) == 19 and "'12.txt' is skipped" in message
+
+
+@pytest.mark.parametrize("mode", ["SKIP", "REPLACE"])
+def test_bad_rows_do_not_make_the_others_be_read_again(mode, tmp_path, monkeypatch, shrink):
+    ds.config.set_error_samples_mode(ds.config.ErrorSamplesMode[mode])
+    shrink(CHUNK_BYTES=50_000)
+    monkeypatch.setattr(parse, "BLOCK_BYTES", 100_000)
+    path = write(tmp_path, b"".join((b"%d" % n if n % 7 else b"\xff") + b"w" * 999 + b"\n" for n in range(300)), "a")
+    found = []
+    settle()
+    with warnings.catch_warnings(action="ignore", category=ds.PipelineWarning):
+        assert bytes_read(lambda: found.extend(read(ds.TextFileDataset(path)))) < 5 * path.stat().st_size
+        assert found == read(ds.TextFileDataset(packed([path])))
+    assert len(found) == {"SKIP": 257, "REPLACE": 300}[mode]
 
 
 def test_many_sources_take_one_descriptor_for_their_notes(tmp_path):

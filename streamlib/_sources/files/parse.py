@@ -93,6 +93,7 @@ class Parse(RecordStep):
 
     _local = False  # whether this run's workers can
     _referred: ReferredFiles | None = None
+    _left: list[tuple[np.ndarray, Bytes]]  # with that: the origins and the records after the last bad row
 
     def prepared(self, paired: bool) -> Op:
         current = settings.current
@@ -108,7 +109,7 @@ class Parse(RecordStep):
             return node
         parse = self
         if self._local and below.op.may_refer:
-            parse = self.replace(_referred=(referred := ReferredFiles(self._files)))
+            parse = self.replace(_referred=(referred := ReferredFiles(self._files)), _left=[])
             buffered = any(isinstance(each.op, BufferShuffle) for each in flows)
             below = Node(below.op.referring(referred, buffered), (), below.seed_words)
         for flow in reversed(flows):
@@ -117,8 +118,23 @@ class Parse(RecordStep):
         return Node(parse, (below,), node.seed_words)
 
     def apply(self, block: Block, context: StepContext) -> Iterator[Block]:
-        for part, records in self._records(block, context.grain):
-            yield from self._parsed(block, part.start, records, block.origin[part], context)
+        for part, records in self._remaining(block, context.grain):
+            try:
+                yield from self._parsed(block, part.start, records, block.origin[part], context)
+            except BadRow as bad:
+                if context.holes and self._referred and (after := bad.index + 1) < part.stop:
+                    self._left[:] = [(block.origin[after : part.stop].copy(), records[after - part.start :])]
+                raise
+
+    def _remaining(self, block: Block, grain: int) -> Iterator[tuple[slice, Bytes]]:
+        """The rows after a bad one come again as a block. Those that have been read are not read again for each."""
+        done = 0
+        if self._referred and self._left:
+            origin, records = self._left.pop()
+            if np.array_equal(origin, block.origin[: len(origin)]):
+                yield slice(0, done := len(origin)), records
+        for part, records in self._records(block[done:] if done else block, grain) if done < len(block) else ():
+            yield slice(done + part.start, done + part.stop), records
 
     def sample(self, block: Block) -> list[list[Column]]:
         """The rows up to a bad one, which is reported in its turn."""

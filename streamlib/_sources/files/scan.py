@@ -290,7 +290,7 @@ class Scan(Listing):
             hopped = self._hopped(path, mark, last - row, references.LARGE_RECORD_BYTES, read_ahead=False)
             skimmed = self._from_index(file, row, last) if count and count.plain else hopped
             row, mark = yield from self._skimmed(file, row, mark, skimmed)
-        if large:
+        if large and not ranges:
             hopped = self._hopped(path, mark, None if stop is None else stop - row, _HOPPED_BYTES, read_ahead=True)
             row, mark = yield from self._skimmed(file, row, mark, hopped)
         if large and ranges:
