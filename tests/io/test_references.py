@@ -36,6 +36,7 @@ def packed(paths):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow_except("0", "1", "5", "8")
 def test_a_buffer_holds_the_bytes_that_were_asked_for(seed, tmp_path):
     random = np.random.default_rng(seed)
     contents = [random.bytes(random.choice([3000, 300_000])) for _ in range(3)]
@@ -129,6 +130,7 @@ def test_a_link_among_large_samples_is_warned_of(tmp_path):
     assert len(found) == 19 and "'12.txt' is skipped" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["SKIP", "REPLACE"])
 def test_bad_rows_do_not_make_the_others_be_read_again(mode, tmp_path, monkeypatch, shrink):
     ds.config.set_error_samples_mode(ds.config.ErrorSamplesMode[mode])

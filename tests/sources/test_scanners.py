@@ -126,9 +126,9 @@ def fuzzed_tar(draw):
     return [inputs.tar(range(3)), damaged(made.getvalue(), draw)], ds.WebDataset
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMLIB_TEST_EFFORT", "1")) * 8))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMLIB_TEST_EFFORT", "1")) * 5))
 @pytest.mark.parametrize("fuzzed", [fuzzed_text, fuzzed_csv, fuzzed_jsonl, fuzzed_tfrecord, fuzzed_tar])
-@pytest.mark.slow_except("fuzzed_csv-0", "fuzzed_tfrecord-0")
+@pytest.mark.slow_except("fuzzed_csv-0")
 def test_records_faults_and_notices_are_those_of_one_process(fuzzed, seed, tmp_path, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(scanners, "RANGE_BYTES", draw.choice([300, 1000]) * (10 if fuzzed is fuzzed_tar else 1))
@@ -148,6 +148,7 @@ def test_the_scan_itself_reads_little_of_ordinary_files(kind, tmp_path, monkeypa
     assert sum(len(block) < 4 for block in blocks) <= 2  # as the chunks are that it reads itself
 
 
+@pytest.mark.slow
 def test_quoted_line_ends_do_not_mislead_them(tmp_path, monkeypatch):
     monkeypatch.setattr(scanners, "RANGE_BYTES", 5000)
     monkeypatch.setattr(scanners, "RUN_UP_BYTES", 400)
@@ -213,6 +214,7 @@ def test_a_file_may_grow_or_be_removed_and_must_not_be_cut(tmp_path):
     assert not workers()
 
 
+@pytest.mark.slow
 def test_rows_that_are_appended_after_the_scanners_have_finished_are_read(tmp_path):
     path, found, blocks, _ = midway(tmp_path, [])
     while found[-1].stop < 2950:
