@@ -4,14 +4,12 @@ The machine code needs nothing of numba, so `machine_code.load_kernels` can link
 """
 
 import ctypes
-import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from typing import Any, cast
 
 import llvmlite.binding as llvm
-import msgpack
 import numba
 from llvmlite import ir
 
@@ -32,16 +30,9 @@ def kernel(*signatures: str) -> Callable[[Any], Any]:
     return marked
 
 
-def serve(send: Callable[[bytes], None], module: str, *done: str) -> None:
-    """Send the `machine_code.Parts` of a module that are not `done`, each as soon as it is made."""
-    try:
-        for part in _parts(vars(import_module(module)), done):
-            send(msgpack.packb(part))
-    except Exception:
-        send(msgpack.packb({"error": traceback.format_exc()}))
-
-
-def _parts(members: dict[str, Any], done: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+def compiled_parts(module: str, *done: str) -> Iterator[dict[str, Any]]:
+    """The `machine_code.Parts` of a module that are not `done`, each as soon as it is made."""
+    members = vars(import_module(module))
     for name, member in members.items():
         for number, signature in enumerate(getattr(member, "kernel_signatures", ())):
             if (symbol := f"{name}.{number}") not in done:

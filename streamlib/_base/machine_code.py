@@ -1,7 +1,7 @@
 """Compiled kernels that nobody waits for. Whoever has a use for them also has a plain path with the same rows.
 
     cache is warm   `load_kernels` links the machine code through llvmlite, without importing numba
-    cache is cold   it returns None, and a thread has a child process compile them (`compiling.serve`)
+    cache is cold   it returns None, and a thread has a child process compile them (`compiling.compiled_parts`)
 
 That thread stores each kernel as it arrives, so the next run goes on where a short one ended. It also puts the finished
 code into shared memory, where the workers that were forked meanwhile find it.
@@ -43,13 +43,17 @@ _SETTINGS = "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_O
 
 # The socket closes however its owner ends, and the compiler ends with it.
 _COMPILER = """
-import os, socket, sys, threading
+import os, socket, sys, threading, traceback
+import msgpack
 owner = socket.socket(fileno=0)
 owner_ends = lambda: (owner.recv(1), os._exit(0))
 threading.Thread(target=owner_ends).start()
 try:
-    from streamlib._base.compiling import serve
-    serve(owner.sendall, *sys.argv[1:])
+    from streamlib._base.compiling import compiled_parts
+    for part in compiled_parts(*sys.argv[1:]):
+        owner.sendall(msgpack.packb(part))
+except Exception:
+    owner.sendall(msgpack.packb({"error": traceback.format_exc()}))
 finally:
     os._exit(0)
 """
@@ -88,9 +92,7 @@ class _Loader:
     def __init__(self, module: str) -> None:
         self._module = module
         self._linked: Any = None
-        self._shared: mmap.mmap | None = (
-            None  # from when this process, or one that it was forked from, began to compile
-        )
+        self._shared: mmap.mmap | None = None  # once this process, or one that it was forked from, began to compile
         self._thread: threading.Thread | None = None
         self._failure = ""
 
@@ -102,12 +104,8 @@ class _Loader:
         if wait and self._thread and not self._linked:
             self._thread.join()
             self._look(wait)
-        if self._failure:
-            message = f"Failed to compile {self._module}, so the rows come slowly. {self._failure}"
-            if wait:
-                raise PipelineError(message)
-            self._failure = ""
-            warnings.warn(message, PipelineWarning, stacklevel=2)
+        if wait and self._failure:
+            raise PipelineError(self._failure)
         return self._linked
 
     def _look(self, wait: bool) -> None:
@@ -120,12 +118,12 @@ class _Loader:
                 parts = _unpacked(self._shared)
             elif "constants" not in (parts := _cached(name := _file_name(self._module))):
                 self._shared = mmap.mmap(-1, _MOST_BYTES)
-                self._thread = threading.Thread(target=self._compile, args=(name, self._shared), daemon=True)
+                self._thread = threading.Thread(target=self._compile, args=(name, self._shared, wait), daemon=True)
                 self._thread.start()
             if "constants" in parts:
                 self._linked = _link(parts)
 
-    def _compile(self, name: str, shared: mmap.mmap) -> None:
+    def _compile(self, name: str, shared: mmap.mmap, awaited: bool) -> None:
         try:
             with ExitStack() as stack:
                 path = _locked(name, stack)
@@ -133,7 +131,9 @@ class _Loader:
                     _run_compiler(self._module, parts, path)
             shared.write(_packed(parts))
         except (OSError, PipelineError) as error:
-            self._failure = str(error)
+            self._failure = f"Failed to compile {self._module}, so the rows come slowly. {error}"
+            if not awaited:  # warn now, as only the workers may ever ask again
+                warnings.warn(self._failure, PipelineWarning, stacklevel=1)
 
 
 def _llvm_answers(seconds: float) -> bool:
@@ -160,24 +160,29 @@ def _answers(process: int, seconds: float) -> list[str]:
 
 
 def _run_compiler(module: str, parts: Parts, path: Path | None) -> None:
-    """Add the missing parts, and store them at `path`."""
-    paths = os.pathsep.join([str(_PACKAGE.parent), *map(str, sys.path)])
+    """Add the missing parts, and store them at `path`. Some stay missing if the program ends first."""
+    if getattr(sys, "frozen", False) or not sys.executable:  # the former would start the whole program again
+        raise PipelineError("This program has no Python interpreter to start. Set NUMBA_DISABLE_JIT=1 to do without.")
+    # site-packages must stay behind the standard library, as it may hold old backports of that.
+    home, paths = str(_PACKAGE.parent), list(map(str, sys.path))
+    paths = paths if home in paths else [home, *paths]
     with _lock:
         ours, theirs = socket.socketpair()
         with theirs:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _COMPILER, module, *parts],
+                [sys.executable, "-P", "-Wignore", "-c", _COMPILER, module, *parts],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # a Ctrl-C that the trainer survives must not end it
             )
-    owner, arriving = os.getpid(), msgpack.Unpacker()
+    owner, arriving, ending = os.getpid(), msgpack.Unpacker(), threading.Event()
 
     @atexit.register
     def end() -> None:
         if os.getpid() == owner:
+            ending.set()
             child.kill()
             child.wait()
 
@@ -192,7 +197,7 @@ def _run_compiler(module: str, parts: Parts, path: Path | None) -> None:
                         path.write_bytes(_packed(parts))
         child.wait()
     atexit.unregister(end)
-    if "constants" not in parts:
+    if "constants" not in parts and not ending.is_set():
         raise PipelineError(parts.get("error", f"{sys.executable} ended early, with status {child.returncode}."))
 
 
@@ -202,7 +207,8 @@ def _file_name(module: str) -> str:
 
     machine = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     tools = import_module("llvmlite").__version__, object.__basicsize__, [os.environ.get(each) for each in _SETTINGS]
-    digest = hashlib.sha256(repr((machine, tools)).encode())
+    version = import_module("streamlib").__version__  # an install may hold no source
+    digest = hashlib.sha256(repr((machine, tools, version)).encode())
     for source in _sources(module, set()):
         digest.update(source.encode())
     return f"{module}-{digest.hexdigest()[:24]}"
@@ -210,10 +216,15 @@ def _file_name(module: str) -> str:
 
 def _sources(module: str, seen: set[str]) -> Iterator[str]:
     """Its text and, if it holds compiled code, that of the modules that it imports from."""
-    if module in seen or not (path := _PACKAGE.parent / f"{module.replace('.', '/')}.py").is_file():
+    if module in seen:
         return
     seen.add(module)
-    yield (source := path.read_text("utf-8"))
+    loader: Any = __spec__.loader  # it also reads from a zip file
+    try:
+        source = loader.get_data(str(_PACKAGE.parent / f"{module.replace('.', '/')}.py")).decode()
+    except OSError:  # the name is not that of a module
+        return
+    yield source
     if "_base.compiling import" in source:
         for origin, names in re.findall(r"\nfrom (\.\S*|streamlib\S*) import (\([^)]*|.*)", source):
             parent = resolve_name(origin, module.rpartition(".")[0])

@@ -1,15 +1,20 @@
 """Kernels compile beside the program, reach its workers, and are kept for the next run."""
 
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from support import eventually, gone, output_of, started
 
+import streamlib
 from streamlib._base.machine_code import load_kernels
+
+PACKAGE = Path(streamlib.__file__).parent
 
 # Each compiler notes its number, and waits for as long as a file holds it back.
 TOY = """
@@ -184,19 +189,61 @@ def test_a_fork_while_a_thread_is_inside_llvm_does_not_hang(toy):
 
 
 @pytest.mark.slow
-def test_a_failed_compiler_is_a_warning_or_for_one_who_waits_an_error(toy):
-    (toy / "toy.py").write_text("raise OSError('no luck')")
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ("open('toy.py', 'w').write('raise OSError(\"no luck\")')", "OSError: no luck"),
+        ("open('numba.py', 'w').write('raise ImportError(\"needs an older NumPy\")')", "needs an older NumPy"),
+        ("sys.frozen = True", "no Python interpreter"),
+        ("sys.executable = None", "no Python interpreter"),
+    ],
+)
+def test_a_failed_compiler_warns_unasked_and_is_an_error_for_one_who_waits(toy, trouble, reason):
     program = f"""{LOAD}
         import warnings
 
+        {trouble}
+        with warnings.catch_warnings(record=True) as found:
+            load_kernels("toy")
+            while not found:
+                time.sleep(0.01)
+            print(load_kernels("toy"), [({reason!r} in str(each.message), each.category.__name__) for each in found])
         try:
             load_kernels("toy", wait=True)
         except ds.PipelineError as error:
-            print("no luck" in str(error))
-        with warnings.catch_warnings(record=True, action="always", category=ds.PipelineWarning) as found:
-            print(load_kernels("toy"), load_kernels("toy"), len(found))
+            print({reason!r} in str(error))
     """
-    assert output_of(toy, program) == "True\nNone None 1"
+    assert output_of(toy, program) == "None [(True, 'PipelineWarning')]\nTrue"
+
+
+@pytest.mark.slow
+def test_the_compiler_minds_neither_a_backport_beside_streamlib_nor_warnings_as_errors(toy, monkeypatch):
+    shutil.copytree(PACKAGE, toy / "site" / "streamlib", ignore=shutil.ignore_patterns("__pycache__"))
+    (toy / "site" / "dataclasses.py").write_text("raise ImportError('this is for an older Python')")
+    (toy / "toy.py").write_text(TOY + "import warnings; warnings.warn('going away', DeprecationWarning)")
+    monkeypatch.setenv("PYTHONWARNINGS", "error::DeprecationWarning")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    program = (
+        "import os, sys\nsys.path.insert(sys.path.index(os.path.dirname(os.__file__)) + 1, os.path.abspath('site'))"
+    )
+    found = subprocess.run([sys.executable, "-c", f"{program}\nif True:{WAITING}"], cwd=toy, capture_output=True)
+    assert (found.stdout, found.stderr) == (b"15 False\n", b"")
+
+
+@pytest.mark.slow
+def test_a_zipped_install_does_not_take_the_code_of_other_source(toy, monkeypatch):
+    program = """
+        from streamlib._base.machine_code import _file_name
+        print(".zip" in ds.__file__, _file_name("streamlib._sources.csv.kernels"))
+    """
+    _, unzipped = output_of(toy, program).split()
+    shutil.copytree(PACKAGE, toy / "site" / "streamlib", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setenv("PYTHONPATH", shutil.make_archive(toy / "old", "zip", toy / "site"))
+    assert output_of(toy, program) == f"True {unzipped}"
+    with open(toy / "site" / "streamlib" / "_data" / "digits.py", "a") as file:
+        file.write("PADDING = 1\n")
+    monkeypatch.setenv("PYTHONPATH", shutil.make_archive(toy / "new", "zip", toy / "site"))
+    assert output_of(toy, program) != f"True {unzipped}"
 
 
 def test_nothing_is_compiled_when_numba_is_turned_off(toy, monkeypatch):
