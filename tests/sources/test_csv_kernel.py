@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from support import output_of
 
 from streamlib._base.errors import BadRow
 from streamlib._data.columns import Bytes, Text
@@ -128,3 +129,16 @@ def test_integers_are_read_up_to_their_limits(dtype):
     for value in {edge + step for edge in edges for step in (-1, 0, 1)}:
         found = compiled(own, Text.of_strings([f"{value}\n"]))
         assert (found and found[0][np.dtype(dtype)].item()) == (value if least <= value <= most else None)
+
+
+def test_a_spawned_worker_reads_its_first_block_without_arrow(tmp_path):
+    (tmp_path / "large.csv").write_text("x\n" + "1234567\n" * 150_000)
+    program = """
+        if __name__ == "__main__":
+            ds.config.set_multiprocessing_start_method("spawn")
+            data = ds.CSVDataset("large.csv", column_defaults=[0], shuffle=False, num_parallel_workers=2).batch(1000)
+            data = data.map(lambda x: (x, "pyarrow" in sys.modules), "x", ["x", "arrow"], num_parallel_workers=2)
+            rows = data.create_tuple_iterator(num_epochs=1, output_numpy=True)
+            print({(int(x[0]), bool(arrow)) for x, arrow in rows})
+    """
+    assert output_of(tmp_path, program) == "{(1234567, False)}"

@@ -226,6 +226,7 @@ class CSVFormat(Format):
 
     @cached_property
     def _reader(self) -> RowReader:
+        KERNELS.for_files(self.files)  # a worker that was not forked has not seen `prepare`
         words = [_BOOLS if is_bool else {} for is_bool in self.bools]
         return RowReader(
             self.dialect, self._header, self.defaults, self.point, self.encoding, words, self.nulls, self.keep_empty
