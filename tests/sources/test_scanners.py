@@ -149,6 +149,14 @@ def test_the_scan_itself_reads_little_of_ordinary_files(kind, tmp_path, monkeypa
 
 
 @pytest.mark.slow
+def test_ranges_of_tiny_records_are_left_to_the_scan(tmp_path, monkeypatch):
+    monkeypatch.setattr(scanners, "RANGE_BYTES", 2000)
+    monkeypatch.setattr(scanners, "MOST_ROWS", 500)
+    dataset = ds.TextFileDataset(path := write(tmp_path, "1\n" * 3000 + "a longer line\n" * 600), shuffle=False)
+    assert 100 < max(map(len, blocks_of(scan_of(dataset, 2), []))) <= 500
+    check(dataset, [path])
+
+
 def test_quoted_line_ends_do_not_mislead_them(tmp_path, monkeypatch):
     monkeypatch.setattr(scanners, "RANGE_BYTES", 5000)
     monkeypatch.setattr(scanners, "RUN_UP_BYTES", 400)

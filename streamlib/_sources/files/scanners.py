@@ -32,6 +32,7 @@ RANGE_BYTES = (
 SCANNER_BYTES = 64 << 20  # of a pass, for each scanner, so that starting it is a small part of its work
 SCANNER_CPUS = 4  # for each scanner. Finding a record takes up to a quarter as long as all that is done with it
 MOST_SCANNERS = 16
+MOST_ROWS = 1 << 20  # of a range, as a reference may be many times its record's size. The scan reads any other itself
 
 
 def how_many(cpus: int, nbytes: int) -> int:
@@ -165,6 +166,8 @@ class _Scanner(NamedTuple):
             parts.append((*chunk.extents(), chunk.locations))
             causes.update(notice.cause for notice in chunk.notices)
             marks.append(chunk.mark)
+            if sum(len(part[0]) for part in parts) > MOST_ROWS:
+                return None
         starts, sizes, locations = map(np.concatenate, zip(*parts, strict=True))
         own = slice(starts.searchsorted(first), None)
         starts, sizes, locations = starts[own], sizes[own].astype(np.int32), locations[own]
