@@ -238,3 +238,16 @@ def test_rows_that_are_appended_after_the_scanners_have_finished_are_read(tmp_pa
 def test_they_are_as_many_as_cpus_and_bytes_call_for(cpus, megabytes, count, monkeypatch):
     monkeypatch.undo()
     assert scanners.how_many(cpus, megabytes << 20) == count
+
+
+@pytest.mark.parametrize(("kind", "refers"), [("ext4", True), ("fuse", False), ("fuse.gcsfuse", False)])
+def test_a_file_on_a_fuse_mount_is_read_only_by_the_scan(kind, refers, tmp_path, monkeypatch):
+    path = write(tmp_path, inputs.text(range(300)), "a.txt")
+    device = f"{os.major(path.stat().st_dev)}:{os.minor(path.stat().st_dev)}"
+    table = f"30 1 {device}0 / /b rw - fuse.s3fs s3fs rw\n31 1 {device} / /a rw shared:2 - {kind} bucket rw\n"
+    mounts = write(tmp_path, table, "mountinfo")
+    monkeypatch.setattr(references, "Path", {"/proc/self/mountinfo": mounts}.get)
+    monkeypatch.setattr(references, "_is_fuse", references._is_fuse.__wrapped__)  # without its cache
+    blocks = list(blocks_of(scan_of(ds.TextFileDataset(path, shuffle=False), 2), []))
+    assert [each[2] for each in records_of(blocks, [path.read_bytes()])] == path.read_bytes().splitlines()
+    assert {bool(block.columns[2].any()) for block in blocks} == {refers}
