@@ -13,14 +13,15 @@ KERNEL_BYTES = 1 << 20
 class KernelGate:
     """It opens, for the rest of the process, once that meets enough data. Its methods answer as `load_kernels` does."""
 
-    def __init__(self, module: str) -> None:
+    def __init__(self, module: str, least: int | None = None) -> None:
         self._module = module
+        self._least = least  # the bytes that are enough, if not `KERNEL_BYTES`
         self._open = False
         self._plain_bytes = 0
 
     def for_size(self, size: int) -> Any:
         """Call it before workers fork, with the size of all the data, so that they inherit the kernels."""
-        self._open |= size >= KERNEL_BYTES
+        self._open |= size >= (self._least or KERNEL_BYTES)
         return load_kernels(self._module) if self._open else None
 
     def for_files(self, paths: Iterable[str]) -> Any:

@@ -6,9 +6,9 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader
-from itertools import product
+from itertools import accumulate, product
 from math import prod
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -151,6 +151,12 @@ def map_files(function: Callable[[str], T], files: list[str]) -> Iterator[T]:
 def seeks_quickly(path: str) -> bool:
     """Not so on a server that ignores ranges, where a jump back reads the file again from its start."""
     return not isinstance(path, Url) or path.version.ranges
+
+
+def hold_at_least(paths: Iterable[str], nbytes: float) -> bool:
+    """It looks at no more files than it must. A remote one whose size is not told is taken to be large."""
+    sizes = accumulate(stamp(path)[0] or (nbytes if is_url(path) else 0) for path in paths)
+    return any(size >= nbytes for size in sizes)
 
 
 def stamp(path: str) -> tuple[int, int]:

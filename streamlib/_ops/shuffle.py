@@ -13,7 +13,7 @@ from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Flow, Op, Rows, Where
 from streamlib._graph.node import Node
 from streamlib._graph.recipe import Recipe
-from streamlib._io.compiled import kernels
+from streamlib._io.compiled import KERNELS
 
 from .shuffle_advice import Parser, ShuffleAdvice
 from .shuffle_buffer import ShuffleBuffer
@@ -104,7 +104,7 @@ class BufferShuffle(Flow):
 
 
 def _drawn(key: int, start: int, stop: int, size: int) -> np.ndarray:
-    if not (loaded := kernels()):
+    if not (loaded := KERNELS.for_size(0)):
         return below(key, np.arange(start, stop), size)
     loaded.draw(key, start, size, indices := np.empty(stop - start, np.int64))
     return indices

@@ -8,7 +8,7 @@ import numpy as np
 from streamlib._data.block import BLOCK_BYTES, Block
 from streamlib._data.columns import Bytes, Cells, Column, Lists, Nested, RaggedColumn, cells, evened, form, tightened
 from streamlib._data.trees import map_leaves
-from streamlib._io.compiled import kernels
+from streamlib._io.compiled import KERNELS
 from streamlib.workers import empty
 
 DENSE_ROW_BYTES = 4096  # larger rows are kept one by one, so that the buffer is never copied as a whole
@@ -192,7 +192,7 @@ class _BlankShelf(_Shelf):
 
 def _exchanged(rows: np.ndarray, incoming: np.ndarray, moves: _Moves, emit: bool) -> Any:
     """Put the incoming rows in their places. With `emit`, returns those that they push out."""
-    if incoming.ndim == 1 and incoming.dtype in (np.int64, np.int32) and (loaded := kernels()):
+    if incoming.ndim == 1 and incoming.dtype in (np.int64, np.int32) and (loaded := KERNELS.for_size(0)):
         pushed_out = (empty if emit else np.empty)(incoming.shape, incoming.dtype)
         loaded.exchange(rows, moves.indices, np.ascontiguousarray(incoming), pushed_out)
         return pushed_out

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def kernels(monkeypatch):
-    monkeypatch.setattr(compiled, "_wanted", True)
+    monkeypatch.setattr(compiled.KERNELS, "_open", True)
     return load_kernels("streamlib._io.kernels", wait=True)
 
 
@@ -41,5 +41,5 @@ def test_a_shuffled_file_has_the_same_rows_and_resumes(size, kernels, tmp_path, 
     monkeypatch.setattr(references, "LARGE_FILE_BYTES", 1000)
     make = source(tmp_path, "csv", 900, 5, 700)
     found, resumed = read(make()), rest(make(), state_after(make(), 1000))
-    monkeypatch.setattr(compiled, "_wanted", False)
+    monkeypatch.setattr(compiled.KERNELS, "_open", False)
     assert found == read(make()) and resumed == found[1000:]

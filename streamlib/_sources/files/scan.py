@@ -132,7 +132,7 @@ class Scan(Listing):
 
     def prepared(self, paired: bool) -> Op:
         self._format.prepare()
-        compiled.load_for(self._nbytes)
+        compiled.KERNELS.for_size(self._nbytes)
         seen = []
         if self._by_row or self._mode is Shuffle.BLOCKS or self._index.folder:
             self._index.count()
@@ -144,7 +144,7 @@ class Scan(Listing):
         return self.replace(_format=format, _index=self._index.snapshot(), _watches=watches(self._files, seen=seen))
 
     def blocks(self, context: FlowContext, cursor: Cursor) -> Iterator[Block]:
-        compiled.load_for(self._nbytes)
+        compiled.KERNELS.for_size(self._nbytes)
         order = self._order(context.turn.path, context.key).tolist()
         if self._by_row or self._mode is Shuffle.BLOCKS:
             counted = pieces.whole(np.array([self._index.counts[file].rows for file in range(len(self._files))]))[order]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property, lru_cache, partial
-from itertools import accumulate, chain, repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,9 @@ from streamlib._base.errors import BadRow, PipelineError
 from streamlib._base.machine_code import load_kernels
 from streamlib._data.columns import Bytes, Column, Nullable
 from streamlib._io.compression import load_codecs
-from streamlib._io.filesystem import find_files, stamp
+from streamlib._io.filesystem import find_files, hold_at_least
 from streamlib._io.records import Chunk, Format, Notice
 from streamlib._io.text_stream import check_encoding, fault
-from streamlib._io.urls import is_url
 from streamlib._sources.files.dataset import FileDataset
 from streamlib._sources.files.listing import Shuffle
 from streamlib._sources.fills import by_column
@@ -121,8 +120,7 @@ class JSONLinesFormat(Format):
         self._types = {name: stated(name, entry) for name, entry in by_column(types, "column_types").items()}
         self._fills = {name: _plain(name, value) for name, value in by_column(fills).items()}
         self.encoding = check_encoding(encoding)
-        sizes = accumulate(stamp(path)[0] or KERNEL_BYTES * is_url(path) for path in files)
-        self._is_large = any(size >= KERNEL_BYTES for size in sizes)
+        self._is_large = hold_at_least(files, KERNEL_BYTES)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _MADE_IN_EACH_PROCESS}

@@ -12,9 +12,8 @@ from streamlib._base import checks, row_order
 from streamlib._base.errors import BadRow, PipelineError
 from streamlib._base.machine_code import load_kernels
 from streamlib._data.columns import Bytes, Column
-from streamlib._io.filesystem import stamp
+from streamlib._io.filesystem import hold_at_least
 from streamlib._io.records import Chunk, Format, Notice
-from streamlib._io.urls import is_url
 from streamlib._sources.files.warner import MOST_OF_A_KIND
 from streamlib._sources.fills import dtype_for, stated
 from streamlib._sources.schema import Field
@@ -66,7 +65,7 @@ class TFRecordFormat(Format):
         self._declared = _choose(declared, wanted) if declared else None
         self._wanted = wanted
         self._compression = compression
-        self._use_kernels = sum(map(_size, files)) >= KERNEL_BYTES
+        self._use_kernels = hold_at_least(files, KERNEL_BYTES)
         self._warns = not declared and wanted is None  # of what is left out
         self._fills = dict(fill_nulls)
         if fill_nulls:
@@ -322,11 +321,6 @@ def _check_like_first(field: Field, lists: ValueLists) -> None:
         raise BadRow(row, f"feature {field.name!r} {reason}. {way_out}")
     if lists.has_steps != (field.rank > 1) and (row := lists.first_present()) is not None:
         raise BadRow(row, f"{field.name!r} is a sequence in some records and a feature in others. {way_out}")
-
-
-def _size(path: str) -> int:
-    """A remote file whose size is not told is taken to be large."""
-    return stamp(path)[0] or (KERNEL_BYTES if is_url(path) else 0)
 
 
 @contextmanager
