@@ -19,7 +19,7 @@ from torch.utils.data._utils import worker as torch_worker
 
 from streamlib._base import settings
 from streamlib._base.errors import USER_FAULTS
-from streamlib.workers import note, pack_error, report, worker_index
+from streamlib.workers import Last, note, pack_error, report, worker_index
 
 from .collation import collate_into_ring
 from .replica import EndOfReplica, Loop, Source
@@ -27,7 +27,7 @@ from .transport import pack, unpack
 
 BATCH, ERROR, END = range(3)
 RUN_SECONDS = 0.01  # batches that take less than this together travel together
-RUN_BYTES = 4 << 20
+RUN_BYTES = 8 << 20
 
 
 class LoaderService:
@@ -74,7 +74,7 @@ class LoaderService:
             seconds = perf_counter() - began
             if count == len(orders) or seconds > 2 * RUN_SECONDS or size >= RUN_BYTES or tries:
                 del entry
-                yield count, [seconds, size, made]
+                yield Last(count, [seconds, size, made]) if count == len(orders) else (count, [seconds, size, made])
                 made, began, size = [], perf_counter(), 0
             elif entry[1] == BATCH and self._source.collate_fn is not default_collate:
                 buffers[:] = [buffer.copy() for buffer in buffers]  # the user's code may fill the same memory again
