@@ -33,8 +33,10 @@ def sweep(name: str, arguments: argparse.Namespace) -> dict:
         for loader, own in rates.items():
             own[workers] = rate("epoch", loader, workers)
     command = [sys.executable, "-m", "bench.measure", "sleeping", "streamlib", name, json.dumps(SLEEPING), 1]
-    slept = run([*command, arguments.scratch])
-    return rates | {"streamlib, sleeping workers": {int(workers): each for workers, each in slept.items()}}
+    work, slept = run([*command, arguments.scratch]).values()
+    caller = slept["32"]["caller us"]
+    print(f"\n{name}: a batch takes a worker {work:,.0f} us, and the caller of 32 workers {caller:,.0f} us")
+    return rates | {"streamlib, sleeping workers": {int(workers): each["rows/s"] for workers, each in slept.items()}}
 
 
 def draw(workloads: dict, path: str) -> None:
@@ -74,7 +76,7 @@ def main() -> None:
     workloads = {}
     for name in arguments.workloads or NAMES:
         workloads[name] = sweep(name, arguments)
-        print(f"\n{name}: rows/s by workers, and how many times those of one")
+        print("  Rows/s by workers, and how many times those of one:")
         for loader, own in workloads[name].items():
             cells = (f"{workers}: {each:,.0f} ({each / own[1]:.1f})" for workers, each in own.items())
             print(f"  {loader:30}{'   '.join(cells)}", flush=True)

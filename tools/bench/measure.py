@@ -101,12 +101,12 @@ def sleeping(make, job: Trial, name: str, limit: float) -> dict:
     for workers in counts:
         batches = iter(make(job._replace(workers=workers)))
         for span in (1 + workers / 32, 1.5):  # the first is left out
-            began, count = time.perf_counter(), 0
+            began, cpu, count = time.perf_counter(), time.thread_time(), 0
             while (took := time.perf_counter() - began) < span:
                 count += bool(next(batches))
-        rates[workers] = count * job.batch / took
+        rates[workers] = {"rows/s": count * job.batch / took, "caller us": (time.thread_time() - cpu) / count * 1e6}
         del batches
-    return rates
+    return {"workers us": seconds * 1e6, "by workers": rates}
 
 
 def main(action: str, loader: str, name: str, workers: str, scale: str, folder: str) -> None:

@@ -12,6 +12,8 @@ import numpy as np
 
 import streamlib as ds
 from streamlib._data.block import BLOCK_BYTES, Block
+from streamlib._data.columns import Cells
+from streamlib._data.trees import map_leaves
 from streamlib._plan import planner
 from streamlib._runtime.producer import _Production
 from streamlib._runtime.work import Work
@@ -70,19 +72,13 @@ def sleep_instead_of_working(batches, batch_size: int, seconds: float) -> None:
     def ready(count: int) -> Block:
         return made[-1][np.zeros(count, int)]
 
-    def unfilled(column, count: int):
-        large = isinstance(column, np.ndarray) and column.dtype.kind in "fiu" and column[0].nbytes * count > 1 << 18
-        return empty((count, *column.shape[1:]), column.dtype) if large else None
-
     def resent(self, path, run, **how):
         first, stop = run.blocks[0].start // batch_size, -(-run.blocks[-1].stop // batch_size)
-        most = max(BLOCK_BYTES // ready(1).nbytes, 1)
+        most = -(-BLOCK_BYTES // ready(1).nbytes)
         for start in range(first, stop, most):
             count = min(most, stop - start)
             time.sleep(seconds * count)
-            columns = [unfilled(column, count) for column in ready(1).columns]
-            columns = [ready(count).columns[at] if each is None else each for at, each in enumerate(columns)]
-            yield Block(columns, np.zeros(count, np.int64), start)
+            yield Block(list(map(_unfilled, ready(most)[:count].columns)), np.zeros(count, np.int64), start)
 
     Work.results = noted
     ds.config.set_debug_mode(True)
@@ -90,6 +86,12 @@ def sleep_instead_of_working(batches, batch_size: int, seconds: float) -> None:
     ds.config.set_debug_mode(False)
     Work.results, planner.cpu_count = resent, lambda: 1024
     ds.Dataset.map, ds.Dataset.batch = _after_endless_source(ds.Dataset.map), _after_endless_source(ds.Dataset.batch)
+
+
+def _unfilled(column):
+    if isinstance(column, Cells):
+        return Cells([map_leaves(_unfilled, cell) for cell in column.items])
+    return empty(column.shape, column.dtype) if isinstance(column, np.ndarray) and column.nbytes > 1 << 20 else column
 
 
 def _after_endless_source(method):
