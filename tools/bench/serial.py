@@ -4,6 +4,7 @@ This reaches into the engine, to clock the producer and to put workers in place 
 """
 
 import mmap
+import os
 import resource
 import time
 from functools import cache
@@ -58,8 +59,8 @@ def costs(batches) -> dict:
 def sleep_instead_of_working(batches, batch_size: int, seconds: float) -> None:
     """From now on, a worker sleeps `seconds` for each batch and resends a ready one. Large arrays are not even filled.
 
-    So any number of workers behave as if each had a core. The pipeline must be one pool that ends in its batch.
-    It is made endless, as so many workers would end an epoch before they have all started.
+    So any number of workers behave as if each had a core, and the caller is given one to itself. The pipeline must be
+    one pool that ends in its batch. It is made endless, as so many workers would end an epoch before all have started.
     """
     results, made = Work.results, []
 
@@ -84,6 +85,9 @@ def sleep_instead_of_working(batches, batch_size: int, seconds: float) -> None:
     ds.config.set_debug_mode(True)
     next(iter(batches()))
     ds.config.set_debug_mode(False)
+    if len(cores := sorted(os.sched_getaffinity(0))) > 1:
+        os.sched_setaffinity(0, cores[:1])
+        os.register_at_fork(after_in_child=lambda: os.sched_setaffinity(0, cores[1:]))
     Work.results, planner.cpu_count = resent, lambda: 1024
     ds.Dataset.map, ds.Dataset.batch = _after_endless_source(ds.Dataset.map), _after_endless_source(ds.Dataset.batch)
 
