@@ -100,9 +100,9 @@ def sleeping(make, job: Trial, name: str, limit: float) -> dict:
     rates = {}
     for workers in counts:
         batches = iter(make(job._replace(workers=workers)))
-        for span in (1 + workers / 32, 1.5):  # the first is left out
+        for span, least in (1, 8 * workers), (1.5, 0):  # the first, in which they get their memory, is left out
             began, cpu, count = time.perf_counter(), time.thread_time(), 0
-            while (took := time.perf_counter() - began) < span:
+            while (took := time.perf_counter() - began) < span or count < least:
                 count += bool(next(batches))
         rates[workers] = {"rows/s": count * job.batch / took, "caller us": (time.thread_time() - cpu) / count * 1e6}
         del batches
