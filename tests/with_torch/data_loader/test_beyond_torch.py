@@ -151,7 +151,7 @@ def test_the_default_collate_stacks_straight_into_the_ring(make):
 def test_a_slow_trainer_stops_the_workers(tmp_path):
     def make(index):
         (tmp_path / str(index)).touch()
-        return np.zeros(3 << 20, np.uint8)
+        return np.zeros(5 << 20, np.uint8)  # too large to travel in runs
 
     iterator = iter(ds.DataLoader(Rows(100, make), num_workers=2, prefetch_factor=3))
     list(islice(iterator, 5))
