@@ -26,9 +26,8 @@ from streamlib._io.references import FileBytes, Held
 from streamlib.workers import Job, Options, Pending, Pool, WorkerError, note, wait
 
 RUN_UP_BYTES = 32 << 10
-RANGE_BYTES = (
-    16 << 20
-) - 4 * RUN_UP_BYTES  # with its run-up, it ends just before a chunk does, so little is read twice
+# With its run-up, a range ends just before a chunk does, so little is read twice.
+RANGE_BYTES = (16 << 20) - 4 * RUN_UP_BYTES
 SCANNER_BYTES = 64 << 20  # of a pass, for each scanner, so that starting it is a small part of its work
 SCANNER_CPUS = 4  # for each scanner. Finding a record takes up to a quarter as long as all that is done with it
 MOST_SCANNERS = 16
