@@ -47,7 +47,7 @@ docs: .venv/installed-docs
 # Each peer that needs one gets an environment of its own. One that cannot be installed shows as such in the table.
 PEERS := main grain tensorflow mindspore paddle
 PACKAGES_main := -e '.[tokenizers,vision]' datasets==5.2.* matplotlib polars==2.2.* psutil 'ray[data]' spdl==0.8.* torch==2.13.0 \
-	webdataset==1.0.*
+	tokenizers==0.23.* webdataset==1.0.*
 PACKAGES_grain := grain==0.2.* pyarrow
 PACKAGES_tensorflow := tensorflow-cpu==2.22.*
 PACKAGES_mindspore := mindspore==2.10.0 numpy==1.26.4
