@@ -295,13 +295,13 @@ def tfrecord(folder: Path, scale: int) -> list[str]:
 
 def mindrecord(folder: Path, scale: int) -> list[str]:
     """Three arrays of 128 ids, and a label. MindSpore reads no file under another name, so none is linked."""
-    from streamlib.mindrecord import FileWriter
-
     names, paths = ["source_ids", "target_ids", "decoder_ids"], []
     (folder / "mindrecord").mkdir(parents=True, exist_ok=True)
     for number in range(FILES * scale):
         paths.append(str(folder / "mindrecord" / f"{number}.mindrecord"))
         if not os.path.exists(paths[-1]):
+            from streamlib.mindrecord import FileWriter  # which MindSpore's environment lacks
+
             ids = np.random.default_rng(number).integers(30_000, size=(50_000, 3, 128))
             with FileWriter(paths[-1]) as writer:
                 writer.add_schema(
