@@ -53,6 +53,7 @@ def draw(workloads: dict, path: str) -> None:
             axes.loglog(list(own), list(own.values()), style, label=loader)
         axes.set_xticks(SLEEPING, map(str, SLEEPING))
         axes.set_xticks([], minor=True)
+        axes.tick_params(which="minor", labelleft=False)
         axes.set_title(name)
     for axes in figure.axes[len(workloads) :]:
         axes.remove()
