@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 from streamlib._base import simd
 from streamlib._base.compiling import helper, kernel
+from streamlib._data.digits import byte as _byte
 
 from .example import (
     BYTES,
@@ -62,11 +63,6 @@ def _crc_tables() -> np.ndarray:
 
 
 _CRC = _crc_tables()
-
-
-@_helper
-def _byte(data: np.ndarray, at: int) -> Any:
-    return np.int64(data[np.uint64(at)])  # an unsigned index spares the test for a negative one
 
 
 @_helper
@@ -178,16 +174,6 @@ def _continued(data: np.ndarray, at: int, stop: int) -> Any:
 @_helper
 def _first_bits(count: int) -> Any:
     return ~_U(0) >> _U(64 - count)
-
-
-@_intrinsic
-def _highest(typing: Any, bits: Any) -> Any:
-    """The index of the highest bit that is set."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.sub(values[0].type(63), builder.ctlz(values[0], ir.IntType(1)(0)))
-
-    return int64(bits), emit
 
 
 @_helper
@@ -418,7 +404,7 @@ def _short_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled
             return DOUBT
         first, ends = start + 1, bits ^ _first_bits(min(stop - start, simd.BYTES))
         at, place = start, filled
-        filled, start = filled + simd.ones(ends), first + _highest(ends)
+        filled, start = filled + simd.ones(ends), first + 63 - simd.leading_zeros(ends)
         while ends:  # by eights, as a loop's end is hard to foresee. What is laid too far is written over later
             simd.prefetch(out, place + AHEAD // 8)
             for _ in range(8):
