@@ -69,11 +69,11 @@ def compare(name: str, arguments: argparse.Namespace) -> dict:
     ours = figures["streamlib"] = figures["streamlib"] | measure("streamlib", action="check")
     if not arguments.quick and name not in VARIANTS:
         for label in filter(None, ["streamlib", report.best_peer(name, figures)]):
-            figures[label]["MB"] = measure(*entrants[label], sample=True)["MB"]
+            figures[label]["MB"] = measure(*entrants[label], "memory", sample=True)["MB"]
         with tempfile.TemporaryDirectory() as no_kernels:
             ours["cold ms"] = measure("streamlib", action="start", NUMBA_CACHE_DIR=no_kernels)["start ms"]
     if arguments.tenfold:
-        ours["tenfold"] = measure("streamlib", scale=10, sample=True)
+        ours["tenfold"] = measure("streamlib", scale=10) | measure("streamlib", None, "memory", 10, sample=True)
     return figures
 
 

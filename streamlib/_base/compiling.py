@@ -30,6 +30,11 @@ def kernel(*signatures: str) -> Callable[[Any], Any]:
     return marked
 
 
+def read_only(dtype: str, rank: int = 1, layout: str = "C") -> str:
+    """In a signature, an array that the kernel only reads."""
+    return f"Array({dtype}, {rank}, '{layout}', readonly=True)"
+
+
 def compiled_parts(module: str, *done: str) -> Iterator[dict[str, Any]]:
     """The `machine_code.Parts` of a module that are not `done`, each as soon as it is made."""
     members = vars(import_module(module))
@@ -77,8 +82,8 @@ def _entry(compiled: Any, symbol: str) -> Any:
     function = ir.Function(module, ir.FunctionType(ir.IntType(32), [types[0].as_pointer(), *types[1:]]), symbol)
     builder = ir.IRBuilder(function.append_basic_block())
     values = [
-        _array(context, builder, model.fe_type, given) if given.type is address else model.from_data(builder, given)
-        for model, given in zip(models[1:], function.args[1:], strict=True)
+        _array(context, builder, model.fe_type, value) if value.type is address else model.from_data(builder, value)
+        for model, value in zip(models[1:], function.args[1:], strict=True)
     ]
     status, result = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
     if signature.return_type != numba.void:

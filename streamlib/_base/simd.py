@@ -11,6 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from streamlib._base.compiling import helper
+
 BYTES = 64  # that `before`, `equal`, `below` and `high_bits` read
 WORDS = 16  # that `move` copies
 DIGITS = 32  # that `digits` reads, and one less than `number` does
@@ -82,37 +84,30 @@ def before(typing: Any, data: Any, at: Any, byte: Any) -> Any:
     return _emitted(numba.int64, (data, at, byte), body)
 
 
+def _compared(operator: str, data: Any, at: Any, byte: Any) -> Any:
+    def body(builder: Any, data: Any, at: Any, byte: Any) -> Any:
+        found, given = _read(builder, data, at, _lanes(BYTES, 8)), _spread(builder, byte, BYTES)
+        return builder.bitcast(builder.icmp_signed(operator, found, given), ir.IntType(BYTES))
+
+    return _emitted(numba.uint64, (data, at, byte), body)
+
+
 @_intrinsic
 def equal(typing: Any, data: Any, at: Any, byte: Any) -> Any:
     """A bit for each byte from `at`, with the first one lowest: whether it has this value."""
-
-    def body(builder: Any, data: Any, at: Any, byte: Any) -> Any:
-        found = _read(builder, data, at, _lanes(BYTES, 8))
-        return builder.bitcast(builder.icmp_unsigned("==", found, _spread(builder, byte, BYTES)), ir.IntType(BYTES))
-
-    return _emitted(numba.uint64, (data, at, byte), body)
+    return _compared("==", data, at, byte)
 
 
 @_intrinsic
 def below(typing: Any, data: Any, at: Any, byte: Any) -> Any:
     """As `equal`, for the bytes that are less than this one when read as signed, so also for those from 0x80."""
-
-    def body(builder: Any, data: Any, at: Any, byte: Any) -> Any:
-        found = _read(builder, data, at, _lanes(BYTES, 8))
-        return builder.bitcast(builder.icmp_signed("<", found, _spread(builder, byte, BYTES)), ir.IntType(BYTES))
-
-    return _emitted(numba.uint64, (data, at, byte), body)
+    return _compared("<", data, at, byte)
 
 
-@_intrinsic
-def high_bits(typing: Any, data: Any, at: Any) -> Any:
+@helper(forceinline=True)
+def high_bits(data: Any, at: Any) -> Any:
     """The highest bit of each byte from `at`, with the first one lowest."""
-
-    def body(builder: Any, data: Any, at: Any) -> Any:
-        found = _read(builder, data, at, _lanes(BYTES, 8))
-        return builder.bitcast(builder.icmp_signed("<", found, _all(found.type, 0)), ir.IntType(BYTES))
-
-    return _emitted(numba.uint64, (data, at), body)
+    return below(data, at, 0)
 
 
 @_intrinsic
@@ -189,15 +184,23 @@ def move(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
     return _emitted(numba.void, (source, start, target, at), body)
 
 
-@_intrinsic
-def prefetch(typing: Any, data: Any, at: Any) -> Any:
-    """Have this address fetched into the cache. Any address is safe."""
-
+def _prefetched(locality: int, data: Any, at: Any) -> Any:
     def body(builder: Any, data: Any, at: Any) -> None:
         pointer, word = _pointer(builder, data, at, ir.IntType(8)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind), [pointer, *map(word, (0, 3, 1))]
-        )
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(function, [pointer, *map(word, (0, locality, 1))])
 
     return _emitted(numba.void, (data, at), body)
+
+
+@_intrinsic
+def prefetch(typing: Any, data: Any, at: Any) -> Any:
+    """Have this address fetched into the cache. Any address is safe."""
+    return _prefetched(3, data, at)
+
+
+@_intrinsic
+def prefetch_once(typing: Any, data: Any, at: Any) -> Any:
+    """As `prefetch`, for what will be read only once, and so need push nothing else out of the cache."""
+    return _prefetched(0, data, at)

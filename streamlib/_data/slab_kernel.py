@@ -2,14 +2,18 @@
 
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from streamlib._base.compiling import kernel
+from streamlib._base import simd
+from streamlib._base.compiling import kernel, read_only
 
 LINE = 64  # bytes
-STREAMS = 4  # parts that are copied side by side, as a processor fetches ahead within each
+# An Intel Xeon is quickest on several parts side by side, as it fetches ahead within each. AMD's Zen is quickest on one
+# that is fetched a page ahead and past the caches, which then keep the interpreter.
+STREAMS, AHEAD = (1, 4096) if llvm.get_host_cpu_name().startswith("znver") else (4, 0)
 
 _intrinsic: Any = intrinsic
 
@@ -40,7 +44,7 @@ def _fence(typing: Any) -> Any:
     return numba.void(), emit
 
 
-@kernel("void(uint8[::1], Array(uint8, 1, 'C', readonly=True))")
+@kernel(f"void(uint8[::1], {read_only('uint8')})")
 def copy(target: Any, source: Any) -> None:
     size = min(len(target), len(source))
     head = min(-numba.int64(target.ctypes.data) % LINE, size)
@@ -48,6 +52,8 @@ def copy(target: Any, source: Any) -> None:
     for at in range(head):
         target[at] = source[at]
     for at in range(head, head + part, LINE):
+        if AHEAD:
+            simd.prefetch_once(source, at + AHEAD)
         for stream in range(STREAMS):
             _copy_line(target, source, at + stream * part)
     for at in range(head + STREAMS * part, size):

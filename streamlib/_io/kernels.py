@@ -6,14 +6,14 @@ Each gives exactly what the NumPy beside its caller does. numba checks no bounds
 import numpy as np
 
 from streamlib._base import simd
-from streamlib._base.compiling import kernel
+from streamlib._base.compiling import kernel, read_only
 from streamlib._base.randomness import _MIX1, _MIX2, _STEP
 
 _U = np.uint64
 _MIXERS = _U(_STEP), _U(_MIX1), _U(_MIX2)
 
 
-@kernel("int64(Array(uint8, 1, 'C', readonly=True), int64, int64, int64[::1])")
+@kernel(f"int64({read_only('uint8')}, int64, int64, int64[::1])")
 def find(data: np.ndarray, one: int, other: int, found: np.ndarray) -> int:
     """Where either byte is. Returns how often, or -1 if `found` may be too short."""
     count, whole = 0, len(data) - len(data) % simd.BYTES
@@ -47,12 +47,7 @@ def draw(key: int, first: int, bound: int, indices: np.ndarray) -> None:
         indices[row] = (state ^ (state >> _U(31))) % bound
 
 
-@kernel(
-    *(
-        f"void({kind}[::1], int64[::1], Array({kind}, 1, 'C', readonly=True), {kind}[::1])"
-        for kind in ("int64", "int32")
-    )
-)
+@kernel(*(f"void({kind}[::1], int64[::1], {read_only(kind)}, {kind}[::1])" for kind in ("int64", "int32")))
 def exchange(rows: np.ndarray, indices: np.ndarray, incoming: np.ndarray, pushed_out: np.ndarray) -> None:
     """Put each number at its index of `rows` in turn, and note the one that was there."""
     for row in range(min(len(indices), len(incoming), len(pushed_out))):

@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import overload
 
 from streamlib._base import simd
-from streamlib._base.compiling import kernel
+from streamlib._base.compiling import kernel, read_only
 from streamlib._data.digits import (
     DIGIT_0,
     DOUBT,
@@ -41,11 +41,7 @@ def _kernel(result: str, *arguments: str) -> Callable[[Any], Any]:
     return kernel(f"{result}({', '.join(arguments)})")
 
 
-def _given(kind: str, rank: int = 1) -> str:
-    return f"Array({kind}, {rank}, 'C', readonly=True)"
-
-
-_BYTES, _WORDS, _INTS, _STARTS = _given("uint8"), _given("uint32"), _given("int64"), _given("int64", 2)
+_BYTES, _WORDS, _INTS, _STARTS = read_only("uint8"), read_only("uint32"), read_only("int64"), read_only("int64", 2)
 _TABLE = "int64[:, ::1]"
 
 

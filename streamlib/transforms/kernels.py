@@ -4,12 +4,12 @@ import numpy as np
 from numpy import uint64  # for an index, so that numba does not test its sign
 
 from streamlib._base import simd
-from streamlib._base.compiling import kernel
+from streamlib._base.compiling import kernel, read_only
 
 AHEAD = 4096  # how many values before their turn the result's memory, which lies in the ring, is fetched into the cache
 
 _SIGNATURE = (
-    "void(Array(uint8, 4, 'A', readonly=True), int32[:, ::1], int32[:, ::1], uint8[::1], "
+    f"void({read_only('uint8', 4, 'A')}, int32[:, ::1], int32[:, ::1], uint8[::1], "
     "{0}[:, ::1], {0}[:, :, :, :], uint64[:, ::1])"
 )
 

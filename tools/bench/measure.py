@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import mmap
 import os
 import resource
 import shutil
@@ -15,6 +16,7 @@ import numpy as np
 from .workloads import EVERYDAY, LOADERS, VARIANTS, WORKLOADS, Trial, expected_rows
 
 PART_SECONDS = 3  # some epochs of MindSpore's, and of the peers on lists and the variants, take minutes
+WARM_BYTES = 768 << 20
 
 
 def consume(batches, job: Trial, limit: float) -> tuple[int, float]:
@@ -36,6 +38,13 @@ def cpu_seconds() -> float:
     return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
+def warm_memory() -> None:
+    """A virtual machine may give its free pages back to its host, and the next to use one then waits for the host."""
+    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
+
+
 def first_batch(make, job: Trial, name: str, limit: float) -> dict:
     """With imports done, but no kernel loaded."""
     began = time.perf_counter()
@@ -43,8 +52,15 @@ def first_batch(make, job: Trial, name: str, limit: float) -> dict:
     return {"start ms": (time.perf_counter() - began) * 1000}
 
 
+def memory(make, job: Trial, name: str, limit: float) -> dict:
+    """An epoch whose memory is sampled from outside."""
+    consume(make(job), job, limit)
+    return {}
+
+
 def epoch(make, job: Trial, name: str, limit: float) -> dict:
     figures = first_batch(make, job, name, limit)
+    warm_memory()
     if name == "ray_map":  # Ray starts workers as it needs them, and an epoch that is left keeps some of them busy
         consume(make(job), job, np.inf)
     if name == "second_epoch":
@@ -122,9 +138,8 @@ def main(action: str, loader: str, name: str, workers: str, scale: str, folder: 
         importlib.import_module("torch")  # as a trainer has, before it makes its loader
     slow = loader == "MindSpore" or (LOADERS[loader].package != "streamlib" and name in ("lists", *VARIANTS))
     limit = PART_SECONDS if slow else np.inf
-    figures = {"epoch": epoch, "start": first_batch, "check": check, "sleeping": sleeping}[action](
-        make, job, name, limit
-    )
+    actions = {"epoch": epoch, "memory": memory, "start": first_batch, "check": check, "sleeping": sleeping}
+    figures = actions[action](make, job, name, limit)
     print("\n" + json.dumps(figures), flush=True)
     if loader == "MindSpore":
         os._exit(0)  # after a part of an epoch, it takes long to end

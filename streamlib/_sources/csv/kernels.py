@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamlib._base import simd
-from streamlib._base.compiling import kernel
+from streamlib._base.compiling import kernel, read_only
 from streamlib._data.digits import (
     DIGIT_0,
     DOUBT,
@@ -30,7 +30,7 @@ from .kernel_reader import DEFAULT, FLOAT, KIND, MOST, PADDING, PLACE, SIGNED, T
 _U = np.uint64
 _EACH = _U(0x0101010101010101)
 _TENS = np.array([1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e0])  # by the digits after a point. 8 stands for no point
-_BYTES, _INTS = "Array(uint8, 1, 'C', readonly=True)", "Array(int64, 1, 'C', readonly=True)"
+_BYTES, _INTS = read_only("uint8"), read_only("int64")
 
 
 @inline

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamlib._base import simd
-from streamlib._base.compiling import helper, kernel
+from streamlib._base.compiling import helper, kernel, read_only
 from streamlib._data import digits
 
 from .spans import HAS_FIELDS, NAME_SIZE, NAME_START, PARENT, SIZE, START, STOP, TOP
@@ -22,9 +22,9 @@ _DEEPEST = 62  # levels in one value: a word has a bit for each
 _STRIDE = simd.BYTES - 3  # so that some read has all four bytes of any character
 _EXACT_DIGITS = 15  # of an integer that any float64 holds
 
-_DATA = "Array(uint8, 1, 'C', readonly=True)"
-_INDICES = "Array(int64, 1, 'C', readonly=True)"
-_TABLE = "Array(int64, 2, 'C', readonly=True)"
+_DATA = read_only("uint8")
+_INDICES = read_only("int64")
+_TABLE = read_only("int64", 2)
 
 _inline = helper(forceinline=True)
 _U = np.uint64

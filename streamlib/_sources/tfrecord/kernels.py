@@ -14,7 +14,7 @@ from numba import int64
 from numba.extending import intrinsic
 
 from streamlib._base import simd
-from streamlib._base.compiling import helper, kernel
+from streamlib._base.compiling import helper, kernel, read_only
 from streamlib._data.digits import byte as _byte
 
 from .example import (
@@ -42,9 +42,9 @@ AHEAD = 2048  # how many bytes before their use the records and the results are 
 # feature has up to and with this record.
 START, STOP, COUNT, SIZE = range(4)
 
-_DATA = "Array(uint8, 1, 'C', readonly=True)"
-_INDICES = "Array(int64, 1, 'C', readonly=True)"
-_SPANS = "Array(int64, 2, 'C', readonly=True)"
+_DATA = read_only("uint8")
+_INDICES = read_only("int64")
+_SPANS = read_only("int64", 2)
 
 # Nothing here allocates, so reference counting (`_nrt`) is off. Helpers are called only by kernels.
 _helper = helper(forceinline=True)

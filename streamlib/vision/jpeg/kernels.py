@@ -10,7 +10,7 @@ import numpy as np
 from numpy import uint64  # for an index, so that numba does not test its sign
 
 from streamlib._base import simd
-from streamlib._base.compiling import helper, kernel
+from streamlib._base.compiling import helper, kernel, read_only
 
 from .vectors import PIXELS, big_endian, idct, to_rgb, widen
 
@@ -31,7 +31,7 @@ SLACK = 512  # bytes that may be read after the end of a scan, as a block takes 
 _NONE, _END = 64, 128  # either leads beyond a block's last coefficient
 _NOWHERE = 1 << 62  # a bit beyond any scan
 
-_BYTES = "Array(uint8, 1, 'C', readonly=True)"
+_BYTES = read_only("uint8")
 
 
 @helper(forceinline=True)
