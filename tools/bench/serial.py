@@ -18,7 +18,7 @@ from streamlib._data.trees import map_leaves
 from streamlib._plan import planner
 from streamlib._runtime.producer import _Production
 from streamlib._runtime.work import Work
-from streamlib.workers import empty
+from streamlib.workers import empty, ring
 
 _producer = np.ndarray((), np.float64, mmap.mmap(-1, 8))  # its CPU seconds, shared with the processes that are forked
 
@@ -89,6 +89,7 @@ def sleep_instead_of_working(batches, batch_size: int, seconds: float) -> None:
         os.sched_setaffinity(0, cores[:1])
         os.register_at_fork(after_in_child=lambda: os.sched_setaffinity(0, cores[1:]))
     Work.results, planner.cpu_count = resent, lambda: 1024
+    ring.use_huge_pages = lambda *_: None  # or the one core that they share would spend seconds on zeroing their slots
     ds.Dataset.map, ds.Dataset.batch = _after_endless_source(ds.Dataset.map), _after_endless_source(ds.Dataset.batch)
 
 
