@@ -91,7 +91,7 @@ def get_seed() -> int:
 def set_num_parallel_workers(num: int) -> None:
     """Set what `num_parallel_workers=None` means.
 
-    By default it is this rank's share of the CPUs that affinity and the cgroup quota allow, and at most 16. The ranks
+    By default it is this rank's share of the CPUs that affinity and the cgroup quota allow, and at most 32. The ranks
     on a machine divide their launcher's CPUs, and one that is bound to fewer gets those. Workers that read remote
     Parquet mostly wait, so by default they are at least 8, except under `Shuffle.BLOCKS`.
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import ranks
 
-MOST_DEFAULT_WORKERS = 16
+MOST_DEFAULT_WORKERS = 32  # past this, the calling thread holds most pipelines back
 
 
 class ErrorSamplesMode(IntEnum):
