@@ -10,8 +10,7 @@ import pytest
 
 from streamlib._data.columns import Bytes, cells, form
 from streamlib._io.records import Notice
-from streamlib._sources.json_lines import dataset
-from streamlib._sources.json_lines.dataset import JSONLinesFormat
+from streamlib._sources.json_lines.format import JSONLinesFormat
 
 ROUNDS = 60 * int(os.environ.get("STREAMLIB_TEST_EFFORT", "1"))
 LETTERS = 'aaaabc  0"\\/\n\t\b\0\x1f\x7f\x80é\u07ff\u0800中\ud7ff\ue000\uffff\U00010000😀\U0010ffff{}[],:'
@@ -29,7 +28,7 @@ DAMAGE = [
 
 @pytest.fixture(autouse=True)
 def kernels_for_small_files(monkeypatch):
-    monkeypatch.setattr(dataset, "KERNEL_BYTES", 0)
+    monkeypatch.setattr("streamlib._sources.json_lines.format.KERNEL_BYTES", 0)
 
 
 def text(draws):

@@ -16,7 +16,7 @@ from textfiles import fault, first, rows_and_fault, write
 
 import streamlib as ds
 from streamlib._data.columns import cells
-from streamlib._sources.json_lines.dataset import JSONLinesFormat
+from streamlib._sources.json_lines.format import JSONLinesFormat
 
 
 def text_of(objects):
