@@ -29,7 +29,7 @@ class Producer(Pooled):
         for item in self._results(turn, cursor):
             if isinstance(item, Pending):
                 yield item
-            elif item[1] is not None:
+            else:
                 yield Block.unpack(*item[1])
             del item
 

@@ -150,7 +150,7 @@ class Piped(Scan):
         with closing(self._commands(first)) as commands:
             for file, command in enumerate(commands, first):
                 position = start
-                for number, chunk in enumerate(without_blank_lines(self._watch(file).checked(command.chunks()))):
+                for number, chunk in enumerate(without_blank_lines(self._reader.watch(file).checked(command.chunks()))):
                     if (number, chunk.mark) == (known, checksum):
                         known = None
                     if known is None:

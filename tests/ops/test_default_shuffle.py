@@ -22,7 +22,7 @@ from textfiles import rows_and_fault, told, write
 import streamlib as ds
 from streamlib._io import references
 from streamlib._ops import shuffle_advice
-from streamlib._sources.files import parse, scan
+from streamlib._sources.files import parse, reader
 
 LARGE = 2500
 
@@ -45,7 +45,7 @@ def packed(make, kind):
 @pytest.mark.slow_except("tar")
 def test_references_give_the_order_that_records_do_and_resume(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(parse, "BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(scan, "_HOPPED_ROWS", 7)
+    monkeypatch.setattr(reader, "_HOPPED_ROWS", 7)
     make = source(tmp_path, kind, 25, 1, 30, pad=LARGE)
     expected = read(packed(make, kind)())
     assert read(make()) == expected
@@ -70,7 +70,7 @@ def test_small_large_and_compressed_records_share_a_buffer(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "kept"), [("tar", False), ("tfrecord", False), ("txt", True)])
 def test_a_sharded_run_resumes_at_every_step(kind, kept, tmp_path, monkeypatch):
-    monkeypatch.setattr(scan, "_HOPPED_ROWS", 3)
+    monkeypatch.setattr(reader, "_HOPPED_ROWS", 3)
     make = source(tmp_path, kind, 30, 35, pad=LARGE)
 
     def loop(workers):

@@ -1,68 +1,32 @@
 """Scan: the raw records of files, counted and sought by the marks that their `Format` gives."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from copy import copy
 from functools import cached_property, partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from streamlib._base import row_order
 from streamlib._base.errors import PipelineError
-from streamlib._data.block import Block, Cursor, join
-from streamlib._data.columns import Bytes, Column, offsets_of
+from streamlib._data.block import Block, Cursor
+from streamlib._data.columns import offsets_of
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Op, Size
 from streamlib._io import compiled, references
 from streamlib._io.compression import is_compressed
-from streamlib._io.filesystem import HeldPath, open_file, stamp
-from streamlib._io.records import Chunk, Format, Notice, mark_at, place_of
+from streamlib._io.filesystem import stamp
+from streamlib._io.records import Format, place_of
 from streamlib._io.urls import Url
 from streamlib._io.watch import Watch, watches
 
 from . import interleave, pieces, scanners
-from .index import Index, is_plain, read_chunks
-from .listing import Listing, Shuffle, origins, shuffle_mode
+from .index import Index, is_plain
+from .listing import Listing, Shuffle, shuffle_mode
+from .reader import Reader, Warn
 from .warner import Warner
-
-_Warn = Callable[[Notice, int], None]
-_Skimmed = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # records' starts, sizes and locations, and the next mark
-
-_HOPPED_BYTES = 16 << 10  # records of this size are quicker to hop over than to read
-_HOPPED_ROWS = 256  # in a block
-_SMALL_ROWS = 8  # so many do not yet show that a file's records are small
-_GATHERED_CHUNKS = 4  # in a block of references, as each block costs its readers about as much as a chunk's references
-
-
-def _references(starts: np.ndarray, sizes: np.ndarray) -> list[Column]:
-    return [
-        Bytes(np.empty(0, np.uint8), np.zeros(len(starts) + 1, np.int64)),
-        starts,
-        sizes.astype(np.int32, copy=False),
-    ]
-
-
-def _between(edges: list[int]) -> _Skimmed:
-    return np.array(edges[:-1]), np.diff(edges), np.array(edges[:-1]), edges[-1]
-
-
-def _gathered(blocks: Iterator[Block]) -> Iterator[Block]:
-    """The first one alone, as it may be all that is wanted. A fault comes after the rows before it."""
-    yield from islice(blocks, 1)
-    held: list[Block] = []
-    try:
-        for block in blocks:
-            held.append(block)
-            if len(held) == _GATHERED_CHUNKS:
-                yield join(held)
-                held = []
-    except PipelineError:
-        yield from held
-        raise
-    yield from [join(held)] if held else []
 
 
 class Scan(Listing):
@@ -180,7 +144,7 @@ class Scan(Listing):
                     row, mark = self._chunk_before(file, start)
                 ranges = partial(self._next_range, pool, warner, spans, number) if count else None
                 again = reread and max(row, start) + reread - position
-                for chunk in self._records(file, row, mark, stop, warn, again, ranges):
+                for chunk in self._reader.records(file, row, mark, stop, warn, again, ranges):
                     rows = slice(max(start - chunk.start, 0), None if stop is None else stop - chunk.start)
                     block = chunk if start <= chunk.start and chunk.stop <= (stop or chunk.stop) else chunk[rows]
                     if len(block):
@@ -195,7 +159,7 @@ class Scan(Listing):
             return 0
         nbytes = 0
         for file, start, stop in spans:
-            size = 0 if is_compressed(self._files[file]) else self._watch(file).first_size
+            size = 0 if is_compressed(self._files[file]) else self._reader.watch(file).first_size
             if size >= references.LARGE_FILE_BYTES:
                 nbytes += size if stop is None else size * (stop - start) // max(self._index.counts[file].rows, 1)
         return scanners.how_many(self._cpus, nbytes)
@@ -204,7 +168,7 @@ class Scan(Listing):
         self, pool: scanners.Scanners, warner: Warner, spans: list[list[Any]], number: int, mark: Any, start: bool
     ) -> tuple[int | None, scanners.FoundRange | None]:
         """Where the range from a mark ends, and its records if the scanners have found them beyond doubt."""
-        offset, watch = place_of(mark)[0], self._watch(spans[number][0])
+        offset, watch = place_of(mark)[0], self._reader.watch(spans[number][0])
         if not pool.started and not start:
             return offset + row_order.CHUNK_BYTES * 7 // 8, None
         if not pool.started:
@@ -220,11 +184,11 @@ class Scan(Listing):
         """From a mark in the first span. A file that is at fault is left out, and is reported in its turn."""
         for number, (file, start, stop) in enumerate(spans[first:], first):
             with suppress(PipelineError):
-                path, watch = self._files[file], self._watch(file)
-                if not self._is_large(file) or not is_plain(path, self._format):
+                path, watch = self._files[file], self._reader.watch(file)
+                if not self._reader.is_large(file) or not is_plain(path, self._format):
                     continue
                 watch.check()
-                if (held := self._refer(file)) and (seen := watch.seen()):
+                if (held := self._reader.refer(file)) and (seen := watch.seen()):
                     own = mark if number == first else self._chunk_before(file, start)[1]
                     end = None if stop is None else self._offset_after(file, stop)
                     yield scanners.Stretch(number, path, held, own, end or seen.size, not end)
@@ -262,10 +226,10 @@ class Scan(Listing):
         return starts, interleave.Units(*np.array(found, np.int64).T)
 
     def _stream(
-        self, file: int, first: int, mark: Any, ranges: list[tuple[int, int]], warn: _Warn
+        self, file: int, first: int, mark: Any, ranges: list[tuple[int, int]], warn: Warn
     ) -> tuple[Iterator[Block], int]:
         ranges = [(first + start, first + stop) for start, stop in ranges]
-        records = self._records(file, first, mark, ranges[-1][1], warn)
+        records = self._reader.records(file, first, mark, ranges[-1][1], warn)
         return pieces.within(records, ranges), sum(stop - start for start, stop in ranges)
 
     def _chunk_before(self, file: int, row: int) -> tuple[int, Any]:
@@ -275,124 +239,9 @@ class Scan(Listing):
         chunk = bisect_right(table.firsts, row) - 1
         return table.firsts[chunk], table.marks[chunk]
 
-    def _records(
-        self, file: int, row: int, mark: Any, stop: int | None, warn: _Warn, reread: int = 0, ranges: Any = None
-    ) -> Iterator[Block]:
-        """From a mark until row `stop` is reached. Positions are rows in the file, and each seek is a mark."""
-        path, watch = self._files[file], self._watch(file)
-        plain = bool(self._referred) and is_plain(path, self._format)
-        large = plain and self._is_large(file)
-        if large or (plain and row < reread):
-            watch.check()
-            path = HeldPath(path, held.open) if (held := self._refer(file)) else path  # it is opened more than once
-        if plain and row < reread:
-            last, count = reread if stop is None else min(reread, stop), self._index.counts.get(file)
-            hopped = self._hopped(path, mark, last - row, references.LARGE_RECORD_BYTES, read_ahead=False)
-            skimmed = self._from_index(file, row, last) if count and count.plain else hopped
-            row, mark = yield from self._skimmed(file, row, mark, skimmed)
-        if large and not ranges:
-            hopped = self._hopped(path, mark, None if stop is None else stop - row, _HOPPED_BYTES, read_ahead=True)
-            row, mark = yield from self._skimmed(file, row, mark, hopped)
-        if large and ranges:
-            parts = self._in_ranges(file, path, mark, warn, ranges, reread - row)
-        else:
-            parts = self._parts(file, read_chunks(path, self._format, watch, mark), warn, plain, large)
-            parts = _gathered(parts) if large else parts
-        for block in parts:
-            yield block.at(row, block.seek)
-            row += len(block)
-            if stop is not None and row >= stop:
-                return
-        if stop is not None:
-            raise PipelineError(f"File {self._files[file]!r} has lost rows since they were counted.")
-
-    def _parts(self, file: int, chunks: Iterator[Chunk], warn: _Warn, plain: bool, large: bool) -> Iterator[Block]:
-        for chunk in chunks:
-            for notice in chunk.notices:
-                warn(notice, int(origins(file, np.array(notice.at))))
-            if len(chunk.records):
-                yield Block(self._columns(file, chunk, plain, large), origins(file, chunk.locations), 0, chunk.mark)
-
-    def _in_ranges(self, file: int, path: str, mark: Any, warn: _Warn, ranges: Any, reread: int) -> Iterator[Block]:
-        """The scanners start after the first rows, which may be all that is wanted, and after those of a resume."""
-        rows = 0
-        while True:
-            edge, found = ranges(mark, rows > max(reread, 0)) if self._refer(file) else (None, None)
-            following: list[Any] = []
-            if found:
-                mark = found.mark if mark is None else mark
-                shift = place_of(mark)[1] - place_of(found.mark)[1]
-                if found.following is not None:
-                    offset, location = place_of(found.following)
-                    following.append(mark_at(mark, offset, location + shift))
-                places = found.locations + (shift + int(origins(file, np.array(0))))
-                blocks = iter([Block(_references(found.starts, found.sizes), places, 0, mark)])
-            else:
-                chunks = scanners.until(read_chunks(path, self._format, self._watch(file), mark), edge, following)
-                blocks = self._parts(file, chunks, warn, plain=True, large=True)
-            for block in blocks:
-                rows += len(block)
-                yield block
-            if not following:
-                return
-            (mark,) = following
-
-    def _is_large(self, file: int) -> bool:
-        """Whether a plain file's records travel as references, whatever their size."""
-        large = self._watch(file).first_size >= references.LARGE_FILE_BYTES
-        return large and references.is_cheap_to_reread(self._files[file])
-
-    def _columns(self, file: int, chunk: Chunk, plain: bool, large: bool) -> list[Column]:
-        if not self._referred:
-            return [chunk.records]
-        rows = len(chunk.records)
-        bulky = plain and self._buffered and len(chunk.records.values) >= references.LARGE_RECORD_BYTES * rows
-        if (large or bulky) and self._refer(file):
-            return _references(*chunk.extents())
-        return [chunk.records, np.zeros(rows, np.int64), np.zeros(rows, np.int32)]
-
-    def _refer(self, file: int) -> references.Held | None:
-        return self._referred.refer(file, self._watch(file)) if self._referred else None
-
-    def _skimmed(
-        self, file: int, row: int, mark: Any, parts: Iterator[_Skimmed]
-    ) -> Generator[Block, None, tuple[int, Any]]:
-        """References that can be had without reading their records. Returns where to go on."""
-        for starts, sizes, locations, following in self._watch(file).checked(parts):
-            if not self._refer(file):
-                break
-            yield Block(_references(starts.astype(np.int64), sizes), origins(file, locations), row, mark)
-            row, mark = row + len(starts), following
-        return row, mark
-
-    def _from_index(self, file: int, row: int, stop: int) -> Iterator[_Skimmed]:
-        """The last chunk is always read, as the file may have grown."""
-        table = self._index.chunks(file)
-        for chunk in range(bisect_right(table.firsts, row), len(table.marks)):
-            if table.firsts[chunk] >= stop:
-                return
-            rows, row = np.arange(row, table.firsts[chunk]), table.firsts[chunk]
-            found = self._index.references(np.full(len(rows), file), rows)
-            yield found["start"], found["size"], found["location"], table.marks[chunk]
-
-    def _hopped(self, path: str, mark: Any, count: int | None, least: int, *, read_ahead: bool) -> Iterator[_Skimmed]:
-        """Fewer than `count` records, while their mean size is at least `least`. Smaller ones are quicker to read."""
-        with suppress(OSError), open_file(path) as opened:  # reading meets the fault again
-            edges: list[int] = []
-            for start in islice(self._format.hop(references.FileBytes(opened.fileno(), read_ahead), mark), count):
-                edges.append(start)
-                rows, nbytes = len(edges) - 1, start - edges[0]
-                if nbytes < least * rows:
-                    if rows >= _SMALL_ROWS:
-                        return
-                elif rows >= _HOPPED_ROWS or nbytes >= _GATHERED_CHUNKS * row_order.CHUNK_BYTES:
-                    yield _between(edges)
-                    edges = edges[-1:]
-            if len(edges) > 1 and nbytes >= least * rows:
-                yield _between(edges)
-
-    def _watch(self, file: int) -> Watch:
-        return self._watches[file] if self._watches else Watch(self._files[file])
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self._files, self._format, self._index, self._watches, self._referred, self._buffered)
 
     def _no_rows(self) -> int:
         self._format.check_may_be_empty(self._files)

@@ -118,7 +118,7 @@ class Scanners:
             for item in pool.results(pool.queue(jobs)):
                 if isinstance(item, Pending):
                     wait(item)
-                elif item[1] is not None:
+                else:
                     yield item
 
 
