@@ -68,6 +68,12 @@ def _as_digits(builder: Any, data: Any, at: Any) -> Any:
 
 
 @_intrinsic
+def pointer(typing: Any, data: Any) -> Any:
+    """To an array's first value. An index of it counts values in memory, so it is not multiplied by any stride."""
+    return _emitted(numba.types.CPointer(data.dtype), (data,), lambda builder, data: data)
+
+
+@_intrinsic
 def eight(typing: Any, data: Any, at: Any) -> Any:
     """Eight bytes as one number, with the first one lowest."""
     return _emitted(numba.uint64, (data, at), lambda builder, data, at: _read(builder, data, at, ir.IntType(64)))

@@ -186,7 +186,7 @@ class Pixels:
         fill = np.array(next((move.fill for move, _ in self._moves if move.fill), [0] * channels), np.uint8)
         ys, xs = self._origins(count, 0, height), self._origins(count, 1, width)
         bits = f"u{self.dtype.itemsize}"
-        kernels.gather(frames, ys, xs, fill, tables.view(bits), made.view(bits), np.empty((2, width), np.uint64))
+        kernels.gather(frames, ys, xs, fill, tables.view(bits), made.view(bits), np.empty((2, width), np.int64))
         return result
 
     def _origins(self, count: int, axis: int, length: int) -> np.ndarray:
