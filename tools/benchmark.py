@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from bench.running import TOOLS, compile_kernels, run
 from bench.workloads import LOADERS, VARIANTS, WORKLOADS
 
 FAR = 2  # a peer that the best one beats by this factor in the first round is not run again
+MOST_ROUNDS = 9  # that a workload gets by being quick
 
 
 @cache
@@ -60,11 +62,16 @@ def compare(name: str, arguments: argparse.Namespace) -> dict:
     first = {label: each[0] for label, each in turns.items()}
     best = report.best_peer(name, first)
     close = [each for each in report.peers(name, first) if first[each]["rows/s"] > first[best]["rows/s"] / FAR]
-    for label in [each for each in turns if each in ("streamlib", "release", *close)] * (arguments.rounds - 1):
-        turns[label].append(measure(*entrants[label]))
+    began = time.monotonic()
+    for done in range(1, max(arguments.rounds, MOST_ROUNDS)):
+        if done >= arguments.rounds and time.monotonic() > began + arguments.seconds:
+            break
+        for label in [each for each in turns if each in ("streamlib", "release", *close)]:
+            turns[label].append(measure(*entrants[label]))
     for label, own in turns.items():
         speeds = [turn["rows/s"] for turn in own]
         figures[label] = {key: statistics.median(turn[key] for turn in own) for key in own[0]}
+        figures[label]["rounds"] = len(own)
         figures[label]["spread"] = max(speeds) / min(speeds) - 1 if len(own) > 1 else None
     ours = figures["streamlib"] = figures["streamlib"] | measure("streamlib", action="check")
     if not arguments.quick and name not in VARIANTS:
@@ -81,7 +88,8 @@ def main() -> None:
     names = [*WORKLOADS, "ring"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(names)}; by default all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="the fewest that a workload gets")
+    parser.add_argument("--seconds", type=float, default=30, help="a quick workload gets more rounds for this long")
     parser.add_argument("--quick", action="store_true", help="leave out memory and the cold start")
     parser.add_argument("--tenfold", action="store_true", help="also run streamlib on ten times the input")
     parser.add_argument("--release", metavar="COMMIT", help="also run streamlib as it was at this commit")
@@ -97,7 +105,7 @@ def main() -> None:
         parser.error(f"unknown workload {unknown.pop()!r}")
     arguments.scratch = arguments.scratch.absolute()
     sys.stdout.reconfigure(line_buffering=True)
-    print(f"{CPUS} CPUs, median of {arguments.rounds} rounds. The ratio is streamlib's rate over that row's.")
+    print(f"{CPUS} CPUs, median of {arguments.rounds} rounds or more. The ratio is streamlib's rate over that row's.")
     compile_kernels(interpreter(arguments.environments, "streamlib"))
     workloads, ring = {}, {}
     for name in arguments.workloads or names:

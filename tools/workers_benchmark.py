@@ -36,6 +36,7 @@ def sweep(name: str, arguments: argparse.Namespace) -> dict:
     work, slept = run([*command, arguments.scratch]).values()
     caller = slept["32"]["caller us"]
     print(f"\n{name}: a batch takes a worker {work:,.0f} us, and the caller of 32 workers {caller:,.0f} us")
+    print(f"  So the caller can keep {work / caller:,.0f} workers busy")
     return rates | {"streamlib, sleeping workers": {int(workers): each["rows/s"] for workers, each in slept.items()}}
 
 

@@ -2,7 +2,9 @@
 
 from .workloads import VARIANTS, WORKLOADS
 
-_COLUMNS = {"cpu s": ".2f", "MB": ".0f", "first ms": ".0f", "start ms": ".0f", "cold ms": ".0f", "caller us": ".0f"}
+_COLUMNS = {"rounds": "d", "cpu s": ".2f"} | dict.fromkeys(
+    ["MB", "first ms", "start ms", "cold ms", "caller us"], ".0f"
+)
 
 
 def peers(name: str, figures: dict) -> list[str]:
