@@ -260,6 +260,15 @@ def _old_column(column: Column) -> Column:
     return Pickled.of(list(map(dumps, column.cells()))) if isinstance(column, Nested | Pickled) else column
 
 
+def _old_function(name: str) -> Callable[[], None]:
+    """One of streamlib's own counted by its name alone."""
+
+    def function() -> None: ...
+
+    function.__qualname__ = name
+    return function
+
+
 _DERIVED: dict[str, Callable[[Any], Any]] = {
     "label": lambda op: _texts(op)[0],
     ".label": attrgetter("label"),
@@ -270,6 +279,7 @@ _DERIVED: dict[str, Callable[[Any], Any]] = {
     "row_bytes": lambda op: sum(_old_column(column).nbytes for column in op._columns) // len(op),
     "first_with_rows": lambda catalog: catalog.files[min(catalog.file, default=0)],
     "may_stop_early": lambda op: not op.reads_all,
+    "_decode": lambda _: _old_function("_decoder.<locals>.decode"),
     "_outputs": lambda op: len(op._layout.outputs),
     "_text": lambda layout: _mapping("", layout.inputs, layout.outputs)[1].lstrip(),
 }
