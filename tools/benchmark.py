@@ -7,6 +7,7 @@ and the medians are compared. streamlib's rows are checked against debug mode ou
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -51,6 +52,7 @@ def compare(name: str, arguments: argparse.Namespace) -> dict:
     workload = WORKLOADS[name]
     if workload.files:
         workload.files(arguments.scratch, 1)
+        os.sync()  # or new inputs would be written to the disk during the first rounds
     figures, entrants = {}, {}
     for loader in ("streamlib", *["release"] * bool(arguments.release), *workload.peers, *workload.beside):
         if not interpreter(arguments.environments, loader):

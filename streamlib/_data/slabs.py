@@ -13,6 +13,8 @@ UNCACHED_BYTES, UNCACHED_ROW_BYTES = 8 << 20, 64 << 10
 # ...but it takes time and memory to load. A process must have filled this much, and as much for each second of its CPU.
 KERNEL_AFTER_BYTES, KERNEL_BYTES_PER_SECOND = 64 << 20, 512 << 20
 
+_KERNELS = "streamlib._data.slab_kernel"
+
 _filled = 0
 
 
@@ -31,8 +33,14 @@ def writer_of(slab: np.ndarray) -> Any:
     _filled += slab.nbytes
     if _filled < max(KERNEL_AFTER_BYTES, KERNEL_BYTES_PER_SECOND * process_time()):
         return slab
-    kernels = load_kernels("streamlib._data.slab_kernel")
+    kernels = load_kernels(_KERNELS)
     return UncachedWriter(slab, kernels) if kernels else slab
+
+
+def load_for_later_workers(nbytes: int, rows: int, seconds: float) -> None:
+    """Given what a worker has just made. If it will load the kernel, so does its parent, for those of later epochs."""
+    if nbytes >= max(UNCACHED_BYTES, UNCACHED_ROW_BYTES * rows, KERNEL_BYTES_PER_SECOND * seconds):
+        load_kernels(_KERNELS)
 
 
 class UncachedWriter:

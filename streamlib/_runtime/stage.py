@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from streamlib._data import slabs
 from streamlib._data.block import Block, Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Code, Rows
@@ -48,7 +49,7 @@ class Stage(Pooled):
         if any(op.waits for op in plan.ops):
             self._run_seconds = WAITING_RUN_SECONDS
         self._scale = next((op.batch_size for op in plan.ops if op.batch_size), 1)
-        user_code = any(op.user_code for op in plan.ops)
+        self._user_code = user_code = any(op.user_code for op in plan.ops)
         shared = plan.workers > 1 or plan.uses_ray
         self._may_end_early = shared and user_code and all(op.rows is not Rows.MORE for op in plan.ops)
         self._gathered = GATHERED_BYTES if isinstance(plan.inputs[0], ProducerPlan) else 0
@@ -113,6 +114,8 @@ class Stage(Pooled):
         stop = job.checkpoint and job.checkpoint[1]
         done = blocks if stop is None else split_off(blocks, stop)
         rows = sum(map(len, done))
+        if self._user_code:
+            slabs.load_for_later_workers(job.nbytes, rows, job.seconds)
         by_bytes = max(rows * self._run_bytes // max(job.nbytes, 1), self._least)
         by_time = rows / max(job.seconds / self._run_seconds, 1 / 8)
         self._wanted = min(int(min(by_bytes, by_time)) + 1, self._most)

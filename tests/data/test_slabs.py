@@ -57,3 +57,13 @@ def test_a_refilled_buffer_gives_the_same_rows_before_and_after_the_kernel_is_lo
             assert np.array_equal(row, source[index])
             index += 1
     assert index == 200
+
+
+@pytest.mark.parametrize(("source", "loads"), [(Refilled(), True), (np.zeros((200, 4)), False)])
+def test_the_parent_of_workers_that_fill_large_slabs_loads_the_kernel_for_the_next_ones(source, loads, monkeypatch):
+    asked = []
+    monkeypatch.setattr(slabs, "KERNEL_BYTES_PER_SECOND", 0)
+    monkeypatch.setattr(slabs, "load_kernels", asked.append)
+    rows = ds.GeneratorDataset(source, "x", shuffle=False, num_parallel_workers=2).batch(16)
+    assert sum(len(batch) for (batch,) in rows) == 200
+    assert bool(asked) == loads
