@@ -38,7 +38,7 @@ def writer_of(slab: np.ndarray) -> Any:
 
 
 def load_for_later_workers(nbytes: int, rows: int, seconds: float) -> None:
-    """Given what a worker has just made. If it will load the kernel, so does its parent, for those of later epochs."""
+    """Given what a forked worker has just made. After one large slab, those of later epochs inherit the kernel."""
     if nbytes >= max(UNCACHED_BYTES, UNCACHED_ROW_BYTES * rows, KERNEL_BYTES_PER_SECOND * seconds):
         load_kernels(_KERNELS)
 

@@ -41,6 +41,7 @@ class Stage(Pooled):
     plan: StagePlan
     _run_seconds, _run_bytes = RUN_SECONDS, RUN_BYTES
     _address: tuple[int, ...] = ()  # its number in a pool that it shares
+    _forks_user_code = False
 
     def __init__(self, plan: StagePlan, inputs: list[Stream]) -> None:
         super().__init__(plan, inputs)
@@ -49,7 +50,7 @@ class Stage(Pooled):
         if any(op.waits for op in plan.ops):
             self._run_seconds = WAITING_RUN_SECONDS
         self._scale = next((op.batch_size for op in plan.ops if op.batch_size), 1)
-        self._user_code = user_code = any(op.user_code for op in plan.ops)
+        user_code = any(op.user_code for op in plan.ops)
         shared = plan.workers > 1 or plan.uses_ray
         self._may_end_early = shared and user_code and all(op.rows is not Rows.MORE for op in plan.ops)
         self._gathered = GATHERED_BYTES if isinstance(plan.inputs[0], ProducerPlan) else 0
@@ -64,6 +65,8 @@ class Stage(Pooled):
 
     def start(self, runtime: Runtime) -> None:
         super().start(runtime)
+        forks = runtime.options.start_method == "fork" and not self.plan.uses_ray
+        self._forks_user_code = forks and any(op.user_code for op in self.plan.ops)
         if not self.workers:
             self.work.notify = runtime.options.notify
         elif not self.plan.shared:
@@ -114,7 +117,7 @@ class Stage(Pooled):
         stop = job.checkpoint and job.checkpoint[1]
         done = blocks if stop is None else split_off(blocks, stop)
         rows = sum(map(len, done))
-        if self._user_code:
+        if self._forks_user_code:
             slabs.load_for_later_workers(job.nbytes, rows, job.seconds)
         by_bytes = max(rows * self._run_bytes // max(job.nbytes, 1), self._least)
         by_time = rows / max(job.seconds / self._run_seconds, 1 / 8)

@@ -59,8 +59,12 @@ def test_a_refilled_buffer_gives_the_same_rows_before_and_after_the_kernel_is_lo
     assert index == 200
 
 
-@pytest.mark.parametrize(("source", "loads"), [(Refilled(), True), (np.zeros((200, 4)), False)])
-def test_the_parent_of_workers_that_fill_large_slabs_loads_the_kernel_for_the_next_ones(source, loads, monkeypatch):
+@pytest.mark.parametrize(
+    ("source", "method", "loads"),
+    [(Refilled(), "fork", True), (Refilled(), "spawn", False), (np.zeros((200, 4)), "fork", False)],
+)
+def test_the_parent_loads_the_kernel_where_later_workers_of_large_rows_inherit_it(source, method, loads, monkeypatch):
+    ds.config.set_multiprocessing_start_method(method)
     asked = []
     monkeypatch.setattr(slabs, "KERNEL_BYTES_PER_SECOND", 0)
     monkeypatch.setattr(slabs, "load_kernels", asked.append)

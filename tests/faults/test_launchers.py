@@ -49,6 +49,11 @@ def default_workers():
     return ds.config.get_num_parallel_workers()
 
 
+def test_the_default_is_at_most_32_workers(launch):
+    launch({}, bound=96, launcher=96)
+    assert default_workers() == 32
+
+
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_shard_and_the_cpu_share_follow_the_launcher(launch, launcher):
     launch(LAUNCHERS[launcher])
