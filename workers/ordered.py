@@ -230,6 +230,7 @@ class OrderedPool(JobQueue, Generic[W]):
 
     def _cancel_job(self, job: Job) -> None:
         job.cancelled = True
+        job.request = job.finished = job.series = None  # if it never ends, these would keep the data in a cycle
         if worker := job.worker:
             while job.frames:
                 self._pop(job, worker)

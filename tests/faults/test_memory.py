@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -300,3 +301,34 @@ def test_one_odd_row_in_a_task_of_like_rows_stays_as_it_is(odd, form):
     expected = exact([list(map(np.array, row(x))) for x in range(2050, 2200)])
     assert exact(rows(ds.GeneratorDataset(list(map(row, range(2200))), ["a", "b"], shuffle=False))[2050:]) == expected
     assert exact(rows(numbers(2200).map(lambda x: row(x)[0]))[2050:]) == [each[:1] for each in expected]
+
+
+class _Endless:
+    def __len__(self):
+        return 10**6
+
+    def __getitem__(self, index):
+        return np.zeros(4)
+
+    def __call__(self, row):
+        return row
+
+
+@pytest.mark.parametrize("shape", ["source", "map", "generator", "zip"])
+def test_the_data_of_an_epoch_that_was_left_is_freed_without_the_collector(shape):
+    def built(data):
+        if shape == "generator":
+            return ds.GeneratorDataset(lambda: map(data, itertools.count()), "x").map(data, num_parallel_workers=2)
+        source = ds.GeneratorDataset(data, "x", num_parallel_workers=2)
+        if shape == "zip":
+            return source.zip(ds.GeneratorDataset(data, "y", num_parallel_workers=2))
+        return source.shuffle(4).map(data, num_parallel_workers=2) if shape == "map" else source
+
+    gc.disable()
+    try:
+        alive = weakref.ref(data := _Endless())
+        next(iter(built(data).batch(8)))
+        del data
+        assert alive() is None
+    finally:
+        gc.enable()
