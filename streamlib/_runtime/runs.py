@@ -22,8 +22,8 @@ def runs(
 
     From a stream that says `Pending` wherever it would wait, a run may gather up to `ahead` bytes that are ready.
 
-    With `shares`, a stream of indices is read a block ahead. Once its end is known, a run is at most that share of the
-    rest, down to a quarter of its usual size, so that the workers end together.
+    With `shares`, a stream of indices is read ahead by that many runs, or blocks. Once its end is known, a run is at
+    most that share of the rest, down to a quarter of its usual size, so that the workers end together.
     """
     held: list[Block] = []
 
@@ -33,7 +33,7 @@ def runs(
             if known - first < shares * rows and not held[0].columns:
                 if ended:
                     rows = max((known - first) // shares, rows // 4)
-                elif len(held) == 1:
+                elif len(held) <= shares:
                     return
             stop = max(tasks.start(min(first + rows, known)), tasks.stop(first))
             if stop > known or (gathering and known < first + rows and _may_grow(held, ahead)):
