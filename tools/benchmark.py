@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from bench.running import TOOLS, compile_kernels, run
 from bench.workloads import LOADERS, VARIANTS, WORKLOADS
 
 FAR = 2  # a peer that the best one beats by this factor in the first round is not run again
-MOST_ROUNDS = 9  # that a workload gets by being quick
+CLOSE = 1.15  # a ratio within this factor of its target, on either side, is too close to call from a few rounds
 
 
 @cache
@@ -40,6 +39,16 @@ def unpacked(commit: str, scratch: Path) -> Path:
         folder.mkdir(parents=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
+
+
+def close_calls(name: str, turns: dict) -> list[str]:
+    """streamlib and those that it is nearly level with: the release, or the best peer times the target."""
+    rates = {label: {"rows/s": statistics.median(turn["rows/s"] for turn in own)} for label, own in turns.items()}
+    targets = {"release": 1, report.best_peer(name, rates): WORKLOADS[name].target or 1}
+    close = [
+        each for each in rates if each in targets and 1 / CLOSE < report.ratio(rates, each) / targets[each] < CLOSE
+    ]
+    return ["streamlib", *close] if close else []
 
 
 def compare(name: str, arguments: argparse.Namespace) -> dict:
@@ -64,12 +73,10 @@ def compare(name: str, arguments: argparse.Namespace) -> dict:
     first = {label: each[0] for label, each in turns.items()}
     best = report.best_peer(name, first)
     close = [each for each in report.peers(name, first) if first[each]["rows/s"] > first[best]["rows/s"] / FAR]
-    began = time.monotonic()
-    for done in range(1, max(arguments.rounds, MOST_ROUNDS)):
-        if done >= arguments.rounds and time.monotonic() > began + arguments.seconds:
-            break
-        for label in [each for each in turns if each in ("streamlib", "release", *close)]:
-            turns[label].append(measure(*entrants[label]))
+    for label in [each for each in turns if each in ("streamlib", "release", *close)] * (arguments.rounds - 1):
+        turns[label].append(measure(*entrants[label]))
+    for label in close_calls(name, turns) * (arguments.close_rounds - arguments.rounds):
+        turns[label].append(measure(*entrants[label]))
     for label, own in turns.items():
         speeds = [turn["rows/s"] for turn in own]
         figures[label] = {key: statistics.median(turn[key] for turn in own) for key in own[0]}
@@ -90,8 +97,8 @@ def main() -> None:
     names = [*WORKLOADS, "ring"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(names)}; by default all")
-    parser.add_argument("--rounds", type=int, default=3, help="the fewest that a workload gets")
-    parser.add_argument("--seconds", type=float, default=30, help="a quick workload gets more rounds for this long")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--close-rounds", type=int, default=9, help="the rounds that a close call gets in all")
     parser.add_argument("--quick", action="store_true", help="leave out memory and the cold start")
     parser.add_argument("--tenfold", action="store_true", help="also run streamlib on ten times the input")
     parser.add_argument("--release", metavar="COMMIT", help="also run streamlib as it was at this commit")

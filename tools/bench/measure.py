@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import mmap
 import os
 import resource
 import shutil
@@ -16,7 +15,6 @@ import numpy as np
 from .workloads import EVERYDAY, LOADERS, VARIANTS, WORKLOADS, Trial, expected_rows
 
 PART_SECONDS = 3  # some epochs of MindSpore's, and of the peers on lists and the variants, take minutes
-WARM_BYTES = 768 << 20
 
 
 def consume(batches, job: Trial, limit: float) -> tuple[int, float]:
@@ -38,13 +36,6 @@ def cpu_seconds() -> float:
     return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
-def warm_memory() -> None:
-    """A virtual machine may give its free pages back to its host, and the next to use one then waits for the host."""
-    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-        np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
-
-
 def first_batch(make, job: Trial, name: str, limit: float) -> dict:
     """With imports done, but no kernel loaded."""
     began = time.perf_counter()
@@ -60,7 +51,6 @@ def memory(make, job: Trial, name: str, limit: float) -> dict:
 
 def epoch(make, job: Trial, name: str, limit: float) -> dict:
     figures = first_batch(make, job, name, limit)
-    warm_memory()
     if name == "ray_map":  # Ray starts workers as it needs them, and an epoch that is left keeps some of them busy
         consume(make(job), job, np.inf)
     if name == "second_epoch":
