@@ -333,7 +333,7 @@ class OrderedPool(JobQueue, Generic[W]):
         if kind in (END, ERROR):
             worker.jobs.popleft()
             finished, series, job.request, job.finished, job.series = job.finished, job.series, None, None, None
-            if kind == END and finished and series and not job.cancelled:
+            if kind == END and finished and series:
                 job.seconds = message[1]
                 if rest := finished(job):
                     series.jobs.insert(series.jobs.index(job) + 1, Job(None, rest=rest, deaths=job.deaths))

@@ -40,6 +40,11 @@ def test_the_last_runs_of_indices_are_shorter():
     assert sum(found) == 500 and found == sorted(found, reverse=True)
 
 
+def test_the_last_runs_are_shorter_where_a_block_is_only_one_run():
+    found = list(map(rows, runs(stream(*[80] * 8, 10), Tasks(10), lambda: 80, shares=4)))
+    assert found[0] == 80 and max(found[-4:]) == 20 and sum(found) == 650
+
+
 def test_rows_that_were_gathered_come_before_an_error():
     cut = runs(stream(12, 12, OSError("lost")), Tasks(10), lambda: 40, 1 << 20)
     run = next(cut)

@@ -157,9 +157,9 @@ class Scan(Listing):
         """None beside remote files, whose client has a thread that a fork would break."""
         if not self._cpus or any(isinstance(path, Url) for path in self._files):
             return 0
-        nbytes = 0
+        nbytes, reader = 0, self._reader
         for file, start, stop in spans:
-            size = 0 if is_compressed(self._files[file]) else self._reader.watch(file).first_size
+            size = 0 if is_compressed(self._files[file]) else reader.watch(file).first_size
             if size >= references.LARGE_FILE_BYTES:
                 nbytes += size if stop is None else size * (stop - start) // max(self._index.counts[file].rows, 1)
         return scanners.how_many(self._cpus, nbytes)
@@ -182,13 +182,14 @@ class Scan(Listing):
 
     def _stretches(self, spans: list[list[Any]], first: int, mark: Any) -> Iterator[scanners.Stretch]:
         """From a mark in the first span. A file that is at fault is left out, and is reported in its turn."""
+        reader = self._reader
         for number, (file, start, stop) in enumerate(spans[first:], first):
             with suppress(PipelineError):
-                path, watch = self._files[file], self._reader.watch(file)
-                if not self._reader.is_large(file) or not is_plain(path, self._format):
+                path, watch = self._files[file], reader.watch(file)
+                if not reader.is_large(file) or not is_plain(path, self._format):
                     continue
                 watch.check()
-                if (held := self._reader.refer(file)) and (seen := watch.seen()):
+                if (held := reader.refer(file)) and (seen := watch.seen()):
                     own = mark if number == first else self._chunk_before(file, start)[1]
                     end = None if stop is None else self._offset_after(file, stop)
                     yield scanners.Stretch(number, path, held, own, end or seen.size, not end)
