@@ -9,6 +9,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from streamlib._base.compiling import helper
@@ -16,6 +17,8 @@ from streamlib._base.compiling import helper
 BYTES = 64  # that `before`, `equal`, `below` and `high_bits` read
 WORDS = 16  # that `move` copies
 DIGITS = 32  # that `digits` reads, and one less than `number` does
+
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")  # of the processor that is compiled for
 
 _intrinsic: Any = intrinsic
 
@@ -179,6 +182,27 @@ def number(typing: Any, data: Any, end: Any, count: Any, decimals: Any) -> Any:
         return cgutils.pack_array(builder, [high, builder.add(builder.mul(middle, end.type(10**8)), low)])
 
     return _emitted(numba.types.UniTuple(numba.uint64, 2), (data, end, count, decimals), body)
+
+
+@_intrinsic
+def varints(typing: Any, data: Any, start: Any, places: Any, first: Any, target: Any, at: Any) -> Any:
+    """Write eight int64, each made of the low seven bits of four bytes, lowest first. It needs AVX2.
+
+    The 32 `places` from `first` on say which bytes those are, of the 16 from `start`. The place 128 gives a zero.
+    """
+
+    def body(builder: Any, data: Any, start: Any, places: Any, first: Any, target: Any, at: Any) -> None:
+        window, kind = _read(builder, data, start, _lanes(16, 8)), _lanes(32, 8)
+        twice = builder.shuffle_vector(window, window, ir.Constant(_lanes(32, 32), [*range(16)] * 2))
+        look_up = builder.module.declare_intrinsic("llvm.x86.avx2.pshuf.b", (), ir.FunctionType(kind, [kind] * 2))
+        found = builder.call(look_up, [builder.and_(twice, _all(kind, 127)), _read(builder, places, first, kind)])
+        for bits in 8, 16:  # close the gaps between neighbours, and then between pairs
+            found = builder.bitcast(found, kind := _lanes(128 // bits, 2 * bits))
+            high = builder.shl(builder.lshr(found, _all(kind, bits)), _all(kind, bits * 7 // 8))
+            found = builder.or_(builder.and_(found, _all(kind, 2**bits - 1)), high)
+        builder.store(builder.zext(found, kind := _lanes(8, 64)), _pointer(builder, target, at, kind), align=1)
+
+    return _emitted(numba.void, (data, start, places, first, target, at), body)
 
 
 @_intrinsic

@@ -31,7 +31,8 @@ class Decoder:
     def __init__(self, kernels: Any, names: Sequence[str]) -> None:
         self._kernels = kernels
         encoded = [name.encode() for name in names]
-        self._names = Bytes.of(encoded)
+        self._names = Bytes.of([bytes(8), *encoded])  # the kernel reads before a name
+        self._followers = np.zeros(len(names), np.int64)
         self._table = np.full(4 << len(names).bit_length(), -1, np.int64)  # column numbers, by hash
         for column, name in enumerate(encoded):
             slot = kernels.name_hash(np.frombuffer(name, np.uint8), 0, len(name))
@@ -42,11 +43,10 @@ class Decoder:
     def decode(self, records: Bytes, first: int, optional: np.ndarray) -> Run:
         """The records from `first` on that are beyond doubt and agree in their kinds of list."""
         data, edges = np.ascontiguousarray(records.values), np.ascontiguousarray(records.offsets[first:])
-        kernels, names, kinds = self._kernels, self._names, np.full(len(self._names), NO_KIND, np.int64)
+        kernels, kinds = self._kernels, np.full(len(self._followers), NO_KIND, np.int64)
         spans, others = np.empty((len(kinds), 4, len(edges)), np.int64), np.empty(len(edges) - 1, np.int64)
-        rows = kernels.locate(
-            data, edges, names.values, names.offsets, self._table, optional, MAX_VALUES, kinds, spans, others
-        )
+        names = self._names.values, self._names.offsets[1:], self._table, self._followers
+        rows = kernels.locate(data, edges, *names, optional, MAX_VALUES, kinds, spans, others)
         if rows == 0:
             return Run(0, [], [])
         lists = [_lists(kernels, data, kind, spans[at], rows) for at, kind in enumerate(kinds.tolist())]

@@ -6,17 +6,13 @@ message or, if it is wide, of the data. `locate` checks and measures whole recor
 take only what it has passed.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import int64
-from numba.extending import intrinsic
 
 from streamlib._base import simd
 from streamlib._base.compiling import helper, kernel, read_only
 from streamlib._data.digits import byte as _byte
 
+from . import checksums, varints
 from .example import (
     BYTES,
     FIELD_1,
@@ -33,10 +29,9 @@ from .example import (
     VARINT,
 )
 from .frames import FOOTER, HEADER
+from .varints import DOUBT
 
-DOUBT = -1
-LONGEST_VARINT = 10
-AHEAD = 2048  # how many bytes before their use the records and the results are fetched into the cache
+AHEAD = 2048  # how many bytes before their use the records are fetched into the cache
 
 # What `locate` notes of each wanted feature of each record: where its list lies, and how many values and bytes the
 # feature has up to and with this record.
@@ -49,69 +44,14 @@ _SPANS = read_only("int64", 2)
 # Nothing here allocates, so reference counting (`_nrt`) is off. Helpers are called only by kernels.
 _helper = helper(forceinline=True)
 _U = np.uint64
-_intrinsic: Any = intrinsic
-
-
-def _crc_tables() -> np.ndarray:
-    """Row k holds the CRC-32C remainder of each byte followed by k zero bytes."""
-    remainders, rows = np.arange(256, dtype=np.int64), []
-    for _ in range(8):
-        for _ in range(8):
-            remainders = (remainders >> 1) ^ (remainders & 1) * 0x82F63B78
-        rows.append(remainders)
-    return np.array(rows)
-
-
-_CRC = _crc_tables()
-
-
-@_helper
-def _word(data: np.ndarray, at: int) -> int:
-    return _byte(data, at) | _byte(data, at + 1) << 8 | _byte(data, at + 2) << 16 | _byte(data, at + 3) << 24
-
-
-def _eight_by_tables(crc: int, low: int, high: int) -> int:
-    low ^= crc
-    crc = _CRC[3, high & 255] ^ _CRC[2, high >> 8 & 255] ^ _CRC[1, high >> 16 & 255] ^ _CRC[0, high >> 24 & 255]
-    return crc ^ _CRC[7, low & 255] ^ _CRC[6, low >> 8 & 255] ^ _CRC[5, low >> 16 & 255] ^ _CRC[4, low >> 24 & 255]
-
-
-@_intrinsic
-def _eight(typing: Any, crc: Any, low: Any, high: Any) -> Any:
-    """The CRC after two more words: by the instruction for it, if the processor that it is compiled for has one."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if "+sse4.2" not in context.codegen().magic_tuple()[2]:
-            return context.compile_internal(builder, _eight_by_tables, signature, values)
-        crc, low, high = values
-        step = builder.module.declare_intrinsic(
-            "llvm.x86.sse42.crc32.64.64", (), ir.FunctionType(crc.type, [crc.type] * 2)
-        )
-        return builder.call(step, [crc, builder.or_(low, builder.shl(high, crc.type(32)))])
-
-    return int64(int64, int64, int64), emit
-
-
-@_helper
-def _checksum_follows(data: np.ndarray, at: int, stop: int) -> bool:
-    """Whether the four bytes at `stop` are the masked CRC-32C of those from `at`."""
-    crc = 0xFFFF_FFFF
-    while at + 8 <= stop:
-        simd.prefetch(data, at + AHEAD)
-        crc = _eight(crc, _word(data, at), _word(data, at + 4))
-        at += 8
-    for rest in range(at, stop):
-        crc = _CRC[0, (crc ^ _byte(data, rest)) & 255] ^ crc >> 8
-    crc ^= 0xFFFF_FFFF
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFF_FFFF == _word(data, stop)
 
 
 @kernel(f"int64({_DATA}, int64, int64[::1])")
 def scan(data: np.ndarray, longest: int, edges: np.ndarray) -> int:
     at = count = edges[0] = 0
-    while at + HEADER <= len(data) and _checksum_follows(data, at, at + 8):
-        length = _word(data, at)
-        if _word(data, at + 4) or length > longest or at + HEADER + length + FOOTER > len(data):
+    while at + HEADER <= len(data) and checksums.follows_length(data, at):
+        length = checksums.word(data, at)
+        if checksums.word(data, at + 4) or length > longest or at + HEADER + length + FOOTER > len(data):
             break
         at += HEADER + length + FOOTER
         count += 1
@@ -141,7 +81,7 @@ def _field(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int]:
     if wire == SIZED:
         size, start = _short_varint(data, start, stop)
     elif wire == VARINT:
-        for last in range(start, min(start + LONGEST_VARINT, stop)):
+        for last in range(start, min(start + varints.LONGEST, stop)):
             if _byte(data, last) < 128:
                 size = last + 1 - start
                 break
@@ -160,42 +100,6 @@ def _holds_values(tag: int, kind: int) -> bool:
 
 
 @_helper
-def _continued(data: np.ndarray, at: int, stop: int) -> Any:
-    """A bit for each of the next 64 bytes before `stop`, which is set where a varint goes on."""
-    size = min(stop - at, simd.BYTES)
-    if at + simd.BYTES <= len(data):
-        return simd.high_bits(data, at) & _first_bits(size)
-    bits = _U(0)
-    for index in range(size):
-        bits |= _U(_byte(data, at + index) >> 7) << _U(index)
-    return bits
-
-
-@_helper
-def _first_bits(count: int) -> Any:
-    return ~_U(0) >> _U(64 - count)
-
-
-@_helper
-def _runs_of_eight(bits: Any) -> Any:
-    """Where eight set bits in a row begin."""
-    bits &= bits >> _U(1)
-    bits &= bits >> _U(2)
-    return bits & bits >> _U(4)
-
-
-@_helper
-def _count_ints(data: np.ndarray, start: int, stop: int) -> int:
-    count, overlong = stop - start, _U(0)
-    step = simd.BYTES - LONGEST_VARINT  # so that every run of that many is seen whole
-    for at in range(start, stop, step):
-        bits = _continued(data, at, stop)
-        count -= simd.ones(bits & _first_bits(step))
-        overlong |= _runs_of_eight(bits) & _runs_of_eight(bits) >> _U(LONGEST_VARINT - 8)
-    return DOUBT if overlong or (start < stop and _byte(data, stop - 1) > 127) else count
-
-
-@_helper
 def _measure(data: np.ndarray, kind: int, at: int, stop: int) -> tuple[int, int]:
     """How many values a list holds, and how many bytes they take in the record."""
     count = size = 0
@@ -204,7 +108,7 @@ def _measure(data: np.ndarray, kind: int, at: int, stop: int) -> tuple[int, int]
         if tag == DOUBT:
             return DOUBT, 0
         if _holds_values(tag, kind):
-            found = 1 if kind == BYTES else (at - start) // 4 if kind == FLOATS else _count_ints(data, start, at)
+            found = 1 if kind == BYTES else (at - start) // 4 if kind == FLOATS else varints.count(data, start, at)
             if found == DOUBT or (kind == FLOATS and (at - start) % 4):
                 return DOUBT, 0
             count += found
@@ -252,17 +156,26 @@ def _names_hash(data: np.ndarray, at: int, stop: int) -> int:
 
 
 @_helper
+def _is_named(column: int, data: np.ndarray, at: int, stop: int, names: np.ndarray, edges: np.ndarray) -> bool:
+    """It compares eight bytes at a time, from the end. So as many must be readable before each name."""
+    end = edges[_U(column + 1)]
+    if end - edges[_U(column)] != stop - at:
+        return False
+    while stop > at:
+        if (simd.eight(data, stop - 8) ^ simd.eight(names, end - 8)) >> _U(8 * max(at + 8 - stop, 0)):
+            return False
+        stop, end = stop - 8, end - 8
+    return True
+
+
+@_helper
 def _column(data: np.ndarray, start: int, stop: int, names: np.ndarray, edges: np.ndarray, table: np.ndarray) -> int:
     """The column with the name that lies between `start` and `stop`, or -1."""
     slot = name_hash(data, start, stop)
     while table[slot & len(table) - 1] >= 0:
         column = table[slot & len(table) - 1]
-        if edges[column + 1] - edges[column] == stop - start:
-            at, shift = start, edges[column] - start
-            while at < stop and _byte(data, at) == _byte(names, at + shift):
-                at += 1
-            if at == stop:
-                return column
+        if _is_named(column, data, start, stop, names, edges):
+            return column
         slot += 1
     return -1
 
@@ -289,7 +202,7 @@ def _is_utf8(data: np.ndarray, at: int, stop: int) -> bool:
 
 
 @kernel(
-    f"int64({_DATA}, {_INDICES}, {_DATA}, {_INDICES}, {_INDICES}, {_DATA}, int64, "
+    f"int64({_DATA}, {_INDICES}, {_DATA}, {_INDICES}, {_INDICES}, int64[::1], {_DATA}, int64, "
     "int64[::1], int64[:, :, ::1], int64[::1])"
 )
 def locate(
@@ -298,6 +211,7 @@ def locate(
     names: np.ndarray,
     name_edges: np.ndarray,
     table: np.ndarray,
+    followers: np.ndarray,
     optional: np.ndarray,
     most_values: int,
     kinds: np.ndarray,
@@ -309,12 +223,14 @@ def locate(
     A column's kind is that of the first record that has it. An `optional` one that a record lacks starts at 0.
     `spans[column, :, row + 1]` is that of a record.
     `others` is a hash of the names of a record's other features and of its sequences, or 0 if it has none.
+    `followers` has the column that last came after each, which is tried first, as most writers keep to one order.
     """
+    last = 0
     for column in range(len(kinds)):
         spans[column, COUNT, 0] = spans[column, SIZE, 0] = 0
     for row in range(len(edges) - 1):
         at, stop = edges[row] + HEADER, edges[row + 1] - FOOTER
-        if at < HEADER or at > stop or stop + FOOTER > len(data) or not _checksum_follows(data, at, stop):
+        if at < HEADER or at > stop or stop + FOOTER > len(data) or not checksums.follows_payload(data, at, stop):
             return row
         for column in range(len(kinds)):
             spans[_U(column), START, _U(row + 1)] = DOUBT
@@ -335,12 +251,15 @@ def locate(
                 count, size = _measure(data, kind, start, end)
                 if kind == DOUBT or count == DOUBT or count > most_values:
                     return row
-                column = _column(data, name, name_stop, names, name_edges, table)
+                column = followers[_U(last)]
+                if not _is_named(column, data, name, name_stop, names, name_edges):
+                    column = _column(data, name, name_stop, names, name_edges, table)
                 if column < 0:
                     if not _is_utf8(data, name, name_stop):
                         return row
                     other += 1 + name_hash(data, name, name_stop)
                     continue
+                followers[_U(last)] = last = column
                 if kind == NO_KIND:
                     spans[_U(column), START, _U(row + 1)] = DOUBT
                     continue
@@ -379,49 +298,6 @@ def copy_bytes(data: np.ndarray, spans: np.ndarray, rows: int, kind: int, out: n
                     edges[strings] = filled
 
 
-@_helper
-def _any_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled: int) -> int:
-    """Decode varints to `out` from `filled` on, and return how far it is filled then."""
-    value = shift = 0
-    for at in range(start, stop):  # without a branch, as numbers' lengths cannot be predicted
-        byte = _byte(data, at)
-        more = byte >> 7
-        value |= (byte & 127) << shift
-        out[_U(filled)] = value
-        filled += 1 - more
-        shift = (shift + 7) & -more
-        value &= -more
-    return filled
-
-
-@_helper
-def _short_ints(data: np.ndarray, start: int, stop: int, out: np.ndarray, filled: int) -> int:
-    """The same, or `DOUBT` if one has over eight bytes. Each is laid in its place, and then all are decoded at once."""
-    begin = filled
-    while start < stop:
-        bits = _continued(data, start, stop)
-        if _runs_of_eight(bits):
-            return DOUBT
-        first, ends = start + 1, bits ^ _first_bits(min(stop - start, simd.BYTES))
-        at, place = start, filled
-        filled, start = filled + simd.ones(ends), first + 63 - simd.leading_zeros(ends)
-        while ends:  # by eights, as a loop's end is hard to foresee. What is laid too far is written over later
-            simd.prefetch(out, place + AHEAD // 8)
-            for _ in range(8):
-                out[_U(place)] = simd.eight(data, at)
-                place, at = place + 1, first + simd.lowest(ends)
-                ends &= ends - _U(1)
-    for at in range(begin, filled):
-        value = _U(out[_U(at)])
-        last = ~value & _U(0x8080_8080_8080_8080)
-        value &= last ^ (last - _U(1))
-        # Close the gaps between neighbours, then between pairs and fours.
-        value = value & _U(0x007F_007F_007F_007F) | (value & _U(0x7F00_7F00_7F00_7F00)) >> _U(1)
-        value = value & _U(0x0000_3FFF_0000_3FFF) | (value & _U(0x3FFF_0000_3FFF_0000)) >> _U(2)
-        out[_U(at)] = value & _U(0x0FFF_FFFF) | value >> _U(32) << _U(28)
-    return filled
-
-
 @kernel(f"void({_DATA}, {_SPANS}, int64, int64[::1])")
 def decode_ints(data: np.ndarray, spans: np.ndarray, rows: int, out: np.ndarray) -> None:
     filled = 0
@@ -431,6 +307,4 @@ def decode_ints(data: np.ndarray, spans: np.ndarray, rows: int, out: np.ndarray)
             tag, start, at = _field(data, at, stop)
             if _holds_values(tag, INTS):
                 simd.prefetch(data, at + AHEAD)
-                wide = start + 16 < at <= len(data) - simd.BYTES - 8 and filled + at - start + 8 <= len(out)
-                done = _short_ints(data, start, at, out, filled) if wide else DOUBT
-                filled = _any_ints(data, start, at, out, filled) if done == DOUBT else done
+                filled = varints.decode(data, start, at, out, filled)
