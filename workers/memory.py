@@ -21,7 +21,7 @@ _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _libc.malloc.restype, _libc.malloc.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
 _libc.free.argtypes = [ctypes.c_void_p]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MAP_NORESERVE, _MREMAP_ONTO, _MADV_COLLAPSE = 0x4000, 3, 25  # Linux's
+_MAP_NORESERVE, _MREMAP_ONTO, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x4000, 3, 23, 25  # Linux's
 _MFD_CLOEXEC = 1
 _HAS_MEMFD = hasattr(_libc, "memfd_create")  # `os` lacks it where Python was built for old systems, as conda's is
 if hasattr(_libc, "mremap"):
@@ -62,7 +62,7 @@ def keep_heap() -> None:
         _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         size = 30 << 20  # it grows the heap without touching it. Those pages, once needed, are then huge ones
-        for block in filter(None, [_libc.malloc(size) for _ in range(2)]):
+        for block in filter(None, [_libc.malloc(size) for _ in range(4)]):
             _libc.madvise(block - block % mmap.PAGESIZE, size + mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
             _libc.free(block)
 
@@ -113,6 +113,11 @@ class Segment:
         if self._private_address != -1:
             _libc.mremap(self._private_address, self.size, self.size, _MREMAP_ONTO, self.address)
             self._private_address = -1
+
+    def populate(self, size: int) -> None:
+        """Take the pages of so many bytes in one call, which Linux can from 5.14 on, and not with a fault each."""
+        if _HAS_MEMFD:
+            _libc.madvise(self.address, size, _MADV_POPULATE_WRITE)
 
     def discard(self) -> None:
         """Free the pages now, without waiting for other processes to unmap them."""

@@ -194,7 +194,7 @@ class RingWriter:
 
     def _slot(self, size: int) -> tuple[int, _RingSlot]:
         """A free slot that fits without much waste. Failing that, one that is a little too small grows."""
-        size = max(size, SMALLEST_SLOT)
+        needed, size = size, max(size, SMALLEST_SLOT)
         fitting = outgrown = None
         for number, slot in self._slots.items():
             if size <= slot.segment.size <= 4 * size:
@@ -212,6 +212,7 @@ class RingWriter:
         with nameless_file(size) as file:
             use_huge_pages(file.fileno(), 0, filled)
             segment = Segment(file.fileno(), size)
+            segment.populate(needed)
             self._opened += 1
             self._signal(_OPEN, self._opened, size, descriptor=file.fileno())
         slot = self._slots[self._opened] = _RingSlot(segment, np.asarray(segment), self._frames)

@@ -34,7 +34,7 @@ from .freezing import NUMBERS, FrozenRecord, LargeArray, as_kind
 from .slabs import slab_with, writer_of
 
 MOST_LEAVES = 64
-TRIAL_ROWS = 8  # uneven rows mostly show by then, before slices are made for a whole block
+WINDOW_ROWS = 256  # a vector's slab is filled through a view of so many rows, whose slices then stay in the cache
 _VIEWED_TYPES = "?bBhHiIlLqQfd"  # that a memoryview can copy
 
 _LOOP = """
@@ -68,8 +68,8 @@ class UniformRows:
     def __init__(self, row: Any, values: Any, frozen: list[Any], keys: tuple[str, ...], room: int, arity: int) -> None:
         """From the first of up to `room` rows: as it was returned, as a value for each column, and frozen."""
         self.count, self._room, self._leaves = 1, room, 0
-        self._stop = min(TRIAL_ROWS, room)  # the rows that there are slices for
-        self._sizes: dict[int, int] = {}  # of the vectors, by the constant that holds their slices
+        self._stop = 0  # of the window
+        self._vectors: dict[int, np.ndarray] = {}  # their slabs, by the constant that holds the window
         self._constants: list[Any] = []
         self._body: list[str] = []
         names = [f"v{index}" for index in range(len(values))]
@@ -87,13 +87,20 @@ class UniformRows:
 
     def fill(self, function: Callable[..., Any], arguments: Iterator[tuple[Any, ...]]) -> list[Any]:
         """Add results until there is no room, or one is unlike the others. Returns that one and its arguments."""
-        unlike = self._loop(self, function, islice(arguments, self._stop - self.count), self.count, self._constants)
-        if unlike or not self.count == self._stop < self._room:
-            return unlike
-        self._stop = self._room
-        for index, size in self._sizes.items():
-            self._constants[index] = _slices(size, 1 << (self._room - 1).bit_length())
-        return self.fill(function, arguments)
+        while self.count < self._room:
+            if self.count >= self._stop:
+                self._move_window()
+            rows = islice(arguments, self._stop - self.count)
+            unlike = self._loop(self, function, rows, self.count, self._constants)
+            if unlike or self.count < self._stop:
+                return unlike
+        return []
+
+    def _move_window(self) -> None:
+        first = self._stop
+        self._stop = min(first + WINDOW_ROWS, self._room) if self._vectors else self._room
+        for index, slab in self._vectors.items():
+            self._constants[index] = slab[first:].reshape(-1).data
 
     def columns(self) -> list[Column]:
         return [_column(tree, self.count, False) for tree in self._trees]
@@ -139,9 +146,9 @@ class UniformRows:
             value = convert(value)
         slab = frozen.rows if isinstance(frozen, LargeArray) else slab_with(value, self._room)
         if type(frozen) is tuple and _suits_memoryview(value):  # which checks and copies in a third of the time
-            self._sizes[len(self._constants)] = len(value)
-            places = self._constant(_slices(len(value), self._stop))
-            self._body.append(f"{self._constant(slab.reshape(-1).data)}[{places}[at]] = {name}")
+            places = self._constant(_slices(len(value), -(-self._room // WINDOW_ROWS)))
+            self._vectors[len(self._constants)] = slab
+            self._body.append(f"{self._constant(None)}[{places}[at]] = {name}")
         else:
             dtype, shape = self._constant(value.dtype), self._constant(value.shape)
             self._refuse(f"({name}.dtype is not {dtype} and {name}.dtype != {dtype}) or {name}.shape != {shape}")
@@ -168,9 +175,10 @@ def _suits_memoryview(array: np.ndarray) -> bool:
 
 
 @lru_cache(32)
-def _slices(size: int, count: int) -> list[slice]:
-    edges = list(range(0, size * (count + 1), size))
-    return list(map(slice, edges, edges[1:]))
+def _slices(size: int, windows: int) -> list[slice]:
+    """Each row's place in its window."""
+    edges = list(range(0, size * (WINDOW_ROWS + 1), size))
+    return list(map(slice, edges, edges[1:])) * windows
 
 
 def _column(tree: Any, count: int, exact: bool) -> Column:

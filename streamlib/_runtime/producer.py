@@ -14,12 +14,16 @@ from .streams import Runtime, Stream
 
 # A producer is always as far ahead as it may be, and each fresh page that this takes costs as much as ten copies.
 PRODUCER_BYTES = 4 << 20
+REFERENCE_BYTES = 1 << 20  # in its place, for references. That is over 30,000 rows
 
 
 class Producer(Pooled):
     def start(self, runtime: Runtime) -> None:
         service = _Production(self.inputs[0], runtime._replace(options=runtime.options._replace(notify=report)))
-        self._pool = self.new_pool(service, 1, runtime.options, self.plan.all_ops(), room=PRODUCER_BYTES)
+        ops = self.plan.all_ops()
+        refers = any(op.refers for op in ops) and not any(op.reads for op in ops)
+        room = REFERENCE_BYTES if refers else PRODUCER_BYTES
+        self._pool = self.new_pool(service, 1, runtime.options, ops, room=room)
 
     def close(self) -> None:
         if self._pool:

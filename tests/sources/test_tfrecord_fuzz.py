@@ -130,6 +130,44 @@ def test_a_long_number_is_read_and_an_overlong_one_refused_wherever_it_lies_in_a
     assert found.count(None) == len(lists) // 4
 
 
+def decoded(names, payloads):
+    """As one run, so that the kernels have room to read and to write ahead."""
+    decoder = fast.Decoder(load_kernels(fast.KERNELS, wait=True), names)
+    run = decoder.decode(Bytes.of(list(map(framed, payloads))), 0, np.zeros(len(names), np.uint8))
+    assert run.rows == len(payloads)
+    return [[row.tolist() for row in np.split(each.values, each.offsets[1:-1])] for each in run.lists]
+
+
+def ints(name, numbers):
+    return entry(name, sized(3, sized(1, *map(varint, numbers))))
+
+
+@pytest.mark.parametrize("widths", [[7], [7, 14], [14, 21], [28], [1, 7, 14, 21, 28]], ids=str)
+def test_lists_of_short_numbers_are_decoded_at_any_length_and_with_a_longer_one_anywhere(widths):
+    draw = random.Random(6)
+    lists = [[draw.getrandbits(draw.choice(widths)) for _ in range(count)] for count in [*range(150), *[130] * 130]]
+    for at, numbers in enumerate(lists[150:]):
+        numbers[at] = 1 << draw.choice([28, 35, 62])
+    assert decoded(["ids"], [sized(1, ints("ids", numbers)) for numbers in lists]) == [lists]
+
+
+def test_names_that_differ_in_one_letter_are_told_apart_in_any_order():
+    draw = random.Random(7)
+    names = ["", *("a" * at + "b" + "a" * (size - at - 1) for size in (1, 7, 8, 9, 17) for at in range(size))]
+    orders = [draw.sample(list(enumerate(names)), len(names)) for _ in range(30)]
+    payloads = [sized(1, *(ints(name, [number]) for number, name in order)) for order in orders for _ in range(2)]
+    assert decoded(names[::2], payloads) == [[[number]] * 60 for number in range(0, len(names), 2)]
+
+
+def test_the_kernels_notice_a_changed_bit_anywhere_in_a_payload_of_any_length():
+    decoder = fast.Decoder(load_kernels(fast.KERNELS, wait=True), ["b"])
+    for size in range(140):
+        record = framed(sized(1, entry("b", sized(1, sized(1, bytes(size))))))
+        flipped = [record[:at] + bytes([record[at] ^ 1]) + record[at + 1 :] for at in range(12, len(record))]
+        passed = [decoder.decode(Bytes.of([each]), 0, np.zeros(1, np.uint8)).rows for each in (record, *flipped)]
+        assert passed == [1] + [0] * len(flipped)
+
+
 def test_the_kernels_take_ragged_reordered_and_unpacked_features_themselves(tmp_path):
     draw = random.Random(2)
     decoder = formats(tmp_path)[1]._decoder
@@ -170,6 +208,7 @@ def test_the_kernels_stay_in_bounds(tmp_path):
 import test_tfrecord_fuzz as fuzz
 fuzz.test_mutated_examples_give_protobufs_row_or_an_error(".", seed=5, count=1500)
 fuzz.test_both_scans_find_the_same_records_in_mutated_files()
+fuzz.test_lists_of_short_numbers_are_decoded_at_any_length_and_with_a_longer_one_anywhere([7, 28])
 """
     paths = os.pathsep.join(map(str, Path(__file__).parents[:3]))
     environment = os.environ | {"PYTHONPATH": paths, "NUMBA_CACHE_DIR": ".", "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}

@@ -20,18 +20,19 @@ from streamlib._runtime.producer import _Production
 from streamlib._runtime.work import Work
 from streamlib.workers import empty, ring
 
-_producer = np.ndarray((), np.float64, mmap.mmap(-1, 8))  # its CPU seconds, shared with the processes that are forked
+# Its CPU seconds on the first epoch, and on those that it has begun ahead. The processes that are forked share them.
+_producer = np.ndarray(2, np.float64, mmap.mmap(-1, 16))
 
 
 @cache
 def _clock_the_producer() -> None:
     serve = _Production.serve
 
-    def clocked(self, *job):
-        began = time.process_time()
-        for result in serve(self, *job):
+    def clocked(self, request, *job):
+        began, epoch = time.process_time(), request[0][0]
+        for result in serve(self, request, *job):
             yield result
-            _producer[()] += (now := time.process_time()) - began
+            _producer[min(epoch, 1)] += (now := time.process_time()) - began
             began = now
 
     _Production.serve = clocked
@@ -44,15 +45,15 @@ def _children_seconds() -> float:
 def costs(batches) -> dict:
     """CPU microseconds a batch. The caller's are from the first batch to the last, and it does nothing with them."""
     _clock_the_producer()
-    _producer[()], before = 0, _children_seconds()
+    _producer[:], before = 0, _children_seconds()
     count, first, last = 0, None, None
     for count, _ in enumerate(batches(), 1):  # noqa: B007
         last = time.thread_time()
         first = first or last
     return {
         "caller us": (last - first) / (count - 1) * 1e6,
-        "producer us": float(_producer) / count * 1e6,
-        "workers us": (_children_seconds() - before - float(_producer)) / count * 1e6,
+        "producer us": float(_producer[0]) / count * 1e6,
+        "workers us": (_children_seconds() - before - float(_producer.sum())) / count * 1e6,
     }
 
 

@@ -69,7 +69,7 @@ class Scan(Listing):
 
     def referring(self, referred: references.ReferredFiles, buffered: bool) -> Op:
         """The scan for a reader that reads the records of plain files itself."""
-        return self.replace(_referred=referred, _buffered=buffered)
+        return self.replace(_referred=referred, _buffered=buffered, refers=True)
 
     def with_cpus(self, cpus: int) -> Op:
         return self.replace(_cpus=cpus) if self._referred else self

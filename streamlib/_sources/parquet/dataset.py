@@ -311,10 +311,13 @@ class ReadRowGroups(Step):
                 del part
 
     def _stream(self, unit: int, ranges: list[tuple[int, int]], faults: dict[int, str]) -> Iterator[Block]:
+        from .footer import PartSize
+
         file, first = int(self._catalog.file[unit]), int(self._catalog.first[unit])
         units, width = self._catalog.units, len(self._catalog.leaves)
-        size = row_order.STREAM_BYTES if self._interleaves else min(max(PART_BYTES, width * _COLUMN_BYTES), BLOCK_BYTES)
-        size = max(size, width * row_order.STREAM_COLUMN_BYTES)
+        usual = min(max(PART_BYTES, width * _COLUMN_BYTES), BLOCK_BYTES)
+        nbytes = row_order.STREAM_BYTES if self._interleaves else usual  # then the parts decide the order of the rows
+        size = PartSize(max(nbytes, width * row_order.STREAM_COLUMN_BYTES), rounded=not self._interleaves)
 
         def parts(row: int, stop: int) -> Iterator[Block]:
             footer, convert = self._opened(file)
@@ -329,7 +332,7 @@ class ReadRowGroups(Step):
         blocks = self._watches[file].checked(parts(ranges[0][0], ranges[-1][1]))
         if self._interleaves and units.nbytes[unit] <= 2 * units.open_bytes[unit]:
             # While it is open, a small unit holds its file's footer, which may be far larger. So read it at once.
-            blocks = chain(list(islice(blocks, int(units.nbytes[unit]) // size + _SPARE_PARTS)), blocks)
+            blocks = chain(list(islice(blocks, int(units.nbytes[unit]) // size.nbytes + _SPARE_PARTS)), blocks)
         yield from pieces.within(blocks, ranges)
 
     def _opened(self, file: int) -> tuple[Footer, FileColumns]:

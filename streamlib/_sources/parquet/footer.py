@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate, chain
+from math import log2
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -32,6 +33,17 @@ _MOST_HELD, _SMALL_PART_BYTES, _SMALL_PARTS_HELD = 64 << 20, 2 << 20, 4
 _UNREADABLE = (OSError, ValueError, pa.ArrowException)
 
 Convert = Callable[[Any], tuple[list[Column], Faults]]  # takes a record batch
+
+
+class PartSize(NamedTuple):
+    """Arrow makes room for a power of two of values, and copies them all to give back the room that is left."""
+
+    nbytes: int
+    rounded: bool  # to such a number of rows, which spares that copy
+
+    def rows(self, sample_rows: int, sample_bytes: int) -> int:
+        rows = max(min(sample_rows * self.nbytes // sample_bytes, row_order.PART_ROWS), 1)
+        return 1 << round(log2(rows)) if self.rounded else rows
 
 
 class Footer(NamedTuple):
@@ -93,13 +105,13 @@ class Footer(NamedTuple):
             first += rows
 
     def read(
-        self, chosen: list[Leaf], convert: Convert, start: int, stop: int, part_bytes: int
+        self, chosen: list[Leaf], convert: Convert, start: int, stop: int, size: PartSize
     ) -> Iterator[tuple[list[Column], Faults]]:
-        """A range of rows, in parts of about that size. Damage is raised after all the rows before it."""
+        """A range of rows, in parts. Damage is raised after all the rows before it."""
         most, damage = row_order.PART_ROWS, None
         while True:
             try:
-                for columns, faults in self._parts(chosen, convert, start, stop, part_bytes, most):
+                for columns, faults in self._parts(chosen, convert, start, stop, size, most):
                     start += len(columns[0])
                     yield columns, faults
             except _UNREADABLE as error:
@@ -113,12 +125,12 @@ class Footer(NamedTuple):
             raise PipelineError(f"Failed to read file {self.path!r}, row {start}: {damage}") from damage
 
     def _parts(
-        self, chosen: list[Leaf], convert: Convert, start: int, stop: int, part_bytes: int, most: int
+        self, chosen: list[Leaf], convert: Convert, start: int, stop: int, size: PartSize, most: int
     ) -> Iterator[tuple[list[Column], Faults]]:
         groups = range(bisect_right(self.firsts, start) - 1, bisect_left(self.firsts, stop))
         # The footer cannot tell how large a dictionary's strings become, so such parts grow by what they measure.
         widths = [leaf.row_bytes for leaf in chosen] or [0]
-        row, rows = self.firsts[groups[0]], _fitting(part_bytes // sum(widths)) if all(widths) else row_order.FIRST_ROWS
+        row, rows = self.firsts[groups[0]], size.rows(1, sum(widths)) if all(widths) else row_order.FIRST_ROWS
 
         def wanted() -> int:
             return min(rows, start - row) if row < start else min(rows, most, stop - row)
@@ -128,7 +140,7 @@ class Footer(NamedTuple):
 
             found = [_range(self.metadata.row_group(at).column(each)) for at in groups for each in _by_number(chosen)]
             return RangeFile(
-                url, found, _SMALL_PARTS_HELD * part_bytes if part_bytes < _SMALL_PART_BYTES else _MOST_HELD
+                url, found, _SMALL_PARTS_HELD * size.nbytes if size.nbytes < _SMALL_PART_BYTES else _MOST_HELD
             )
 
         with _reader(self.path, self.metadata, chunks) as reader:
@@ -143,8 +155,7 @@ class Footer(NamedTuple):
                 if (batch := next(batches, None)) is None:
                     raise ValueError("its pages hold fewer rows than its footer says. It is damaged.")
                 columns, faults = convert(batch)
-                size = sum([column.nbytes for column in columns]) or 1
-                rows = _fitting(min(len(batch) * part_bytes // size, 64 * rows))
+                rows = min(size.rows(len(batch), sum([column.nbytes for column in columns]) or 1), 64 * rows)
                 if row >= start:
                     yield columns, faults
                 row += len(batch)
@@ -152,10 +163,6 @@ class Footer(NamedTuple):
 
 def _by_number(chosen: list[Leaf]) -> dict[int, Leaf]:
     return {number: leaf for leaf in chosen for number in leaf.numbers}
-
-
-def _fitting(rows: int) -> int:
-    return max(min(rows, row_order.PART_ROWS), 1)
 
 
 def _native(path: str) -> Any:
