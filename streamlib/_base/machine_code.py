@@ -39,6 +39,7 @@ Parts = dict[str, Any]
 
 _PACKAGE = Path(__file__).parent.parent
 _MOST_BYTES = 16 << 20  # of a module's code. Only the pages in use cost memory.
+_IMPORTS_KERNEL = re.compile(rb"^from streamlib._base.compiling import .*\bkernel\b", re.MULTILINE)
 _SETTINGS = "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_OPT", "NUMBA_BOUNDSCHECK"
 
 # The socket closes however its owner ends, and the compiler ends with it.
@@ -83,9 +84,19 @@ def compile_kernels() -> None:
     Raises:
         PipelineError: If numba cannot compile them.
     """
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if re.search(rb"^from streamlib._base.compiling import .*\bkernel\b", path.read_bytes(), re.MULTILINE):
-            load_kernels(".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts), wait=True)
+    from importlib.resources import files  # which is slow to import
+
+    for module in _kernel_modules(files("streamlib"), "streamlib"):
+        load_kernels(module, wait=True)
+
+
+def _kernel_modules(folder: Any, package: str) -> Iterator[str]:
+    """The folder may lie in a zip file."""
+    for entry in sorted(folder.iterdir(), key=str):
+        if entry.is_dir():
+            yield from _kernel_modules(entry, f"{package}.{entry.name}")
+        elif entry.name.endswith(".py") and _IMPORTS_KERNEL.search(entry.read_bytes()):
+            yield f"{package}.{entry.name.removesuffix('.py')}"
 
 
 class _Loader:

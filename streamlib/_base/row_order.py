@@ -2,7 +2,8 @@
 
 Users have stored states and caches that rest on these values, so none of them is there to be tuned. A change makes a
 resumed run lose or repeat rows. `tests/released/` pins them, and with them the arithmetic that uses them:
-`randomness.py`, `_graph/tasks.py`, `_plan/rewrite.py`, and `interleave.py` and `pieces.py` in `_sources/files/`.
+`randomness.py`, `user_draws.py`, `_graph/tasks.py`, `_plan/rewrite.py`, and `interleave.py` and `pieces.py` in
+`_sources/files/`.
 """
 
 # User code is seeded for each task. Tasks grow with their position, by powers of two.

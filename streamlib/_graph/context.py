@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from streamlib._base.errors import USER_FAULTS, BadRow, PipelineError, explain
-from streamlib._base.randomness import SeedWords, UserDraws, key_for
+from streamlib._base.randomness import SeedWords, key_for
+from streamlib._base.user_draws import UserDraws
 from streamlib._data.block import BLOCK_BYTES, Block, Cursor
 from streamlib._data.collect import Collector, RowForm
 from streamlib._data.columns import Column

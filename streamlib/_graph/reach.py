@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlib._base.randomness import GENERATOR_TYPES, Held, held
+from streamlib._base.user_draws import GENERATOR_TYPES, Held, held
 
 MOST_STEPS = 10_000  # members that one search looks at
 MOST_ITEMS = 1000  # of one container

@@ -7,10 +7,10 @@ import numpy as np
 
 from streamlib._base import simd
 from streamlib._base.compiling import kernel, read_only
-from streamlib._base.randomness import _MIX1, _MIX2, _STEP
+from streamlib._base.randomness import MIX1, MIX2, STEP
 
 _U = np.uint64
-_MIXERS = _U(_STEP), _U(_MIX1), _U(_MIX2)
+_MIXERS = _U(STEP), _U(MIX1), _U(MIX2)
 
 
 @kernel(f"int64({read_only('uint8')}, int64, int64, int64[::1])")

@@ -15,7 +15,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
-from streamlib._base.randomness import Draw, PassDraws, UserDraws
+from streamlib._base.randomness import Draw
+from streamlib._base.user_draws import PassDraws, UserDraws
 from streamlib._data.block import Block, Cursor
 from streamlib._data.collect import Collector, RowForm
 from streamlib._graph.context import FlowContext

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from streamlib._base.errors import PipelineError
-from streamlib._base.randomness import UserDraws
+from streamlib._base.user_draws import UserDraws
 from streamlib._data.block import Block
 from streamlib.workers import dumps, loads, temporary_fault, temporary_file
 

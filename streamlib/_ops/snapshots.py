@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 
 from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
-from streamlib._base.randomness import global_states
 from streamlib._base.stateful import forget_loaded_state, is_hugging_face, is_stateful, loses_rows
+from streamlib._base.user_draws import global_states
 from streamlib._data.block import Block
 from streamlib._data.columns import cells
 from streamlib._data.trees import fields_of

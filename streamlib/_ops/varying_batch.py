@@ -5,7 +5,8 @@ from numbers import Integral
 from typing import Any
 
 from streamlib._base.errors import USER_FAULTS, BadValue, PipelineError, explain
-from streamlib._base.randomness import Draw, UserDraws
+from streamlib._base.randomness import Draw
+from streamlib._base.user_draws import UserDraws
 from streamlib._data.block import Block, Cursor, join
 from streamlib._graph.context import FlowContext
 from streamlib._graph.contract import Code, Group, Where

@@ -11,7 +11,7 @@ import cloudpickle
 
 from streamlib._base import settings
 from streamlib._base.errors import PipelineError
-from streamlib._base.randomness import FRAMEWORKS
+from streamlib._base.user_draws import FRAMEWORKS
 from streamlib._data.block import Cursor
 from streamlib._graph.context import Pass
 from streamlib._graph.contract import Op

@@ -308,8 +308,9 @@ class Runner(Generic[Row]):
             if part := next(self._parts, None):
                 position.seek, self._rows = part
         except Exception as error:
-            self._stop(self._refusal or error)
-            raise
+            if not self._refusal:  # or else another thread has closed its descriptors
+                self._stop(error)
+                raise
         finally:
             self.wait_seconds += time.perf_counter() - asked
         if self._refusal:  # closed by another thread

@@ -8,7 +8,8 @@ from time import perf_counter
 from typing import Any, cast
 
 from streamlib._base.errors import BadRow
-from streamlib._base.randomness import Held, UserDraws, key_for
+from streamlib._base.randomness import key_for
+from streamlib._base.user_draws import Held, UserDraws
 from streamlib._data.block import Block, join
 from streamlib._graph.audit import Audit
 from streamlib._graph.context import Pass, StepContext

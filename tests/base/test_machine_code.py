@@ -246,6 +246,20 @@ def test_a_zipped_install_does_not_take_the_code_of_other_source(toy, monkeypatc
     assert output_of(toy, program) != f"True {unzipped}"
 
 
+def test_a_zipped_install_compiles_the_same_kernels(toy, monkeypatch):
+    program = """
+        from streamlib._base import machine_code
+        machine_code.load_kernels = lambda module, wait: print(module)
+        ds.compile_kernels()
+        print(".zip" in ds.__file__)
+    """
+    *modules, _ = output_of(toy, program).split()
+    shutil.copytree(PACKAGE, toy / "site" / "streamlib", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setenv("PYTHONPATH", shutil.make_archive(toy / "all", "zip", toy / "site"))
+    assert output_of(toy, program).split() == [*modules, "True"]
+    assert "streamlib._sources.csv.kernels" in modules
+
+
 def test_nothing_is_compiled_when_numba_is_turned_off(toy, monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     assert load_kernels("toy", wait=True) is None

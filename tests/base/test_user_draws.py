@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamlib._base.randomness import UserDraws
+from streamlib._base.user_draws import UserDraws
 
 
 @pytest.mark.parametrize("kind", [np.random.MT19937, np.random.PCG64])

@@ -5,6 +5,7 @@ import os
 import random
 from collections import OrderedDict, UserDict, namedtuple
 from copy import deepcopy
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -217,6 +218,18 @@ def test_like_rows_survive_a_refill_and_one_that_is_unlike_them(size, odd):
 
     rows = read(ds.NumpySlicesDataset({"x": np.arange(300)}, shuffle=False).map(row))
     assert [each["ids"].tolist() for each in rows] == [list(range(n, n + size + (n == odd))) for n in range(300)]
+
+
+@pytest.mark.parametrize("odd", [None, 255, 256, 257, 512, 999])
+def test_vectors_keep_their_rows_across_the_windows_of_a_block(odd):
+    def row(n):
+        return np.arange(3) + n, np.full(2 + (n == odd), n, np.float32)
+
+    collector, arguments = Collector(RowForm(2, (tuple,), ""), 1000), zip(range(1000), strict=True)
+    for count in 1, 100, 155, 1, 600, 143:
+        collector.fill(row, islice(arguments, count))
+    found = zip(*map(cells, collector.columns()), strict=True)
+    assert [(a.tolist(), b.tolist()) for a, b in found] == [(a.tolist(), b.tolist()) for a, b in map(row, range(1000))]
 
 
 @pytest.mark.parametrize(

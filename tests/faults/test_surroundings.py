@@ -235,6 +235,18 @@ def test_a_stall_warning_touches_no_descriptor_that_another_thread_has_closed(tm
     assert [path.stat().st_size for path in tmp_path.glob("saved-*")] == [5000] * 30
 
 
+def test_a_thread_that_reads_an_iterator_is_told_that_another_has_closed_it():
+    rows = ds.NumpySlicesDataset({"x": np.zeros((64, 20_000))}).map(lambda x: x, num_parallel_workers=2).repeat()
+    for turn in range(10):
+        iterator = rows.create_tuple_iterator()
+        with concurrent.futures.ThreadPoolExecutor(1) as threads:
+            reading = threads.submit(sum, (1 for _ in iterator))
+            time.sleep(0.003 * turn)
+            iterator.close()
+            with pytest.raises(RuntimeError, match="This iterator is closed"):
+                reading.result()
+
+
 def test_cached_and_kept_rows_can_be_read_in_an_atexit_handler(tmp_path):
     program = """
         import atexit

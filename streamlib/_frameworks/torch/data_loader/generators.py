@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from streamlib._base.randomness import plain
+from streamlib._base.user_draws import plain
 from streamlib._graph.reach import is_generator, reachable
 
 States = dict[str, Any]

@@ -14,8 +14,9 @@ from torch.utils.data import IterableDataset, IterDataPipe, _DatasetKind
 from torch.utils.data.graph_settings import apply_random_seed
 
 from streamlib._base.errors import PipelineError
-from streamlib._base.randomness import UserDraws, key_for
+from streamlib._base.randomness import key_for
 from streamlib._base.stateful import forget_loaded_state, is_stateful, loses_rows
+from streamlib._base.user_draws import UserDraws
 
 from .generators import Generators, States
 from .transport import copied
