@@ -26,7 +26,7 @@ def scan(data: np.ndarray) -> np.ndarray:
 
 
 class Decoder:
-    """Decodes the features with these names."""
+    """Decodes the features with these names, of which there must be one or more."""
 
     def __init__(self, kernels: Any, names: Sequence[str]) -> None:
         self._kernels = kernels

@@ -122,7 +122,7 @@ class TFRecordFormat(Format):
             raise BadRow(done + bad.index, str(bad)) from None
 
     def _runs(self, records: Bytes) -> Iterator[Run]:
-        if not (self._use_kernels and load_kernels(fast.KERNELS)):
+        if not (self._use_kernels and self._fields and load_kernels(fast.KERNELS)):
             yield from self._plain_runs(records)
             return
         optional = np.array([field.name in self._fills for field in self._fields], np.uint8)
