@@ -22,9 +22,10 @@ from .work import Work
 RUN_SECONDS = 0.05  # long enough that handing over a run of many columns costs a few percent
 WAITING_RUN_SECONDS = 0.5  # for a step that waits for a server, which asks for a run's data together
 OVERDUE = 4  # a run that takes this many times as long ends early, and its rest is shared out again
-RUN_BYTES = 12 << 20  # of results...
-RUN_BATCHES = 2  # ...unless so many batches are more. Their results then travel one by one
-MANY_WORKERS = 8  # only so many are worth those batches, which spare the caller a little and take more slots
+RUN_BYTES = 8 << 20  # of results
+MANY_WORKERS = 8  # so many are worth longer runs, which spare the caller a little and take more fresh pages:
+LONG_RUN_BYTES = 12 << 20  # these bytes...
+LONG_RUN_BATCHES = 2  # ...unless so many batches are more. Their results then travel one by one
 SHARED_BYTES = 32 << 20  # of one run from each of the stages that share a pool
 GATHERED_BYTES = 2 << 20  # of input. More saves little, and takes fresh pages in two rings
 USER_RUN_ROWS = 4096  # bounds what is done twice after a crash or a resume
@@ -61,7 +62,9 @@ class Stage(Pooled):
         self._shares = JOBS_PER_WORKER * plan.workers if plain and plan.workers > 1 else 0
         seeks_anywhere = plain and not head.inputs and all(op.rows is not Rows.FEWER for op in plan.ops)
         self._most = (INDEXED_RUN_ROWS if seeks_anywhere and plan.workers else USER_RUN_ROWS) if user_code else RUN_ROWS
-        self._least = (RUN_BATCHES if plan.workers >= MANY_WORKERS else 1) * (self.tasks.rows or 0)
+        self._least = self.tasks.rows or 0
+        if plan.workers >= MANY_WORKERS:
+            self._run_bytes, self._least = LONG_RUN_BYTES, LONG_RUN_BATCHES * self._least
         self._wanted = 1 if plan.workers or user_code else USER_RUN_ROWS
 
     def start(self, runtime: Runtime) -> None:
@@ -75,8 +78,8 @@ class Stage(Pooled):
 
     def share(self, pool: OrderedPool[Any], number: int, stages: int, options: Options) -> None:
         self._pool, self._address = PoolShare(pool, self.workers, options), (number,)
-        self._run_bytes, self._least = min(RUN_BYTES, max(SHARED_BYTES // stages, RUN_BYTES // 32)), 0
-        self._one_of_many = self._run_bytes < RUN_BYTES // 2
+        self._run_bytes, self._least = min(self._run_bytes, max(SHARED_BYTES // stages, LONG_RUN_BYTES // 32)), 0
+        self._one_of_many = self._run_bytes < LONG_RUN_BYTES // 2
 
     def close(self) -> None:
         try:
