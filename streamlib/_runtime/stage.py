@@ -125,6 +125,7 @@ class Stage(Pooled):
             slabs.load_for_later_workers(job.nbytes, rows, job.seconds)
         by_bytes = max(rows * self._run_bytes // max(job.nbytes, 1), self._least)
         by_time = rows / max(job.seconds / self._run_seconds, 1 / 8)
+        by_time += (self.tasks.rows or 0) // 2  # as a run is rounded down to whole tasks
         self._wanted = min(int(min(by_bytes, by_time)) + 1, self._most)
         if stop is None or not blocks:
             return None
