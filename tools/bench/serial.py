@@ -8,6 +8,7 @@ import os
 import resource
 import time
 from functools import cache
+from unittest import mock
 
 import numpy as np
 
@@ -42,6 +43,7 @@ def _children_seconds() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
+@mock.patch("streamlib._runtime.stage.MANY_WORKERS", 1)  # for runs as long as many workers have
 def costs(batches) -> dict:
     """CPU microseconds a batch. The caller's are from the first batch to the last, and it does nothing with them."""
     _clock_the_producer()
