@@ -142,7 +142,6 @@ class Op(ABC):
     any_content = False  # it never looks at a row's columns, so references to rows serve it as well
     numbers: Sequence[int] | None = None  # of a join that has left some datasets out: which its inputs are
     heavy = False  # a flow with enough work that it should overlap with the trainer, in a producer
-    refers = False  # a source whose blocks mostly say only where its rows lie in files
     limit: int | None = None  # a flow that gives this many of its input's first rows
     repeats: int | None = None  # a flow that goes through its input this often, or with -1 for ever
     ungroups = False  # a flow that takes groups apart again
@@ -154,6 +153,11 @@ class Op(ABC):
     uneven = False  # its `size` holds for the first pass only
     classes: dict[str, int] | None = None  # a source's labels, by name
     locate: Callable[[int], str] | None = None  # of a source: turns a row's origin into words
+
+    @property
+    def refers(self) -> bool:
+        """Whether it is a source whose blocks mostly say only where its rows lie in files."""
+        return False
 
     @property
     def knows_size(self) -> bool:

@@ -67,9 +67,13 @@ class Scan(Listing):
         local = not all(isinstance(path, Url) or is_compressed(path) for path in self._files)
         return local and self._format.by_reference and self._mode is not Shuffle.BLOCKS
 
+    @property
+    def refers(self) -> bool:
+        return self._referred is not None
+
     def referring(self, referred: references.ReferredFiles, buffered: bool) -> Op:
         """The scan for a reader that reads the records of plain files itself."""
-        return self.replace(_referred=referred, _buffered=buffered, refers=True)
+        return self.replace(_referred=referred, _buffered=buffered)
 
     def with_cpus(self, cpus: int) -> Op:
         return self.replace(_cpus=cpus) if self._referred else self
