@@ -66,6 +66,7 @@ def main(path):
                 save_on_rank_0()
     save_on_rank_0()
     distributed.barrier()
+    del model  # if it outlives the group, torch can hang as it frees them
     distributed.destroy_process_group()
 
 

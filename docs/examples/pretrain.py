@@ -44,15 +44,15 @@ def loss_of(model, batch):
 def main(path, last_step, weights):
     ds.config.set_seed(0)
     torch.manual_seed(0)
-    distributed.init_process_group("gloo")
+    network = nn.Sequential(nn.Embedding(END + 1, 16), nn.Linear(16, END + 1))
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.5, momentum=0.9)
+    distributed.init_process_group("gloo")  # after the optimizer, whose imports would hold the group until exit
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
     for file in list(weights)[rank::ranks]:
         len(corpus(file))  # fills its cache, unless that is whole
     distributed.barrier()
 
     loader = create_dataset(weights, GLOBAL_BATCH // ranks).to_torch()
-    network = nn.Sequential(nn.Embedding(END + 1, 16), nn.Linear(16, END + 1))
-    optimizer = torch.optim.SGD(network.parameters(), lr=0.5, momentum=0.9)
     parts, done = {"network": network, "optimizer": optimizer, "loader": loader}, 0
     if os.path.exists(path):
         checkpoint = torch.load(path, weights_only=True)
@@ -71,6 +71,7 @@ def main(path, last_step, weights):
         os.replace(f"{path}.new", path)
         print(f"saved step {done}")
     distributed.barrier()
+    del model  # if it outlives the group, torch can hang as it frees them
     distributed.destroy_process_group()
 
 

@@ -2,15 +2,13 @@
 
 import itertools
 import json
-import os
 import runpy
-import socket
 import subprocess
-import sys
 
 import numpy as np
 import torch
 from test_docs import ROOT, code
+from torchrun import torchrun
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import streamlib as ds
@@ -19,20 +17,13 @@ EXAMPLE = ROOT / "docs/examples/pretrain.py"
 
 
 def pretrain(ranks, last_step):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
     arguments = ["checkpoint.pt", str(last_step), "web.jsonl=3", "code.jsonl=1"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "torch.distributed.run", *options, EXAMPLE, *arguments]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, f"saved step {last_step}\n") and "Warning" not in done.stderr, (
-        done.stderr
-    )
+    with torchrun(ranks, EXAMPLE, *arguments, stdout=subprocess.PIPE) as job:
+        assert (job.stdout.read(), job.wait()) == (f"saved step {last_step}\n", 0)
     return torch.load("checkpoint.pt", weights_only=True)["network"]
 
 
-def test_two_ranks_that_go_on_as_three_train_as_one_process_does(tmp_path, monkeypatch):
+def test_two_ranks_that_go_on_as_three_train_as_one_process_does(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)
     for name, count in (("web", 90), ("code", 12)):
@@ -41,6 +32,7 @@ def test_two_ranks_that_go_on_as_three_train_as_one_process_does(tmp_path, monke
     pretrain(2, 5)
     caches = {path: path.stat().st_mtime_ns for path in (tmp_path / "tokens").iterdir()}
     resumed = pretrain(3, 25)
+    assert "Warning" not in capfd.readouterr().err
     assert len(caches) == 2 and caches == {path: path.stat().st_mtime_ns for path in (tmp_path / "tokens").iterdir()}
 
     example = runpy.run_path(str(EXAMPLE))

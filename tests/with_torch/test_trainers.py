@@ -2,14 +2,13 @@
 
 import json
 import os
-import socket
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from torchrun import QUIET, torchrun
 
 PROGRAMS = Path(__file__).parent / "trainers"
 ROWS = 19
@@ -19,19 +18,17 @@ RANKS = pytest.mark.parametrize("ranks", [1, 2])
 
 def run(program, folder, ranks=None):
     """Returns what gives a scenario's results, by rank."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    command = [sys.executable, *([*torchrun, f"--master-port={port}"] if ranks else []), PROGRAMS / program, folder]
-    quiet = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    with (folder / "log").open("w") as log:
-        job = psutil.Popen(command, cwd=folder, env=os.environ | quiet, stdout=log, stderr=subprocess.STDOUT)
-    try:
-        assert job.wait() == 0, (folder / "log").read_text()[-6000:]
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            for process in [*job.children(recursive=True), job]:
-                process.kill()
+    if ranks:
+        with torchrun(ranks, PROGRAMS / program, folder, cwd=folder) as job:
+            assert job.wait() == 0
+    else:
+        job = psutil.Popen([sys.executable, PROGRAMS / program, folder], cwd=folder, env=os.environ | QUIET)
+        try:
+            assert job.wait() == 0
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for process in [*job.children(recursive=True), job]:
+                    process.kill()
     return lambda name: [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}.*.json"))]
 
 

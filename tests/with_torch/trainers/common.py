@@ -1,5 +1,6 @@
 """What the trainers' programs share. Each rank writes what it has seen to a file, and test_trainers.py judges that."""
 
+import gc
 import json
 import os
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import multiprocess
 import torch
+import torch.distributed.nn  # once there is a group, this import would hold it until exit
 
 import streamlib as ds
 
@@ -56,3 +58,8 @@ def record(name, scenario, *arguments, **named):
     ours = [str(each.message) for each in caught if each.category is ds.PipelineWarning]
     rank = os.environ.get("LOCAL_RANK", "0")
     (FOLDER / f"{name}.{rank}.json").write_text(json.dumps(result | {"warnings": ours}))
+
+
+def leave_group():
+    gc.collect()  # the trainers' models, which hold it too
+    torch.distributed.destroy_process_group()

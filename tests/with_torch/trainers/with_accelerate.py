@@ -3,7 +3,7 @@
 import accelerate
 import torch
 from accelerate.utils import DataLoaderConfiguration, set_seed
-from common import BATCH, COLUMNS, FOLDER, Model, Rows, ds, pipeline, plain, record
+from common import BATCH, COLUMNS, FOLDER, Model, Rows, ds, leave_group, pipeline, plain, record
 
 STEPS = 4  # in an epoch, on three ranks
 
@@ -100,4 +100,4 @@ if __name__ == "__main__":
     with_resumes(ds.DataLoader, "DataLoader", skips=True)
     with_resumes(ds.DataLoader, "registered")
     with_resumes("stream", "dispatched")
-    torch.distributed.destroy_process_group()
+    leave_group()

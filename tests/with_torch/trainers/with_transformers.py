@@ -2,7 +2,7 @@
 
 import torch
 import transformers
-from common import BATCH, FOLDER, Rows, ds, pipeline, plain, record
+from common import BATCH, FOLDER, Rows, ds, leave_group, pipeline, plain, record
 
 CONFIG = dict(vocab_size=32, n_positions=2, n_embd=4, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
 DROPOUTS = ["embd_pdrop", "attn_pdrop", "resid_pdrop"]
@@ -68,4 +68,4 @@ if __name__ == "__main__":
     with_resumes("pipeline", "accumulated", 3, gradient_accumulation_steps=2)
     with_resumes("dataset", "DataLoader", 5)
     with_resumes("dataset", "persistent", 5, dataloader_persistent_workers=True)
-    torch.distributed.destroy_process_group()
+    leave_group()
