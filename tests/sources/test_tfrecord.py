@@ -187,6 +187,17 @@ def test_an_empty_file_has_no_rows(tmp_path, schema):
     assert (list(dataset), dataset.get_dataset_size()) == ([], 0)
 
 
+@pytest.mark.parametrize("columns", [None, ["x"]])
+def test_a_file_that_is_filled_after_its_columns_were_taken_needs_a_schema(tmp_path, decoder, columns):
+    path = write(tmp_path / "a.tf")
+    inferred, declared = (TFRecordDataset(path, schema, columns) for schema in (None, schema_of("int64")))
+    assert list(inferred) == list(declared) == []
+    write(tmp_path / "a.tf", example(x=[7]))
+    assert [x.tolist() for (x,) in declared] == [[7]]
+    with pytest.raises(PipelineError, match=r"a\.tf.* had no record to take the columns from"):
+        list(inferred)
+
+
 @pytest.mark.parametrize("workers", [1, 3])
 def test_workers_give_every_row_in_order_and_shuffling_loses_none(tmp_path, decoder, shrink, workers):
     shrink(CHUNK_BYTES=1000)

@@ -110,6 +110,11 @@ class TFRecordFormat(Format):
         return frames.chunks(path, self._compression, mark or 0, row_order.CHUNK_BYTES, scan)
 
     def parse(self, records: Bytes) -> Iterator[list[Column] | Notice]:
+        if len(records) and not self._fields:
+            raise PipelineError(
+                f"The files {self._files[:3]} had no record to take the columns from, and now have some. "
+                "Create the dataset once they are written, or give it a schema."
+            )
         done = 0
         try:
             for run in self._runs(records):
@@ -122,7 +127,7 @@ class TFRecordFormat(Format):
             raise BadRow(done + bad.index, str(bad)) from None
 
     def _runs(self, records: Bytes) -> Iterator[Run]:
-        if not (self._use_kernels and self._fields and load_kernels(fast.KERNELS)):
+        if not (self._use_kernels and load_kernels(fast.KERNELS)):
             yield from self._plain_runs(records)
             return
         optional = np.array([field.name in self._fills for field in self._fields], np.uint8)
