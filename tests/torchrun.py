@@ -29,9 +29,9 @@ def torchrun(ranks, program, *arguments, **options):
         try:
             yield job
         except BaseException:
-            if job.poll() is None:
-                _signal(job.children(), signal.SIGUSR2)
-                time.sleep(1)
+            for rank in job.children() if job.poll() is None else ():
+                _signal([rank], signal.SIGUSR2)
+                time.sleep(0.5)  # so that their stacks are not mixed
             raise
         finally:
             if job.poll() is None:

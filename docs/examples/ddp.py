@@ -53,7 +53,7 @@ def main(path):
             save({"step": step} | {name: part.state_dict() for name, part in parts.items()}, path)
             print(f"saved step {step}, in epoch {loader.epoch}", flush=True)
 
-    distributed.init_process_group("gloo")
+    distributed.init_process_group("gloo")  # after the optimizer, whose imports would hold the group until exit
     model = nn.parallel.DistributedDataParallel(network)
     for epoch in range(loader.epoch, EPOCHS):
         loader.set_epoch(epoch)

@@ -23,11 +23,11 @@ def gloo_threads():
     return [name for name in names if "gloo" in name]
 
 
-def destroy_and_check(destroy=distributed.destroy_process_group):
-    assert gloo_threads()
-    destroy()
+def destroy_and_check(group=None, *, destroy=distributed.destroy_process_group):
+    assert gloo_threads(), "This check needs a torch that names gloo's threads."
+    destroy(group)
     deadline = time.monotonic() + 10  # a thread that was joined is listed a moment longer
-    while gloo_threads():
+    while group is None and gloo_threads():
         assert time.monotonic() < deadline, "Something still holds the process group."
         time.sleep(0.01)
 
