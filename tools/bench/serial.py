@@ -92,7 +92,8 @@ def sleep_instead_of_working(batches, batch_size: int, seconds: float) -> None:
         os.sched_setaffinity(0, cores[:1])
         os.register_at_fork(after_in_child=lambda: os.sched_setaffinity(0, cores[1:]))
     Work.results, planner.cpu_count = resent, lambda: 1024
-    ring.use_huge_pages = lambda *_: None  # or the one core that they share would spend seconds on zeroing their slots
+    # Or the one core that they share would spend seconds on zeroing their slots.
+    ring.use_huge_pages = ring.Segment.populate = lambda *_: None
     ds.Dataset.map, ds.Dataset.batch = _after_endless_source(ds.Dataset.map), _after_endless_source(ds.Dataset.batch)
 
 
