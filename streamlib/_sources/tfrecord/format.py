@@ -1,7 +1,7 @@
 """How TFRecord files of `Example` and `SequenceExample` messages become rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -19,20 +19,9 @@ from streamlib._sources.fills import dtype_for, stated
 from streamlib._sources.schema import Field
 
 from . import fast, frames
-from .example import (
-    BYTES,
-    FIELD_2,
-    FLOATS,
-    INTS,
-    KIND_NAMES,
-    NO_KIND,
-    Feature,
-    Malformed,
-    decode,
-    entries,
-    steps,
-)
+from .example import BYTES, FLOATS, INTS, KIND_NAMES, NO_KIND, Feature
 from .features import ANY, DTYPES, Run, Value, ValueLists, filler, first_rounded, to_column
+from .record import Record
 
 # Files smaller than this in all are decoded in plain Python, which is not worth a compiler's time.
 KERNEL_BYTES = 2 << 20
@@ -42,7 +31,6 @@ SAMPLE_ROWS = 1000
 SAMPLE_BYTES = 8 << 20
 
 _HEAD_BYTES = 1 << 12
-_NOTHING = Feature(NO_KIND, [])
 
 
 class TFRecordFormat(Format):
@@ -152,7 +140,7 @@ class TFRecordFormat(Format):
 
         for data in records.pieces():
             try:
-                record = _Example(data)
+                record = Record(data)
                 row = [record.value(field.name, field.name in self._fills) for field in self._fields]
             except BadRow:
                 yield from run()
@@ -167,7 +155,7 @@ class TFRecordFormat(Format):
         yield from run()
 
     def _notices(self, records: Bytes, row: int) -> Iterator[Notice]:
-        for noun, name in _Example(records[row : row + 1].pieces()[0]).left_out(set(self.columns())):
+        for noun, name in Record(records[row : row + 1].pieces()[0]).left_out(set(self.columns())):
             reason = (
                 "a feature has the same name. To read it, write the files with another"
                 if name in self.columns()
@@ -222,7 +210,7 @@ class TFRecordFormat(Format):
         sample = self._records()
         for path, data in islice(sample, 1):
             try:
-                return self._infer(_Example(data), (data for _, data in sample))
+                return self._infer(Record(data), (data for _, data in sample))
             except BadRow as bad:
                 raise frames.fault(path, 0, str(bad)) from None
         return []
@@ -232,7 +220,7 @@ class TFRecordFormat(Format):
             for chunk in frames.chunks(path, self._compression, 0, _HEAD_BYTES):
                 yield from ((path, data) for data in chunk.records.pieces())
 
-    def _infer(self, first: "_Example", later: Iterator[bytes]) -> list[Field]:
+    def _infer(self, first: Record, later: Iterator[bytes]) -> list[Field]:
         names = self._wanted or sorted({*first.features, *self._fills})
         if not names:
             hint = f" Name its sequences in columns_list: {found}." if (found := first.sequence_names()) else ""
@@ -252,66 +240,13 @@ class TFRecordFormat(Format):
         return Field(name, DTYPES.get(kind, ANY), None, 1 + has_steps)
 
 
-class _Example:
-    """One record. Its sequences are decoded only if a column needs one, as an `Example` may have anything there."""
-
-    def __init__(self, record: bytes) -> None:
-        self._payload = record[frames.HEADER : -frames.FOOTER]
-        if frames.checksum(self._payload) != int.from_bytes(record[-frames.FOOTER :], "little"):
-            raise BadRow(0, "the checksum of the record's payload does not match. The file is damaged.")
-        with _read_as("Example"):
-            self.features = decode(self._payload)
-
-    def sequence_names(self) -> list[str]:
-        try:
-            return [name for name, _ in entries(self._payload, FIELD_2)]
-        except Malformed:
-            return []
-
-    def left_out(self, columns: set[str]) -> list[tuple[str, str]]:
-        """What it holds that these columns do not read: ("feature" or "sequence", name)."""
-        sequences = set(self.sequence_names()) - (columns - self.features.keys())
-        features = self.features.keys() - columns
-        return sorted([*(("feature", name) for name in features), *(("sequence", name) for name in sequences)])
-
-    def lacks_or_has_one(self, field: Field) -> bool:
-        """Whether it has no list for this column, or one of exactly one value."""
-        if (feature := self.features.get(field.name)) is None:
-            return field.name not in self.sequence_names()
-        if feature.kind == BYTES:
-            return field.dtype.kind == "U" and len(feature.pieces) == 1
-        return feature.kind == NO_KIND or sum(map(len, feature.pieces)) == DTYPES[feature.kind].itemsize
-
-    def value(self, name: str, optional: bool) -> Value:
-        """Of a feature and a sequence with one name, the feature."""
-        if (feature := self.features.get(name, _NOTHING)).kind != NO_KIND:
-            return feature
-        if name not in self.features:
-            with _read_as("SequenceExample"):
-                if (parts := dict(entries(self._payload, FIELD_2)).get(name)) is not None:
-                    return _of_one_kind(name, steps(parts))
-        if optional:
-            return _NOTHING
-        way_out = f"Give it a value with fill_nulls={{{name!r}: ...}}, or"
-        if name in self.features:
-            raise BadRow(
-                0, f"feature {name!r} holds no list, not even an empty one. {way_out} leave it out of columns_list."
-            )
-        raise BadRow(
-            0,
-            f"failed to find column name {name!r} among the record's features "
-            f"{sorted([*self.features, *self.sequence_names()])}. {way_out} name in columns_list only the features "
-            "that every record has.",
-        )
-
-
-def _sample(records: Iterator[bytes], rows: int = SAMPLE_ROWS) -> Iterator[_Example]:
+def _sample(records: Iterator[bytes], rows: int = SAMPLE_ROWS) -> Iterator[Record]:
     """The first of these. A bad one is passed over here, and reported in its turn."""
     size = 0
     try:
         for data in islice(records, rows):
             with suppress(BadRow):
-                yield _Example(data)
+                yield Record(data)
             if (size := size + len(data)) >= SAMPLE_BYTES:
                 break
     except PipelineError as error:
@@ -326,21 +261,6 @@ def _check_like_first(field: Field, lists: ValueLists) -> None:
         raise BadRow(row, f"feature {field.name!r} {reason}. {way_out}")
     if lists.has_steps != (field.rank > 1) and (row := lists.first_present()) is not None:
         raise BadRow(row, f"{field.name!r} is a sequence in some records and a feature in others. {way_out}")
-
-
-@contextmanager
-def _read_as(message: str) -> Iterator[None]:
-    try:
-        yield
-    except Malformed as error:
-        raise BadRow(0, f"the record cannot be read as a tf.train.{message}: {error}.") from None
-
-
-def _of_one_kind(name: str, sequence: list[Feature]) -> list[Feature]:
-    if len(kinds := sorted({step.kind for step in sequence} - {NO_KIND})) > 1:
-        found = " and ".join(KIND_NAMES[kind] for kind in kinds)
-        raise BadRow(0, f"the steps of sequence {name!r} are {found}. Leave it out of columns_list.")
-    return sequence
 
 
 def _sort(value: Value) -> tuple[int, bool]:
