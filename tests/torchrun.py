@@ -16,16 +16,28 @@ QUIET = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "
 
 
 @contextlib.contextmanager
-def torchrun(ranks, program, *arguments, **options):
-    """On leaving, all that still runs gets SIGKILL, but for the loaders' workers, which must end by themselves.
+def launched(*arguments, **options):
+    """A Python program that starts ranks.
 
-    After a failure, such as the watchdog's, the ranks first write their stacks to stderr.
+    On leaving, all that still runs gets SIGKILL, but for the ranks' workers, which must end by themselves.
     """
+    with psutil.Popen([sys.executable, *arguments], env=os.environ | QUIET, text=True, **options) as job:
+        try:
+            yield job
+        finally:
+            if job.poll() is None:
+                family = job.children(recursive=True)
+                _signal([*job.children(), job], signal.SIGKILL)
+                eventually(lambda: all(map(gone, family)))
+
+
+@contextlib.contextmanager
+def torchrun(ranks, program, *arguments, **options):
+    """After a failure, such as the watchdog's, the ranks write their stacks to stderr."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    command = [sys.executable, "-m", "torch.distributed.run", *flags, RANK, program, *arguments]
-    with psutil.Popen(command, env=os.environ | QUIET, text=True, **options) as job:
+    with launched("-m", "torch.distributed.run", *flags, RANK, program, *arguments, **options) as job:
         try:
             yield job
         except BaseException:
@@ -33,11 +45,6 @@ def torchrun(ranks, program, *arguments, **options):
                 _signal([rank], signal.SIGUSR2)
                 time.sleep(0.5)  # so that their stacks are not mixed
             raise
-        finally:
-            if job.poll() is None:
-                family = job.children(recursive=True)
-                _signal([*job.children(), job], signal.SIGKILL)
-                eventually(lambda: all(map(gone, family)))
 
 
 def _signal(processes, number):

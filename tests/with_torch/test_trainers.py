@@ -1,14 +1,11 @@
 """Real trainers on several ranks. Their imports are slow, so each program in trainers/ runs many scenarios."""
 
 import json
-import os
-import sys
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-import psutil
 import pytest
-from torchrun import QUIET, torchrun
+from torchrun import launched, torchrun
 
 PROGRAMS = Path(__file__).parent / "trainers"
 ROWS = 19
@@ -18,17 +15,9 @@ RANKS = pytest.mark.parametrize("ranks", [1, 2])
 
 def run(program, folder, ranks=None):
     """Returns what gives a scenario's results, by rank."""
-    if ranks:
-        with torchrun(ranks, PROGRAMS / program, folder, cwd=folder) as job:
-            assert job.wait() == 0
-    else:
-        job = psutil.Popen([sys.executable, PROGRAMS / program, folder], cwd=folder, env=os.environ | QUIET)
-        try:
-            assert job.wait() == 0
-        finally:
-            with suppress(psutil.NoSuchProcess):
-                for process in [*job.children(recursive=True), job]:
-                    process.kill()
+    launch = partial(torchrun, ranks) if ranks else launched
+    with launch(PROGRAMS / program, folder, cwd=folder) as job:
+        assert job.wait() == 0
     return lambda name: [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}.*.json"))]
 
 
